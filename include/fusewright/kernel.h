@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "fusewright/report.h"
+#include "fusewright/types.h"
+
+namespace fw {
+class Executable;
+}
+
+namespace fusewright {
+
+/// Where a search stands. `total` is 0 while it is unknown.
+struct Progress {
+  std::string stage;
+  int done = 0;
+  int total = 0;
+  double elapsed_seconds = 0;
+  /// The time of the best measured program so far, or 0.
+  double best_seconds = 0;
+};
+
+struct Options {
+  /// "auto", "cpu" or "cuda". "auto" takes the GPU if there is one.
+  std::string backend = "auto";
+  /// The GPU to tune and run on. -1 is the calling thread's current one.
+  int device_index = -1;
+  /// Covers search, compiling and timing. With 0, the model's first choice is checked and returned untimed.
+  double max_search_seconds = 60;
+  std::uint64_t seed = 0;
+  /// Permits vendor library calls as candidates.
+  bool allow_library = true;
+  /// False keeps the program's algebra as written, which shows what the moves contribute.
+  bool algebraic_moves = true;
+  bool use_cache = true;
+  /// CPU threads for timing. 0 is every core.
+  int threads = 0;
+  /// Called on the searching thread.
+  std::function<void(const Progress&)> on_progress;
+  /// Polled often on the searching thread. True ends the search with the best kernel so far.
+  std::function<bool()> should_stop;
+};
+
+enum class Memory : std::uint8_t { Host, Cuda };
+
+/// A tensor that the caller owns. Strides count elements; an input's may be anything, negative too.
+struct TensorView {
+  void* data = nullptr;
+  DType dtype = DType::Float16;
+  std::span<const std::int64_t> shape;
+  std::span<const std::int64_t> strides;
+  Memory memory = Memory::Host;
+  int device_index = 0;
+};
+
+struct RunOptions {
+  /// A CUstream. Null is the default stream.
+  void* stream = nullptr;
+  /// `workspace_bytes(inputs)` bytes in the kernel's memory, aligned to 16. If null, the call allocates them.
+  void* workspace = nullptr;
+  /// CPU threads. 0 is every core.
+  int threads = 0;
+};
+
+/// A compiled program. Copies share the code, and any number of threads may run it at once.
+class Kernel {
+ public:
+  explicit Kernel(std::shared_ptr<const fw::Executable> executable);
+
+  [[nodiscard]] const std::vector<TensorType>& inputs() const;
+  [[nodiscard]] const std::vector<TensorType>& outputs() const;
+  [[nodiscard]] Memory memory() const;
+  [[nodiscard]] int device_index() const;
+
+  /// Scratch memory for one call, including copies of those inputs whose strides or alignment are not the compiled
+  /// ones. Throws if an input has the wrong shape or type.
+  [[nodiscard]] std::int64_t workspace_bytes(std::span<const TensorView> inputs) const;
+
+  /// Outputs must have the types of `outputs()`, start on 16 bytes, and overlap no input. A GPU kernel is only
+  /// enqueued, unless its tensors are in host memory: then it copies them over and back, and waits.
+  void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+           const RunOptions& options = {}) const;
+
+  [[nodiscard]] std::string source() const;
+  [[nodiscard]] const Report& report() const;
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  std::shared_ptr<const fw::Executable> executable_;
+};
+
+/// Opens a saved kernel. The file holds native code: load only what you trust.
+Kernel load(const std::filesystem::path& path);
+
+/// What was found of one back end on this machine.
+struct BackendStatus {
+  std::string name;
+  bool available = false;
+  /// The device and compiler, or what is missing and how to get it.
+  std::string detail;
+};
+
+std::vector<BackendStatus> backend_statuses();
+/// The names of the back ends that can run here.
+std::vector<std::string> get_available_backends();
+/// FUSEWRIGHT_CACHE_DIR, else the user's cache folder.
+std::filesystem::path cache_directory();
+
+}  // namespace fusewright

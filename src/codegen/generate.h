@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "chip/chip.h"
+#include "support/kernel_source.h"
+#include "tile/schedule.h"
+
+namespace fw {
+
+// These throw `Rejection` for a mapping that the chip cannot hold. They may run on many threads at once.
+
+KernelSource generate_cpu(const TileProgram& program, const CpuMapping& mapping, const Chip& chip,
+                          const std::string& name);
+KernelSource generate_gpu(const TileProgram& program, const GpuMapping& mapping, const Chip& chip,
+                          const std::string& name);
+
+inline KernelSource generate(const Nest& nest, const Schedule& schedule, const Chip& chip, const std::string& name) {
+  const TileProgram program = tile_program(nest, schedule.tiling);
+  if (const auto* gpu = std::get_if<GpuMapping>(&schedule.mapping)) return generate_gpu(program, *gpu, chip, name);
+  return generate_cpu(program, std::get<CpuMapping>(schedule.mapping), chip, name);
+}
+
+}  // namespace fw

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <vector>
+
+#include "tile/nest.h"
+
+namespace fw {
+
+struct Tiling {
+  /// The tile's size along each axis of the nest, by id. It may exceed the extent, and need not divide it.
+  std::vector<i64> tiles;
+  /// The number of blocks that share the steps of the main loop.
+  int split = 1;
+  bool operator==(const Tiling&) const = default;
+};
+
+/// Computes some reductions together, a tile at a time.
+struct Loop {
+  /// The reduced axes that take more than one tile, outermost first. With none, the loop has one step.
+  Axes axes;
+  /// Run from their start at each step, before the updates. They compute the states that depend on `axes`.
+  std::vector<Loop> inner;
+  /// The reductions that start before the first step, take one tile of terms at each, and are finished after the last.
+  /// None uses another of them.
+  std::vector<int> reductions;
+};
+
+/// A nest cut into tiles. The grid has a block for each tile of the output axes. A block runs `loops` in order, and
+/// then stores its tile of each output.
+///
+/// Edges have one rule on every target: a point past the extent of any axis is outside the program. Its terms are the
+/// monoid's identity, it is not stored, and whatever was loaded or computed there has no effect.
+///
+/// With a split, `split` blocks stand for each one. All run the loops before the main one, and each takes its
+/// `share` of the main loop's steps. The first merges the others' states into its own, in order, and goes on alone.
+struct TileProgram {
+  Nest nest;
+  Tiling tiling;
+  std::vector<Loop> loops;
+  /// The position in `loops` of the one that reads the most, or -1 if there is none.
+  int main_loop = -1;
+
+  [[nodiscard]] i64 tile(Axis axis) const { return tiling.tiles[axis.id]; }
+  [[nodiscard]] i64 tile_count(Axis axis) const { return ceil_div(axis.extent, tile(axis)); }
+  [[nodiscard]] bool is_ragged(Axis axis) const { return axis.extent % tile(axis) != 0; }
+  /// The number of points in one tile of these axes.
+  [[nodiscard]] i64 tile_volume(const Axes& axes) const;
+  /// The number of tiles of these axes: the steps of a loop, or the blocks of the grid before the split.
+  [[nodiscard]] i64 tile_count(const Axes& axes) const;
+};
+
+/// The first of the steps that part `part` of a split loop takes. Its last is just before the next part's first.
+constexpr i64 share(i64 steps, int split, int part) { return steps * part / split; }
+
+/// Places each reduction in the outermost loop that can hold it, and lets those that walk the same axes share a loop.
+/// Throws `Rejection` if the tiling is not legal for the nest.
+TileProgram tile_program(Nest nest, Tiling tiling);
+
+/// The same without the copy of the nest, for cost models that try many tilings. Returns false for an illegal one.
+bool retile(TileProgram& program, const Tiling& tiling);
+
+}  // namespace fw
