@@ -1,0 +1,93 @@
+#!/usr/bin/env bash
+# Usage: setup.sh ENV PART...
+# Installs what is missing of each part into the Python environment ENV, which it creates if need be.
+#   build  what compiles and runs the package
+#   check  linters, test runners and NVRTC
+#   torch  PyTorch
+set -euo pipefail
+
+env=$1
+shift
+python=${PYTHON:-python3}
+requirements=$(dirname "$0")/requirements
+torch_version=2.13
+
+say() { echo "setup: $*" >&2; }
+fail() { say "$*"; exit 1; }
+has() { command -v "$1" >/dev/null; }
+has_gpu() { has nvidia-smi && nvidia-smi -L >/dev/null 2>&1; }
+has_header() { echo "#if !__has_include(<$1>)
+#error
+#endif" | "${CXX:-g++}" -E -x c++ - >/dev/null 2>&1; }
+has_module() { "$env/bin/python" -c "import importlib.util as u, sys; sys.exit(not u.find_spec('$1'))"; }
+can_apt() { [ "$(id -u)" = 0 ] && has apt-get; }
+pip_install() { "$env/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore "$@"; }
+
+apt_install() {
+  can_apt || fail "$* is missing; install it, on Debian or Ubuntu with: sudo apt-get install $*"
+  say "installing $* with apt"
+  [ -n "${apt_updated:-}" ] || apt-get update -qq
+  apt_updated=1
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
+}
+
+# PyPI's PyTorch brings gigabytes of CUDA libraries, and conda-forge's CPU build is a tenth of that. So a machine
+# that has micromamba and no GPU gets a conda environment.
+create_environment() {
+  say "creating $env"
+  if has micromamba && ! has_gpu; then
+    micromamba create --quiet --yes --prefix "$env" --override-channels -c conda-forge python=3.12 pip numpy && return
+    say "micromamba failed; using a virtual environment"
+  fi
+  "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+    fail "Python 3.10 or later is needed; name one with: make PYTHON=python3.12"
+  "$python" -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  "$python" -m venv "$env"
+}
+
+install_requirements() {
+  local stamp=$env/fusewright-$1.txt
+  cmp -s "$requirements/$1.txt" "$stamp" && return
+  say "installing the $1 tools"
+  pip_install -r "$requirements/$1.txt"
+  cp "$requirements/$1.txt" "$stamp"
+}
+
+install_nvrtc() {
+  has nvcc || [ -d /usr/local/cuda/lib64 ] || compgen -G "$env/lib/python*/site-packages/nvidia*nvrtc*" >/dev/null ||
+    pip_install 'nvidia-cuda-nvrtc==13.0.*'
+}
+
+setup_build() {
+  has "${CXX:-g++}" || apt_install g++
+  "$env/bin/python" -m pip --version >/dev/null 2>&1 || create_environment
+  "$env/bin/python" -c 'import os, sys, sysconfig as s; sys.exit(not os.path.exists(s.get_path("include") + "/Python.h"))' ||
+    apt_install python3-dev
+  install_requirements build
+  has_header nlohmann/json.hpp || apt_install nlohmann-json3-dev
+  if ! has ccache && can_apt; then apt_install ccache; fi
+  if has_gpu; then install_nvrtc; fi
+}
+
+setup_check() {
+  install_requirements check
+  has_header gtest/gtest.h || apt_install libgtest-dev
+  install_nvrtc
+}
+
+setup_torch() {
+  has_module torch && return
+  say "installing PyTorch $torch_version"
+  if [ -d "$env/conda-meta" ] && has micromamba; then
+    micromamba install --quiet --yes --prefix "$env" --override-channels -c conda-forge "pytorch-cpu=$torch_version"
+  else
+    pip_install "torch==$torch_version.*"
+  fi
+}
+
+for part in "$@"; do
+  case $part in
+    build | check | torch) "setup_$part" ;;
+    *) fail "unknown part '$part'; choose from build, check and torch" ;;
+  esac
+done
