@@ -1,0 +1,9 @@
+#pragma once
+
+// The whole public API.
+
+#include "fusewright/error.h"   // IWYU pragma: export
+#include "fusewright/graph.h"   // IWYU pragma: export
+#include "fusewright/kernel.h"  // IWYU pragma: export
+#include "fusewright/report.h"  // IWYU pragma: export
+#include "fusewright/types.h"   // IWYU pragma: export
