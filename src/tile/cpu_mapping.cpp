@@ -1,0 +1,25 @@
+#include "tile/cpu_mapping.h"
+
+#include "support/format.h"
+
+namespace fw {
+namespace {
+
+std::string lanes_text(int axis) { return axis < 0 ? "one lane" : format("along i{}", axis); }
+
+std::string update_text(const CpuUpdate& update) {
+  if (!update.registers) return lanes_text(update.vector_axis);
+  const RegisterTile& tile = *update.registers;
+  return format("{} in {}x{} registers (columns i{}, depth i{}, chain {}, prefetch {})", lanes_text(update.vector_axis),
+                tile.rows, tile.columns, tile.column_axis, tile.depth_axis, tile.chain, tile.prefetch);
+}
+
+}  // namespace
+
+std::string to_string(const CpuMapping& mapping) {
+  std::string text;
+  for (const CpuUpdate& update : mapping.updates) text += format("reduce {}, ", update_text(update));
+  return text + "store " + lanes_text(mapping.store_axis);
+}
+
+}  // namespace fw
