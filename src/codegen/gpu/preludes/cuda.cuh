@@ -134,10 +134,10 @@ FW_DEVICE void load_matrices(u32* to, u32 row) {
 /// d[4] += a[4] * b[2], on the fragments of a 16x8x16 product.
 template <bool BFloat>
 FW_DEVICE void warp_multiply(float* d, const u32* a, const u32* b) {
-#define FW_WARP_MULTIPLY(type)                                                                         \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                           \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                           \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                 \
+#define FW_WARP_MULTIPLY(type)                                               \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (BFloat) {
     FW_WARP_MULTIPLY("bf16");

@@ -95,18 +95,18 @@ FW_DEVICE void pin(float& accumulator) { asm volatile("" : "+f"(accumulator)::"m
 #define FW_LIST16 FW_LIST8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define FW_LIST32 FW_LIST16 ",%16,%17,%18,%19" FW_TEN(2) ",%30,%31"
 #define FW_LIST64 FW_LIST32 ",%32,%33,%34,%35,%36,%37,%38,%39" FW_TEN(4) FW_TEN(5) ",%60,%61,%62,%63"
-#define FW_LIST128                                                                              \
-  FW_LIST64 ",%64,%65,%66,%67,%68,%69" FW_TEN(7) FW_TEN(8) FW_TEN(9) FW_TEN(10) FW_TEN(11) \
-      ",%120,%121,%122,%123,%124,%125,%126,%127"
-#define FW_GROUP_MULTIPLY(n, registers, type, rest)                                                                \
+#define FW_LIST128                                                              \
+  FW_LIST64 ",%64,%65,%66,%67,%68,%69" FW_TEN(7) FW_TEN(8) FW_TEN(9) FW_TEN(10) \
+      FW_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
+#define FW_GROUP_MULTIPLY(n, registers, type, rest)                                                               \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" FW_LIST##registers "}, " rest \
-               : FW_OUT##registers(0)                                                                              \
+               : FW_OUT##registers(0)                                                                             \
                : "l"(a), "l"(b), "n"(int{TransposeA}), "n"(int{TransposeB}))
-#define FW_GROUP_CASE(n, registers, rest)                       \
-  if constexpr (N == n && BFloat) {                             \
-    FW_GROUP_MULTIPLY(n, registers, "bf16", rest);              \
-  } else if constexpr (N == n) {                                \
-    FW_GROUP_MULTIPLY(n, registers, "f16", rest);               \
+#define FW_GROUP_CASE(n, registers, rest)          \
+  if constexpr (N == n && BFloat) {                \
+    FW_GROUP_MULTIPLY(n, registers, "bf16", rest); \
+  } else if constexpr (N == n) {                   \
+    FW_GROUP_MULTIPLY(n, registers, "f16", rest);  \
   }
 
 /// Starts d[N / 2] += A * B, a 64xNx16 product of two matrices in shared memory, given by their descriptors.
