@@ -40,6 +40,14 @@ struct TileProgram {
   /// The position in `loops` of the one that reads the most, or -1 if there is none.
   int main_loop = -1;
 
+  /// What placing a reduction needs to know of it. No tiling changes these, so `retile` finds them once.
+  struct Needs {
+    /// A bit for each reduction that it uses, directly or not.
+    u64 reductions = 0;
+    double bytes_read = 0;
+  };
+  std::vector<Needs> needs;
+
   [[nodiscard]] i64 tile(Axis axis) const { return tiling.tiles[axis.id]; }
   [[nodiscard]] i64 tile_count(Axis axis) const { return ceil_div(axis.extent, tile(axis)); }
   [[nodiscard]] bool is_ragged(Axis axis) const { return axis.extent % tile(axis) != 0; }

@@ -1,0 +1,27 @@
+#include "tile/schedule.h"
+
+#include "support/format.h"
+
+namespace fw {
+namespace {
+
+std::string to_string(const GpuMapping& mapping) {
+  std::string text = format("{} warps", mapping.warps);
+  if (mapping.copy == Copy::Async) text += format(", cp.async x{}", mapping.stages);
+  if (mapping.copy == Copy::Engine) text += format(", TMA x{}", mapping.stages);
+  if (mapping.unit == MatrixUnit::Warp) text += ", mma.sync";
+  if (mapping.unit == MatrixUnit::WarpGroup) text += ", wgmma";
+  if (mapping.prefetch_steps > 0) text += format(", prefetch {}", mapping.prefetch_steps);
+  if (mapping.early_release) text += ", early release";
+  return text;
+}
+
+}  // namespace
+
+std::string to_string(const Schedule& schedule) {
+  std::string text = format("tiles {}", schedule.tiling.tiles);
+  if (schedule.tiling.split > 1) text += format(", split {}", schedule.tiling.split);
+  return text + ", " + std::visit([](const auto& mapping) { return to_string(mapping); }, schedule.mapping);
+}
+
+}  // namespace fw
