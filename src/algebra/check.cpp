@@ -1,0 +1,145 @@
+#include "algebra/check.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "algebra/print.h"
+#include "support/error.h"
+
+namespace fw {
+namespace {
+
+std::string_view kind_name(Kind kind) {
+  if (kind == Kind::Real) return "real";
+  return kind == Kind::Integer ? "integer" : "boolean";
+}
+
+bool takes(Op op, Kind kind) {
+  switch (op) {
+    case Op::Add:
+    case Op::Mul:
+    case Op::Sub: return kind != Kind::Boolean;
+    case Op::Max:
+    case Op::Min:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::Select:
+    case Op::Cast: return true;
+    case Op::And:
+    case Op::Or:
+    case Op::Xor: return kind != Kind::Real;
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return kind == Kind::Integer;
+    default: return kind == Kind::Real;
+  }
+}
+
+void check_type(const TensorType& type, const std::string& place) {
+  const bool valid = type.strides.size() == type.shape.size() &&
+                     std::ranges::all_of(type.shape, [](i64 extent) { return extent > 0; }) &&
+                     std::ranges::all_of(type.strides, [](i64 stride) { return stride >= 0; });
+  require(valid, "{} has shape {} and strides {}; give each dimension a positive extent and a stride of 0 or more",
+          place, type.shape, type.strides);
+}
+
+/// The extents that a leaf's indices must stay within.
+Shape limits_of(const Program& program, const Node& leaf) {
+  if (leaf.op == Op::Load) return program.inputs[leaf.id].shape;
+  Shape limits;
+  for (const Axis parameter : leaf.def->parameters) limits.push_back(parameter.extent);
+  return limits;
+}
+
+void check_node(const Program& program, const Expr& node, const std::string& place) {
+  require(node->op != Op::State, "{} uses a state, which only tile programs have", place);
+  if (!is_leaf(node->op)) {
+    const std::string fault = operand_fault(node->op, node->operands);
+    require(fault.empty(), "{}: {}", place, fault);
+  }
+  if (node->op == Op::Load) {
+    require(node->id >= 0 && node->id < count_of(program.inputs), "{} loads input {}, but there are {} inputs", place,
+            node->id, program.inputs.size());
+    require(node->dtype == program.inputs[node->id].dtype, "{} loads input {} as {}, but it is {}", place, node->id,
+            node->dtype, program.inputs[node->id].dtype);
+  }
+  if (node->op == Op::Load || node->op == Op::Apply) {
+    const Shape limits = limits_of(program, *node);
+    require(node->indices.size() == limits.size(), "{} gives the subscripts {} to a tensor of shape {}", place,
+            node->indices, limits);
+  }
+}
+
+void check_body(const Program& program, const Expr& body, Axes scope, const std::string& place) {
+  std::ranges::sort(scope);
+  const Axes strays = set_difference(body->axes, scope);
+  if (!strays.empty()) throw ValueError(format("{} uses axes that it does not have: {}", place, axes_text(strays)));
+  for (const Expr& node : nodes_of({body})) check_node(program, node, place);
+  for (const Expr& leaf : unguarded_leaves({body})) {
+    if (leaf->op != Op::Load && leaf->op != Op::Apply) continue;
+    const Shape limits = limits_of(program, *leaf);
+    for (std::size_t d = 0; d < limits.size(); ++d) {
+      const IndexRange range = leaf->indices[d].range();
+      require(range.low >= 0 && range.high < limits[d],
+              "{}: subscript {} runs from {} to {} in a dimension of {}; guard it with a select", place,
+              leaf->indices[d], range.low, range.high, limits[d]);
+    }
+  }
+}
+
+}  // namespace
+
+std::string operand_fault(Op op, const std::vector<Expr>& operands) {
+  const int count = count_of(operands);
+  if (count < arity_of(op) || (count > arity_of(op) && op != Op::Add && op != Op::Mul)) {
+    return format("{} takes {} operands, not {}", name_of(op), arity_of(op), count);
+  }
+  if (op == Op::Select && operands[0]->kind != Kind::Boolean) return "the condition of select must be boolean";
+  const Kind kind = operands.back()->kind;
+  for (int i = op == Op::Select ? 1 : 0; i < count; ++i) {
+    if (operands[i]->kind == kind) continue;
+    return format("{} mixes {} and {} operands; cast one", name_of(op), kind_name(operands[i]->kind), kind_name(kind));
+  }
+  return takes(op, kind) ? "" : format("{} takes no {} operands; cast them", name_of(op), kind_name(kind));
+}
+
+std::vector<Expr> unguarded_leaves(const std::vector<Expr>& roots) {
+  std::unordered_set<const Node*> needed;
+  for (const Expr& root : roots) needed.insert(root.get());
+  std::vector<Expr> leaves;
+  const std::vector<Expr> nodes = nodes_of(roots);
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (!needed.contains(node->get())) continue;
+    if (is_leaf((*node)->op)) leaves.push_back(*node);
+    for (const Expr& operand : (*node)->operands) {
+      needed.insert(operand.get());
+      if ((*node)->op == Op::Select) break;
+    }
+  }
+  return leaves;
+}
+
+void check_program(const Program& program) {
+  for (int i = 0; i < count_of(program.inputs); ++i) check_type(program.inputs[i], format("input {}", i));
+  require(!program.outputs.empty(), "the program has no output; add one");
+  for (int i = 0; i < count_of(program.outputs); ++i) {
+    const auto& [type, value] = program.outputs[i];
+    const std::string place = format("output {}", i);
+    check_type(type, place);
+    require(value != nullptr, "{} has no value", place);
+    require(value->kind == kind_of(type.dtype), "{} is {}, but its value is {}; cast it", place, type.dtype,
+            kind_name(value->kind));
+    check_body(program, value, axes_of(type.shape), place);
+  }
+  int number = 0;
+  for (const Def& def : program.definitions()) {
+    const std::string place = format("definition {}", number++);
+    require((def->monoid == Monoid::None) == def->bound.empty(),
+            "{} must have both a monoid and bound axes, or neither", place);
+    Axes scope = def->parameters;
+    scope.insert(scope.end(), def->bound.begin(), def->bound.end());
+    check_body(program, def->body, scope, place);
+  }
+}
+
+}  // namespace fw

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+
+#include "tile/plan.h"
+#include "tile/tile_program.h"
+#include "verify/equivalence.h"
+
+// The second level of verification: tile programs against the form that they were cut from.
+
+namespace fw {
+
+/// Whether a tile program stores what step `step` of the plan must. Runs `check_tile_program`, then follows the loops
+/// in the finite field for some stored elements, those at the edges among them. Temporaries are opaque.
+/// A fault is a verdict, not an exception.
+Verdict verify_step(const Plan& plan, int step, const TileProgram& program, u64 seed = 0);
+
+/// Runs `check_plan`, and `verify_step` for each step with its tiling.
+Verdict verify_plan(const Plan& plan, std::span<const Tiling> tilings, u64 seed = 0);
+
+}  // namespace fw
