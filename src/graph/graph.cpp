@@ -1,0 +1,171 @@
+#include <algorithm>
+
+#include "graph/context.h"
+#include "graph/state.h"
+
+namespace fw {
+namespace {
+
+const GraphNode& own_node(const GraphContents& contents, const Tensor& tensor) {
+  const GraphNode& node = GraphAccess::node(tensor);
+  require(node.id < count_of(contents.nodes) && contents.nodes[node.id].get() == &node,
+          "the tensor {} belongs to another graph, or to this one before from_json; make it again in this graph",
+          type_text(tensor.dtype(), tensor.shape()));
+  return node;
+}
+
+Tensor append(const Graph& graph, GraphNode node) {
+  auto& nodes = GraphAccess::state(graph).contents.nodes;
+  require(count_of(nodes) < max_graph_nodes, "a graph has at most {} tensors; split the program into several graphs",
+          max_graph_nodes);
+  node.id = count_of(nodes);
+  nodes.push_back(std::make_shared<const GraphNode>(std::move(node)));
+  return GraphAccess::tensor(graph, nodes.back());
+}
+
+Graph graph_of(const fusewright::Operand& a, const fusewright::Operand& b) {
+  const auto* tensor = std::get_if<Tensor>(&a.value);
+  if (tensor == nullptr) tensor = std::get_if<Tensor>(&b.value);
+  if (tensor == nullptr) throw TypeError("an arithmetic operator needs a tensor on one side");
+  return tensor->graph();
+}
+
+template <class T>
+Argument or_none(const std::optional<T>& value) {
+  return value ? Argument(*value) : none;
+}
+
+Argument or_none(const Shape& shape) { return shape.empty() ? none : Argument(shape); }
+
+}  // namespace
+
+GraphContents contents_of(const Graph& graph) {
+  GraphState& state = GraphAccess::state(graph);
+  const std::scoped_lock lock(state.mutex);
+  return state.contents;
+}
+
+u64 revision_of(const Graph& graph) {
+  GraphState& state = GraphAccess::state(graph);
+  const std::scoped_lock lock(state.mutex);
+  return state.revision;
+}
+
+std::vector<Tensor*> tensors_among(std::vector<Argument>& arguments) {
+  std::vector<Tensor*> tensors;
+  for (Argument& argument : arguments) {
+    if (auto* tensor = std::get_if<Tensor>(&argument)) tensors.push_back(tensor);
+    if (auto* list = std::get_if<std::vector<Tensor>>(&argument)) {
+      for (Tensor& tensor : *list) tensors.push_back(&tensor);
+    }
+  }
+  return tensors;
+}
+
+Program program_of(const Graph& graph) {
+  const GraphContents contents = contents_of(graph);
+  require(!contents.outputs.empty(), "the graph has no output; call mark_output on each result");
+  Program program{.inputs = contents.inputs};
+  for (const GraphOutput& output : contents.outputs) {
+    program.outputs.push_back({output.type, contents.nodes[output.node]->value.expr});
+  }
+  return program;
+}
+
+}  // namespace fw
+
+namespace fusewright {
+
+Tensor::Tensor(std::shared_ptr<fw::GraphState> graph, std::shared_ptr<const fw::GraphNode> node)
+    : graph_(std::move(graph)), node_(std::move(node)) {}
+
+const Shape& Tensor::shape() const { return node_->value.shape; }
+DType Tensor::dtype() const { return node_->value.dtype; }
+Graph Tensor::graph() const { return fw::GraphAccess::graph(*this); }
+
+Graph::Graph() : state_(std::make_shared<fw::GraphState>()) {}
+
+Tensor Graph::new_input(const Shape& dims, const Shape& strides, DType dtype, bool constant) {
+  const auto declare = [&] {
+    std::vector<TensorType>& inputs = state_->contents.inputs;
+    const TensorType type = fw::checked_type(dtype, dims, strides);
+    const fw::Value value{dtype, dims, fw::load(fw::count_of(inputs), dtype, fw::subscripts_of(dims))};
+    Tensor input = fw::append(*this, {.value = value, .strides = type.strides, .constant = constant});
+    inputs.push_back(type);
+    ++state_->revision;
+    return input;
+  };
+  const std::scoped_lock lock(state_->mutex);
+  return fw::in_context([] { return "new_input"; }, declare);
+}
+
+void Graph::mark_output(const Tensor& t, const Shape& strides) {
+  const auto mark = [&] {
+    fw::GraphContents& contents = state_->contents;
+    const fw::GraphNode& node = fw::own_node(contents, t);
+    const TensorType type = fw::checked_type(t.dtype(), t.shape(), strides);
+    fw::require(fw::has_disjoint_elements(type),
+                "with the strides {}, elements of the shape {} overlap or interleave; leave them out for row-major",
+                strides, t.shape());
+    fw::require(fw::count_of(contents.outputs) < fw::max_graph_nodes, "a graph has at most {} outputs",
+                fw::max_graph_nodes);
+    contents.outputs.push_back({node.id, type});
+    ++state_->revision;
+  };
+  const std::scoped_lock lock(state_->mutex);
+  fw::in_context([] { return "mark_output"; }, mark);
+}
+
+std::vector<TensorType> Graph::inputs() const { return fw::contents_of(*this).inputs; }
+
+std::vector<TensorType> Graph::outputs() const {
+  std::vector<TensorType> types;
+  for (const fw::GraphOutput& output : fw::contents_of(*this).outputs) types.push_back(output.type);
+  return types;
+}
+
+Tensor Graph::apply(std::string_view name, std::vector<Argument> arguments) {
+  const fw::Operator& op = fw::operator_named(name);
+  const auto build = [&] {
+    fw::GraphNode node{.op = &op, .arguments = fw::checked_arguments(op, arguments)};
+    for (Tensor* tensor : fw::tensors_among(node.arguments)) {
+      node.chain = std::max(node.chain, fw::own_node(state_->contents, *tensor).chain + 1);
+      fw::GraphAccess::disown(*tensor);
+    }
+    fw::require(node.chain <= fw::max_graph_chain,
+                "at most {} operators may each depend on the one before; split the program into several graphs",
+                fw::max_graph_chain);
+    node.value = op.compose(fw::Arguments(node.arguments));
+    node.value.expr = fw::bounded(node.value.expr);
+    return fw::append(*this, std::move(node));
+  };
+  const std::scoped_lock lock(state_->mutex);
+  return fw::in_context([&] { return fw::call_text(op, arguments); }, build);
+}
+
+Tensor Graph::clamp(const Tensor& t, const std::optional<Operand>& low, const std::optional<Operand>& high) {
+  return apply("clamp", {t, low ? low->value : fw::none, high ? high->value : fw::none});
+}
+
+Tensor Graph::rms_norm(const Tensor& t, const Shape& normalized_shape, const std::optional<Tensor>& weight,
+                       double eps) {
+  return apply("rms_norm", {t, fw::or_none(normalized_shape), fw::or_none(weight), eps});
+}
+
+Tensor Graph::layer_norm(const Tensor& t, const Shape& normalized_shape, const std::optional<Tensor>& weight,
+                         const std::optional<Tensor>& bias, double eps) {
+  return apply("layer_norm", {t, fw::or_none(normalized_shape), fw::or_none(weight), fw::or_none(bias), eps});
+}
+
+Tensor Graph::slice(const Tensor& t, std::int64_t dim, std::optional<std::int64_t> start,
+                    std::optional<std::int64_t> stop, std::int64_t step) {
+  return apply("slice", {t, dim, fw::or_none(start), fw::or_none(stop), step});
+}
+
+Tensor operator+(const Operand& a, const Operand& b) { return fw::graph_of(a, b).add(a, b); }
+Tensor operator-(const Operand& a, const Operand& b) { return fw::graph_of(a, b).sub(a, b); }
+Tensor operator*(const Operand& a, const Operand& b) { return fw::graph_of(a, b).mul(a, b); }
+Tensor operator/(const Operand& a, const Operand& b) { return fw::graph_of(a, b).div(a, b); }
+Tensor operator-(const Tensor& t) { return t.graph().neg(t); }
+
+}  // namespace fusewright

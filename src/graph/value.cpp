@@ -1,0 +1,111 @@
+#include "graph/value.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fw {
+namespace {
+
+constexpr int max_depth = 48;
+constexpr std::size_t max_nodes = 300;
+constexpr std::size_t max_operands = 128;
+constexpr int max_index_terms = 24;
+
+int rank_of_kind(DType dtype) {
+  if (is_float(dtype)) return 2;
+  return dtype == DType::Bool ? 0 : 1;
+}
+
+DType promote(DType a, DType b) {
+  if (a == b) return a;
+  if (rank_of_kind(a) != rank_of_kind(b)) return rank_of_kind(a) > rank_of_kind(b) ? a : b;
+  if (bytes_of(a) != bytes_of(b)) return bytes_of(a) > bytes_of(b) ? a : b;
+  return is_float(a) ? DType::Float32 : DType::Int32;
+}
+
+int count_terms(const Index& index) {
+  int count = 0;
+  for (const Term& term : index.terms()) count += term.atom.is_axis() ? 1 : 1 + count_terms(*term.atom.inner);
+  return count;
+}
+
+bool is_bulky(const Expr& node) {
+  return node->operands.size() > max_operands ||
+         std::ranges::any_of(node->indices, [](const Index& index) { return count_terms(index) > max_index_terms; });
+}
+
+}  // namespace
+
+Value real_scalar(double value) { return {DType::Float32, {}, constant(value), value}; }
+Value boolean_scalar(bool value) { return {DType::Bool, {}, constant(value ? 1 : 0, Kind::Boolean), value ? 1 : 0}; }
+
+Value integer_scalar(i64 value) {
+  // A constant is a double, so a wider integer is the sum of two.
+  constexpr i64 exact = i64{1} << 53;
+  const auto integer = [](i64 part) { return constant(static_cast<double>(part), Kind::Integer); };
+  const i64 low = value & 0xffff;
+  const Expr expr =
+      (value >= -exact && value <= exact) || low == 0 ? integer(value) : add({integer(value - low), integer(low)});
+  return {DType::Int64, {}, expr, static_cast<double>(value)};
+}
+
+DType common_type(const std::vector<Value>& values) {
+  std::array<std::optional<DType>, 3> tiers;
+  for (const Value& value : values) {
+    const int tier = value.shape.empty() ? 1 : 0;
+    std::optional<DType>& dtype = tiers.at(value.scalar ? 2 : tier);
+    dtype = promote(dtype.value_or(value.dtype), value.dtype);
+  }
+  DType result = DType::Bool;
+  for (const std::optional<DType>& dtype : tiers) {
+    if (dtype && rank_of_kind(*dtype) > rank_of_kind(result)) result = *dtype;
+  }
+  return result;
+}
+
+bool fits(const Value& value, DType dtype) {
+  if (value.dtype == dtype) return true;
+  if (is_float(dtype)) return dtype != DType::Float8E4M3;
+  if (is_float(value.dtype)) return false;
+  return value.scalar ? round_to(dtype, *value.scalar) == *value.scalar : promote(value.dtype, dtype) == dtype;
+}
+
+Expr as_kind(const Value& value, Kind kind) {
+  if (value.expr->kind == kind) return value.expr;
+  if (value.scalar) return constant(*value.scalar, kind);
+  return cast(value.expr, kind == Kind::Real ? DType::Float32 : DType::Int64);
+}
+
+Expr as_kind(const Value& value, Kind kind, const Shape& shape) {
+  const int added = count_of(shape) - value.rank();
+  const Expr expr = as_kind(value, kind);
+  if (added == 0) return expr;
+  Substitution shift;
+  for (int d = 0; d < value.rank(); ++d) shift.emplace_back(value.axis(d), Axis{d + added, value.shape[d]});
+  return substitute(expr, shift);
+}
+
+Expr convert(const Expr& expr, DType dtype) {
+  if (!is_float(dtype)) return dtype == DType::Int64 && expr->kind == Kind::Integer ? expr : cast(expr, dtype);
+  const Expr real = expr->kind == Kind::Real ? expr : cast(expr, DType::Float32);
+  return dtype == DType::Float8E4M3 ? cast(real, dtype) : real;
+}
+
+Expr element(const Value& value, const std::vector<Index>& subscripts) {
+  Substitution substitution;
+  for (int d = 0; d < value.rank(); ++d) substitution.emplace_back(value.axis(d), subscripts[d]);
+  return substitute(value.expr, substitution);
+}
+
+std::vector<Index> subscripts_of(const Shape& shape) {
+  const Axes axes = axes_of(shape);
+  return {axes.begin(), axes.end()};
+}
+
+Expr bounded(const Expr& expr) {
+  const std::vector<Expr> nodes = nodes_of({expr});
+  const bool large = expr->depth > max_depth || nodes.size() > max_nodes || std::ranges::any_of(nodes, is_bulky);
+  return large ? outline(expr) : expr;
+}
+
+}  // namespace fw

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "algebra/build.h"
+#include "algebra/program.h"
+#include "graph/shapes.h"
+
+namespace fw {
+
+/// A tensor while operators are composed.
+struct Value {
+  DType dtype = DType::Float32;
+  Shape shape;
+  /// Over `axes_of(shape)`, and of the kind of `dtype`.
+  Expr expr;
+  /// Set for a scalar that the user wrote. It takes the type of the tensor that it meets, but is not rounded to it.
+  std::optional<double> scalar;
+
+  [[nodiscard]] int rank() const { return count_of(shape); }
+  [[nodiscard]] Axis axis(int d) const { return {d, shape[d]}; }
+};
+
+Value real_scalar(double value);
+Value integer_scalar(i64 value);
+Value boolean_scalar(bool value);
+
+/// PyTorch's rule: floats outrank integers, which outrank booleans; within one kind, tensors with axes outrank those
+/// without, which outrank scalars.
+DType common_type(const std::vector<Value>& values);
+/// The type in which arithmetic on `dtype` is done. FP8 is only a way to store values.
+inline DType arithmetic_type(DType dtype) { return dtype == DType::Float8E4M3 ? DType::Float32 : dtype; }
+/// The type of a function such as `exp` on `dtype`.
+inline DType real_type(DType dtype) { return is_float(dtype) ? arithmetic_type(dtype) : DType::Float32; }
+/// Whether `value` needs no real conversion to become a `dtype`.
+bool fits(const Value& value, DType dtype);
+
+/// The value as an expression of a kind that holds it.
+Expr as_kind(const Value& value, Kind kind);
+/// The same over the axes of a shape that it broadcasts to.
+Expr as_kind(const Value& value, Kind kind, const Shape& shape);
+/// `expr` as a `dtype` holds it: integers wrap, and only FP8 among the floats is rounded.
+Expr convert(const Expr& expr, DType dtype);
+
+/// The element at the given subscripts.
+Expr element(const Value& value, const std::vector<Index>& subscripts);
+/// One subscript for each axis: the axis itself.
+std::vector<Index> subscripts_of(const Shape& shape);
+
+/// Outlines an expression that has grown deep or large. That keeps the work of adding an operator constant, and the
+/// recursion of every pass shallow.
+Expr bounded(const Expr& expr);
+
+}  // namespace fw
