@@ -10,8 +10,9 @@ std::string lanes_text(int axis) { return axis < 0 ? "one lane" : format("along 
 std::string update_text(const CpuUpdate& update) {
   if (!update.registers) return lanes_text(update.vector_axis);
   const RegisterTile& tile = *update.registers;
-  return format("{} in {}x{} registers (columns i{}, depth i{}, chain {}, prefetch {})", lanes_text(update.vector_axis),
-                tile.rows, tile.columns, tile.column_axis, tile.depth_axis, tile.chain, tile.prefetch);
+  return format("{} in {}x{} registers (columns i{}, depth i{}, chain {}{}{})", lanes_text(update.vector_axis),
+                tile.rows, tile.columns, tile.column_axis, tile.depth_axis, tile.chain, tile.keep_panel ? ", kept" : "",
+                tile.prefetch ? ", prefetched" : "");
 }
 
 }  // namespace

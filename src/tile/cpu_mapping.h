@@ -18,8 +18,10 @@ struct RegisterTile {
   int columns = 1;
   /// The terms that each lane sums before it adds to memory, and so the length of a panel.
   int chain = 1;
-  /// How many panels ahead the streamed side is called into the cache; 0 leaves it to the hardware.
-  int prefetch = 0;
+  /// Whether the first group of rows leaves the panel in a buffer for the others, which else compute it again.
+  bool keep_panel = false;
+  /// Whether what the streamed side loads next is called into the cache meanwhile.
+  bool prefetch = false;
   bool operator==(const RegisterTile&) const = default;
 };
 
