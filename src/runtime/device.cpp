@@ -1,0 +1,35 @@
+#include "runtime/device.h"
+
+#include <limits>
+
+#include "support/deadline.h"
+
+namespace fw {
+
+std::string Device::compile_unless(const KernelSource& source, const std::function<bool()>& /*cancelled*/) const {
+  return compile(source);
+}
+
+Allocation Device::borrow(i64 bytes, const Queue& /*queue*/) { return allocate(bytes); }
+
+void Device::copy(void* to, const void* from, i64 bytes) {
+  std::vector<char> between(bytes);
+  download(between.data(), from, bytes);
+  upload(to, between.data(), bytes);
+}
+
+void Device::finish(const Queue& /*queue*/, double /*limit_seconds*/) {}
+
+std::vector<double> Device::time(std::span<const Call> calls, int rounds, int threads) {
+  const Queue queue{.threads = threads};
+  std::vector<double> seconds(rounds);
+  for (double& round : seconds) {
+    const Stopwatch watch;
+    for (const Call& call : calls) call.function->launch(call.arguments, queue);
+    finish(queue, std::numeric_limits<double>::infinity());
+    round = watch.seconds();
+  }
+  return seconds;
+}
+
+}  // namespace fw

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/files.h"
+
+namespace fw {
+
+/// Looks on PATH, unless the name holds a slash.
+std::optional<Path> find_program(const std::string& name);
+
+struct ProcessResult {
+  /// The exit status, or 128 plus the signal that ended the process.
+  int status = 0;
+  /// Standard output and standard error together.
+  std::string output;
+};
+
+/// Runs a program, given by its path, with no shell. It and its children are ended once `cancelled` returns true.
+/// Throws BackendError if it cannot start.
+ProcessResult run_process(std::vector<std::string> command, const std::function<bool()>& cancelled = {});
+
+}  // namespace fw
