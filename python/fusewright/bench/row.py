@@ -1,0 +1,162 @@
+"""Measures one program: ours and every peer, on the same data, each checked against float64."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from fusewright.torch_backend import graph_of
+
+from .machine import Machine, host_seconds, product_flops
+from .search import costed_search
+from .suites import SUITES, Program
+from .timing import Copies, Trial, cold_copies, median_seconds, new_trial
+from .worker import one_line
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way of running ours."""
+
+    name: str
+    dtype: str
+    algebraic_moves: bool = True
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The peers run in the type of the first variant.
+    variants: Sequence[Variant]
+    peers: Sequence[str]
+    budget_seconds: float
+    cold: bool = True
+
+
+@dataclass
+class Row:
+    """`seconds`, `error`, `searches` and `failed` are by contender; `speedup` is the best peer's time over ours."""
+
+    name: str
+    bytes: int = 0
+    floor_seconds: float | None = None
+    library_spelling: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    speedup: dict[str, float] = field(default_factory=dict)
+    error: dict[str, float] = field(default_factory=dict)
+    searches: dict[str, dict[str, Any]] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+
+
+class _Data:
+    """A program's inputs in one type, and its value on them in float64."""
+
+    def __init__(self, program: Program, backend: str, dtype_name: str) -> None:
+        dtype = getattr(torch, dtype_name)
+        torch.manual_seed(0)
+        self.inputs = [
+            torch.randn(each.shape, device=backend).mul_(each.deviation).to(dtype) for each in program.inputs
+        ]
+        self.reference = program.function(*(each.double() for each in self.inputs))
+        self.copies = cold_copies(backend, self.inputs, torch.clone)
+        self.nbytes = sum(each.nbytes for each in self.inputs) + self.reference.numel() * dtype.itemsize
+        # Eight roundings; in float32, the rounding of a long sum outweighs them.
+        self.tolerance = max(4 * torch.finfo(dtype).eps, 2e-5)
+
+    def error_of(self, output: torch.Tensor) -> float:
+        if output.shape != self.reference.shape:
+            raise ValueError(f"wrong result: its shape is {tuple(output.shape)}")
+        error = float((output.double() - self.reference).norm() / self.reference.norm())
+        if not error <= self.tolerance:
+            raise ValueError(f"wrong result: its error is {error:.1e}, and the limit {self.tolerance:.1e}")
+        return error
+
+
+class _Contest:
+    def __init__(self, program: Program, settings: Settings, machine: Machine) -> None:
+        self._program = program
+        self._settings = settings
+        self._backend = machine.backend
+        dtypes = dict.fromkeys(variant.dtype for variant in settings.variants)
+        self._data = {dtype: _Data(program, machine.backend, dtype) for dtype in dtypes}
+        self._peer_data = data = self._data[settings.variants[0].dtype]
+        self._trials: dict[str, Trial] = {}
+        floor = machine.floor_seconds(data.nbytes, product_flops(program.function, data.inputs))
+        self._row = Row(program.name, data.nbytes, floor)
+
+    def run(self) -> Row:
+        row, settings = self._row, self._settings
+        for variant in settings.variants:
+            with self._attempt(variant.name):
+                self._enter_ours(variant)
+        for peer in settings.peers:
+            if peer != "library" or self._program.library:
+                with self._attempt(peer):
+                    self._enter_peer(peer)
+        row.seconds = median_seconds(self._trials)
+        if peers := [row.seconds[peer] for peer in settings.peers if peer in row.seconds]:
+            row.speedup = {name: min(peers) / time for name, time in row.seconds.items() if name not in settings.peers}
+        return row
+
+    @contextlib.contextmanager
+    def _attempt(self, name: str) -> Iterator[None]:
+        print(f"{self._program.name}: {name}", file=sys.stderr, flush=True)
+        try:
+            yield
+        except Exception as error:
+            self._row.failed[name] = one_line(error)
+            try:
+                if self._backend == "cuda":
+                    torch.cuda.synchronize()
+            except RuntimeError:
+                raise RuntimeError(f"{name} broke the CUDA context: {one_line(error)}") from error
+
+    def _enter(self, name: str, function: Callable[..., Any], data: _Data, copies: Copies | None = None) -> None:
+        trial = new_trial(self._backend, function, copies or data.copies)
+        self._row.error[name] = data.error_of(trial.output())
+        self._trials[name] = trial
+
+    def _enter_ours(self, variant: Variant) -> None:
+        data = self._data[variant.dtype]
+        kernel, search = costed_search(
+            graph_of(self._program.function, data.inputs),
+            cold=self._settings.cold,
+            backend=self._backend,
+            max_search_time=self._settings.budget_seconds,
+            allow_library=False,
+            algebraic_moves=variant.algebraic_moves,
+        )
+        # On a CPU the call is the work, so there only the machine's empty call shows the overhead.
+        search["host_seconds"] = host_seconds(kernel, data.inputs) if self._backend == "cuda" else None
+        self._row.searches[variant.name] = search
+        self._enter(variant.name, kernel, data)
+
+    def _enter_peer(self, peer: str) -> None:
+        data, function, spelling = self._peer_data, self._program.function, self._program.library
+        if peer == "library" and spelling:
+            self._row.library_spelling = spelling.name
+            function = torch.compile(spelling.function, dynamic=False) if spelling.compiled else spelling.function
+            self._enter(peer, function, data, [spelling.prepare(*inputs) for inputs in data.copies])
+        elif peer == "eager":
+            self._enter(peer, function, data)
+        else:
+            # Every contender is in a CUDA graph of ours already.
+            mode = "max-autotune-no-cudagraphs" if peer == "max-autotune" else None
+            self._enter(peer, torch.compile(function, dynamic=False, mode=mode), data)
+
+
+def measure(program: Program, settings: Settings, machine: Machine) -> Row:
+    torch.compiler.reset()
+    gc.collect()
+    with torch.no_grad():
+        return _Contest(program, settings, machine).run()
+
+
+def measure_by_position(suite: str, position: int, settings: Settings, machine: Machine) -> Row:
+    """`measure` for another process, to which a program's functions cannot be sent."""
+    return measure(SUITES[suite][position], settings, machine)

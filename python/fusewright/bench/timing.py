@@ -1,0 +1,100 @@
+"""Times contenders against one another with cold caches: each walks over copies of its inputs, and they take turns."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+# One walk touches this much, which is more than a last-level cache holds.
+_COLD_BYTES = 300_000_000
+_MOST_COPIES = 200
+_ROUNDS = 7
+
+Copies = Sequence[Sequence[Any]]
+
+
+class Trial(Protocol):
+    def seconds_per_call(self) -> float:
+        """Runs one round."""
+
+    def output(self) -> Any:
+        """What the timed code gives for the last copy."""
+
+
+class CpuTrial:
+    # A thread pool spins for up to 0.2 s after its last task, which would take cores from the next contender.
+    _SETTLE_SECONDS = 0.25
+
+    def __init__(self, function: Callable[..., Any], copies: Copies) -> None:
+        self._function = function
+        self._copies = copies
+
+    def seconds_per_call(self) -> float:
+        time.sleep(self._SETTLE_SECONDS)
+        self.output()
+        began = time.perf_counter()
+        for inputs in self._copies:
+            self._function(*inputs)
+        return (time.perf_counter() - began) / len(self._copies)
+
+    def output(self) -> Any:
+        return self._function(*self._copies[-1])
+
+
+class CudaTrial:
+    """Replays a CUDA graph of the whole walk, so that Python is not timed."""
+
+    _REPLAYS = 5
+
+    def __init__(self, function: Callable[..., Any], copies: Copies) -> None:
+        import torch
+
+        # The graph holds only addresses, so this object keeps the code and the tensors alive.
+        self._function = function
+        self._copies = copies
+        self._start = torch.cuda.Event(enable_timing=True)
+        self._end = torch.cuda.Event(enable_timing=True)
+        self._graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            function(*copies[0])  # Compiles, and lets libraries set up their memory for this stream.
+        torch.cuda.synchronize()
+        with torch.cuda.graph(self._graph, stream=stream):
+            for inputs in copies[:-1]:
+                function(*inputs)
+            self._output = function(*copies[-1])
+
+    def seconds_per_call(self) -> float:
+        self._graph.replay()
+        self._start.record()
+        for _ in range(self._REPLAYS):
+            self._graph.replay()
+        self._end.record()
+        self._end.synchronize()
+        milliseconds: float = self._start.elapsed_time(self._end)
+        return milliseconds / 1e3 / self._REPLAYS / len(self._copies)
+
+    def output(self) -> Any:
+        self._output.fill_(float("nan"))  # Work that the capture missed must not pass for a result.
+        self._graph.replay()
+        return self._output
+
+
+def new_trial(backend: str, function: Callable[..., Any], copies: Copies) -> Trial:
+    return CudaTrial(function, copies) if backend == "cuda" else CpuTrial(function, copies)
+
+
+def cold_copies(backend: str, inputs: Sequence[Any], copy: Callable[[Any], Any]) -> Copies:
+    """Enough copies of the inputs, arrays or tensors, that none is in a cache when its turn comes again."""
+    # On a GPU, eight calls make the launch of their graph negligible.
+    fewest = 8 if backend == "cuda" else 2
+    count = min(max(_COLD_BYTES // sum(each.nbytes for each in inputs) + 1, fewest), _MOST_COPIES)
+    return [inputs, *([copy(each) for each in inputs] for _ in range(count - 1))]
+
+
+def median_seconds(trials: Mapping[str, Trial]) -> dict[str, float]:
+    rounds = [{name: trial.seconds_per_call() for name, trial in trials.items()} for _ in range(_ROUNDS)]
+    return {name: statistics.median(each[name] for each in rounds) for name in trials}

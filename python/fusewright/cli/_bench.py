@@ -1,0 +1,176 @@
+"""Time generated kernels against PyTorch's best, on a suite of programs."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from fusewright.bench.worker import Worker, WorkerError
+
+from . import _common
+
+if TYPE_CHECKING:
+    from fusewright.bench.machine import Machine
+    from fusewright.bench.row import Row, Settings
+
+_PEERS = ["eager", "compile", "max-autotune", "library"]
+_DTYPES = ["float16", "bfloat16", "float32"]
+# What a row may take beyond its searches, before it counts as hung.
+_SPARE_SECONDS = 240
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    names = _common.names_from
+    parser.add_argument("suite", nargs="?", default="decode", help="the suite's name (default decode)")
+    parser.add_argument("--only", type=names(), metavar="ROW,...", help="run these rows")
+    _common.add_backend(parser)
+    parser.add_argument(
+        "--dtype",
+        type=names(_DTYPES),
+        metavar="TYPE,...",
+        help="ours runs in each type, the peers in the first (default float16 on a GPU, float32 on a CPU)",
+    )
+    parser.add_argument(
+        "--peers",
+        type=names([*_PEERS, "none"]),
+        metavar="PEER,...",
+        help=f"some of {', '.join(_PEERS)}, or none (default all, but no max-autotune on a CPU)",
+    )
+    parser.add_argument("--ablation", action="store_true", help="also run ours without the algebraic moves")
+    _common.add_budget(parser, None, "15 on a GPU, 60 on a CPU")
+    parser.add_argument(
+        "--use-cache", action="store_true", help="read and fill your kernel cache; searches are not cold"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    backend = _common.resolved_backend(args.backend)
+    if not _common.optional_torch():
+        raise ImportError("the benchmarks need PyTorch; install it with: pip install torch")
+    from fusewright.bench.machine import measure_machine
+    from fusewright.bench.row import Row, measure_by_position
+
+    programs = _chosen_programs(args.suite, args.only)
+    settings = _settings(args, backend)
+    limit = _SPARE_SECONDS + 2 * settings.budget_seconds * len(settings.variants)
+    printer = (_JsonLines if args.json else _Table)(settings)
+    rows = []
+    with contextlib.closing(Worker()) as worker:
+        machine = worker.call(measure_machine, backend, timeout_seconds=_SPARE_SECONDS)
+        printer.begin(machine)
+        for position, name in programs:
+            try:
+                row = worker.call(measure_by_position, args.suite, position, settings, machine, timeout_seconds=limit)
+            except WorkerError as error:
+                row = Row(name, failed={"row": str(error)})
+            printer.row(row)
+            rows.append(row)
+    printer.end(_summary(rows, settings))
+    if failed := [f"{row.name} ({', '.join(row.failed)})" for row in rows if row.failed]:
+        raise RuntimeError(f"failed: {', '.join(failed)}")
+
+
+def _chosen_programs(suite: str, only: Sequence[str] | None) -> list[tuple[int, str]]:
+    from fusewright.bench.suites import SUITES
+
+    if suite not in SUITES:
+        raise ValueError(f"unknown suite {suite!r}; choose from {', '.join(SUITES)}")
+    names = [program.name for program in SUITES[suite]]
+    for name in only or ():
+        if name not in names:
+            raise ValueError(f"the suite {suite} has no row {name!r}; choose from {', '.join(names)}")
+    return [(names.index(name), name) for name in only or names]
+
+
+def _settings(args: argparse.Namespace, backend: str) -> Settings:
+    from fusewright.bench.row import Settings, Variant
+
+    gpu = backend == "cuda"
+    first, *others = args.dtype or ["float16" if gpu else "float32"]
+    variants = [Variant("ours", first), *(Variant(f"ours {dtype}", dtype) for dtype in others)]
+    if args.ablation:
+        variants.append(Variant("ours no moves", first, algebraic_moves=False))
+    peers = args.peers or [peer for peer in _PEERS if gpu or peer != "max-autotune"]
+    budget = args.budget if args.budget is not None else 15 if gpu else 60
+    return Settings(variants, [peer for peer in peers if peer != "none"], budget, cold=not args.use_cache)
+
+
+def _summary(rows: Sequence[Row], settings: Settings) -> dict[str, dict[str, float]]:
+    """For each variant of ours, its speed-ups over the best peer, on the rows where both ran."""
+    speedups = {v.name: [row.speedup[v.name] for row in rows if v.name in row.speedup] for v in settings.variants}
+    return {
+        name: {"geometric_mean": statistics.geometric_mean(values), "worst": min(values), "rows": len(values)}
+        for name, values in speedups.items()
+        if values
+    }
+
+
+class _JsonLines:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def begin(self, machine: Machine) -> None:
+        _common.print_json({"kind": "setup", "version": 1, **asdict(machine), **asdict(self._settings)})
+
+    def row(self, row: Row) -> None:
+        _common.print_json({"kind": "row", **asdict(row)})
+
+    def end(self, summary: dict[str, dict[str, float]]) -> None:
+        _common.print_json({"kind": "summary", "speedup": summary})
+
+
+class _Table:
+    """Columns have fixed widths, so that each row can be printed when it is ready."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._dtype = settings.variants[0].dtype
+        self._contenders = [*settings.peers, *(variant.name for variant in settings.variants)]
+        self._titles = ["MB", "floor", *self._contenders, "speed-up"]
+
+    def begin(self, machine: Machine) -> None:
+        print(f"{machine.device}, PyTorch {machine.torch_version}, {self._dtype}; generated kernels only")
+        print("Times are in microseconds; the speed-up is the best peer's time over ours.")
+        print(
+            f"The floor is modelled from {machine.bytes_per_second / 1e9:,.0f} GB/s and {machine.flops / 1e9:,.0f} "
+            f"GFLOP/s, measured now. An empty call takes {_common.duration(machine.empty_call_seconds)} of host time.\n"
+        )
+        self._line("program", self._titles)
+
+    def row(self, row: Row) -> None:
+        times = [row.floor_seconds, *map(row.seconds.get, self._contenders)]
+        cells = [f"{row.bytes / 1e6:.1f}" if row.bytes else "-", *(f"{t * 1e6:.1f}" if t else "-" for t in times)]
+        self._line(row.name, [*cells, f"{row.speedup['ours']:.2f}x" if "ours" in row.speedup else "-"])
+        notes = [f"{name}: {_search_note(search)}" for name, search in row.searches.items()]
+        if row.error:
+            notes.append("error: " + ", ".join(f"{name} {error:.1e}" for name, error in row.error.items()))
+        if row.library_spelling:
+            notes.append(f"library: {row.library_spelling}")
+        notes += [f"{name} FAILED: {reason}" for name, reason in row.failed.items()]
+        for note in notes:
+            print(f"    {note}", flush=True)
+
+    def end(self, summary: dict[str, dict[str, float]]) -> None:
+        print()
+        for name, each in summary.items():
+            print(
+                f"{name}: geometric mean {each['geometric_mean']:.2f}x, worst {each['worst']:.2f}x, rows {each['rows']}"
+            )
+
+    def _line(self, name: str, cells: Sequence[str]) -> None:
+        padded = (cell.rjust(max(len(title), 8)) for cell, title in zip(cells, self._titles, strict=True))
+        print(name.ljust(22), *padded, sep="  ", flush=True)
+
+
+def _search_note(search: dict[str, Any]) -> str:
+    ending = "from the cache" if search["from_cache"] else search["stop_reason"]
+    parts = [
+        f"kernels {search['kernels']}",
+        f"search {search['search_seconds']:.2f} s of {search['total_seconds']:.1f} s ({ending})",
+        f"peak +{search['peak_host_bytes'] / 1e6:.0f} MB",
+        *(f"{key} {_common.duration(time)}" for key in ("warm", "host") if (time := search[f"{key}_seconds"])),
+    ]
+    return f"{', '.join(parts)}; moves: {_common.derivation(search['derivation'])}"

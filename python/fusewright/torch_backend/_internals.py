@@ -1,0 +1,79 @@
+"""Every use of a private PyTorch interface. Written for PyTorch 2.11 and later."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from importlib.metadata import entry_points
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.backends.registry import register_backend
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch.fx.experimental.proxy_tensor import make_fx
+
+
+def lower(module: fx.GraphModule, example_inputs: Sequence[Any]) -> tuple[fx.GraphModule | None, Callable[..., Any]]:
+    """The functional ATen graph of a Dynamo graph, or None if it needs gradients, and a callable that runs it.
+
+    The graph may be edited until the first call. Nothing is decomposed, so what stays with PyTorch keeps its fused
+    kernels, and products keep their types.
+    """
+    inference: list[fx.GraphModule] = []
+
+    def unchanged(aten: fx.GraphModule, _inputs: Any) -> Callable[[list[Any]], Any]:
+        def run(args: list[Any]) -> Any:
+            return aten.forward(*args)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    def record(aten: fx.GraphModule, inputs: Any) -> Callable[[list[Any]], Any]:
+        inference.append(aten)
+        return unchanged(aten, inputs)
+
+    compiler = aot_autograd(fw_compiler=unchanged, inference_compiler=record, keep_inference_input_mutations=True)
+    run = compiler(module, example_inputs)
+    return (inference[0] if inference else None), run
+
+
+def trace(function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> fx.Graph:
+    """The functional ATen graph of a function, with a placeholder for each input, in order."""
+    with torch.no_grad():
+        functional = torch.func.functionalize(lambda *args: function(*args))
+        module: fx.GraphModule = make_fx(functional, tracing_mode="fake")(*inputs)
+    return module.graph
+
+
+def recorded(node: fx.Node) -> Any:
+    """What tracing saw at an ATen node: a tensor without data, a sequence of them, or something else."""
+    return node.meta.get("val")
+
+
+def is_symbolic(value: object) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.layout == torch.strided and any(map(is_symbolic, (*value.shape, *value.stride())))
+    return isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool))
+
+
+def has_symbolic_inputs(module: fx.GraphModule) -> bool:
+    return any(is_symbolic(node.meta.get("example_value")) for node in module.graph.find_nodes(op="placeholder"))
+
+
+def mutates(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def current_compile_call() -> object | None:
+    """An object that all graphs of one `torch.compile` call share, or None outside Dynamo."""
+    try:
+        return InstructionTranslator.current_tx().output.compiler_fn
+    except AttributeError:
+        return None
+
+
+def register_unless_installed(name: str, backend: Callable[..., Any]) -> None:
+    """Gives the name to a source tree, which has no entry point. With both, PyTorch refuses the duplicate."""
+    if name not in entry_points(group="torch_dynamo_backends").names:
+        register_backend(backend, name=name)

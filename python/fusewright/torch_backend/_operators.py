@@ -1,0 +1,371 @@
+"""The meaning of each ATen operator that can be imported.
+
+A rule takes a `Call` and then the operator's own arguments, tensors as graph values. It may leave its result in
+another float type: the importer converts it to the recorded one, and checks the shape.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+import fusewright as fw
+
+aten = torch.ops.aten
+Tensor = fw.Tensor
+Operand = fw.Tensor | float
+Dims = Sequence[int] | int | None
+Rule = Callable[..., Any]
+
+FLOATS = {torch.float16: fw.float16, torch.bfloat16: fw.bfloat16, torch.float32: fw.float32}
+DTYPES = FLOATS | {
+    torch.int8: fw.int8,
+    torch.uint8: fw.uint8,
+    torch.int32: fw.int32,
+    torch.int64: fw.int64,
+    torch.bool: fw.bool,
+}
+_TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
+
+RULES: dict[Any, Rule] = {}
+# Views and fills cost nothing in a kernel, so each region that needs one imports it again.
+FREE: set[Any] = set()
+
+
+class UnsupportedError(ValueError):
+    """The reason why an operator is left to PyTorch."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """The graph being built, and the shape and type of the operator's (first) result."""
+
+    graph: fw.Graph
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    def converted(self, t: Tensor) -> Tensor:
+        """`t` in the result's type."""
+        if t.dtype == DTYPES[self.dtype]:
+            return t
+        if self.dtype not in FLOATS:
+            raise UnsupportedError(f"conversion to {self.dtype} is not supported")
+        return self.graph.cast(t, DTYPES[self.dtype])
+
+    def real(self, value: Any) -> Any:
+        """A tensor or scalar as an operand of float arithmetic."""
+        if self.dtype not in FLOATS:
+            raise UnsupportedError(f"arithmetic in {self.dtype} is not supported")
+        if not isinstance(value, Tensor):
+            return float(value)
+        return value if _TORCH_DTYPES[value.dtype] in FLOATS else self.converted(value)
+
+
+def _rule(*overloads: Any, free: bool = False) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(overloads, rule))
+        FREE.update(overloads if free else ())
+        return rule
+
+    return register
+
+
+def _rounded(value: float, dtype: torch.dtype) -> float:
+    """A scalar as a tensor of this type holds it."""
+    return torch.tensor(value, dtype=dtype, device="cpu").item()
+
+
+def _scaled(c: Call, value: Operand, factor: float) -> Any:
+    if not isinstance(value, Tensor):
+        return c.real(value) * factor
+    return c.real(value) if factor == 1 else c.graph.mul(c.real(value), float(factor))
+
+
+# Views and fills
+
+
+@_rule(aten.view.default, aten._unsafe_view.default, aten.alias.default, aten.detach.default, free=True)
+@_rule(aten.unsqueeze.default, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, free=True)
+def _reshape(c: Call, t: Tensor, *_: Any) -> Tensor:
+    return t if tuple(t.shape) == c.shape else c.graph.reshape(t, c.shape)
+
+
+@_rule(aten.expand.default, free=True)
+def _expand(c: Call, t: Tensor, _size: Any, *, implicit: bool = False) -> Tensor:
+    return t if tuple(t.shape) == c.shape else c.graph.broadcast_to(t, c.shape)
+
+
+@_rule(aten.t.default, aten.transpose.int, free=True)
+def _transpose(c: Call, t: Tensor, dim0: int = 0, dim1: int = 1) -> Tensor:
+    return t if len(t.shape) < 2 else c.graph.transpose(t, dim0, dim1)
+
+
+@_rule(aten.permute.default, free=True)
+def _permute(c: Call, t: Tensor, dims: Sequence[int]) -> Tensor:
+    return c.graph.permute(t, dims)
+
+
+@_rule(aten.slice.Tensor, free=True)
+def _slice(c: Call, t: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
+    return c.graph.slice(t, dim, *slice(start, end, step).indices(t.shape[dim]))
+
+
+@_rule(aten.select.int, free=True)
+def _select(c: Call, t: Tensor, dim: int, index: int) -> Tensor:
+    index %= t.shape[dim]
+    return c.graph.reshape(c.graph.slice(t, dim, index, index + 1), c.shape)
+
+
+@_rule(aten.unbind.int, free=True)
+def _unbind(c: Call, t: Tensor, dim: int = 0) -> list[Tensor]:
+    return [_select(c, t, dim, index) for index in range(t.shape[dim])]
+
+
+@_rule(aten.split.Tensor, aten.split_with_sizes.default, free=True)
+def _split(c: Call, t: Tensor, sizes: int | Sequence[int], dim: int = 0) -> list[Tensor]:
+    if isinstance(sizes, int):
+        sizes = [sizes] * math.ceil(t.shape[dim] / sizes)
+    parts, start = [], 0
+    for size in sizes:
+        parts.append(_slice(c, t, dim, start, start + size))
+        start += size
+    return parts
+
+
+def _fill(c: Call, value: float) -> Tensor:
+    return c.graph.full(c.shape, _rounded(value, c.dtype), DTYPES[c.dtype])
+
+
+_rule(aten.scalar_tensor.default, free=True)(lambda c, value, **_: _fill(c, value))
+_rule(aten.full.default, aten.full_like.default, free=True)(lambda c, _like, value, **_: _fill(c, value))
+_rule(aten.zeros.default, aten.zeros_like.default, free=True)(lambda c, _like, **_: _fill(c, 0))
+_rule(aten.ones.default, aten.ones_like.default, free=True)(lambda c, _like, **_: _fill(c, 1))
+
+
+# Copies
+
+
+@_rule(aten.clone.default, aten._to_copy.default)
+def _copy(c: Call, t: Tensor, *, pin_memory: bool | None = None, **_: Any) -> Tensor:
+    if pin_memory:
+        raise UnsupportedError("pinned memory is not supported")
+    return c.converted(t)
+
+
+@_rule(aten.cat.default)
+def _cat(c: Call, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return c.graph.concat([c.converted(t) for t in tensors], dim)
+
+
+@_rule(aten.stack.default)
+def _stack(c: Call, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    part = list(c.shape)
+    part[dim] = 1
+    return _cat(c, [c.graph.reshape(t, part) for t in tensors], dim)
+
+
+# Elementwise arithmetic
+
+
+def _arithmetic(name: str) -> Rule:
+    return lambda c, *operands: getattr(c.graph, name)(*map(c.real, operands))
+
+
+for _name in ("neg", "abs", "exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "sigmoid", "relu", "silu"):
+    _rule(getattr(aten, _name).default)(_arithmetic(_name))
+_rule(aten.mul.Tensor, aten.mul.Scalar)(_arithmetic("mul"))
+_rule(aten.div.Tensor, aten.div.Scalar)(_arithmetic("div"))
+_rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)(_arithmetic("pow"))
+_rule(aten.maximum.default)(_arithmetic("maximum"))
+_rule(aten.minimum.default)(_arithmetic("minimum"))
+_rule(aten.clamp_min.default)(_arithmetic("maximum"))
+_rule(aten.clamp_max.default)(_arithmetic("minimum"))
+
+
+@_rule(aten.add.Tensor, aten.add.Scalar)
+def _add(c: Call, a: Operand, b: Operand, alpha: float = 1) -> Tensor:
+    return c.graph.add(c.real(a), _scaled(c, b, alpha))
+
+
+@_rule(aten.sub.Tensor, aten.sub.Scalar)
+def _sub(c: Call, a: Operand, b: Operand, alpha: float = 1) -> Tensor:
+    return c.graph.sub(c.real(a), _scaled(c, b, alpha))
+
+
+@_rule(aten.rsub.Tensor, aten.rsub.Scalar)
+def _rsub(c: Call, a: Operand, b: Operand, alpha: float = 1) -> Tensor:
+    return c.graph.sub(c.real(b), _scaled(c, a, alpha))
+
+
+@_rule(aten.reciprocal.default)
+def _reciprocal(c: Call, t: Tensor) -> Tensor:
+    return c.graph.div(1.0, c.real(t))
+
+
+@_rule(aten.gelu.default)
+def _gelu(c: Call, t: Tensor, *, approximate: str = "none") -> Tensor:
+    return c.graph.gelu(t, approximate)
+
+
+@_rule(aten.leaky_relu.default)
+def _leaky_relu(c: Call, t: Tensor, slope: float = 0.01) -> Tensor:
+    return c.graph.where(c.graph.greater(t, 0.0), t, _scaled(c, t, slope))
+
+
+@_rule(aten.clamp.default)
+def _clamp(c: Call, t: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
+    t = c.real(t)
+    t = t if low is None else c.graph.maximum(t, float(low))
+    return t if high is None else c.graph.minimum(t, float(high))
+
+
+@_rule(aten.hardtanh.default)
+def _hardtanh(c: Call, t: Tensor, low: float = -1, high: float = 1) -> Tensor:
+    return _clamp(c, t, low, high)
+
+
+# Masks
+
+
+def _comparison(name: str) -> Rule:
+    # Only against a scalar: `y == y.amax()` needs both sides rounded alike, and a kernel may move a rounding.
+    def rule(c: Call, t: Tensor, scalar: float) -> Any:
+        dtype = _TORCH_DTYPES[t.dtype]
+        if dtype not in FLOATS:
+            raise UnsupportedError(f"comparison of {dtype} is not supported")
+        return getattr(c.graph, name)(t, _rounded(scalar, dtype))
+
+    return rule
+
+
+def _logic(name: str) -> Rule:
+    def rule(c: Call, *masks: Tensor) -> Any:
+        if any(mask.dtype != fw.bool for mask in masks):
+            raise UnsupportedError("logic is supported on bool tensors only")
+        return getattr(c.graph, name)(*masks)
+
+    return rule
+
+
+_rule(aten.eq.Scalar)(_comparison("equal"))
+_rule(aten.ne.Scalar)(_comparison("not_equal"))
+_rule(aten.lt.Scalar)(_comparison("less"))
+_rule(aten.le.Scalar)(_comparison("less_equal"))
+_rule(aten.gt.Scalar)(_comparison("greater"))
+_rule(aten.ge.Scalar)(_comparison("greater_equal"))
+_rule(aten.logical_and.default, aten.bitwise_and.Tensor)(_logic("bitwise_and"))
+_rule(aten.logical_or.default, aten.bitwise_or.Tensor)(_logic("bitwise_or"))
+_rule(aten.logical_not.default, aten.bitwise_not.default)(_logic("bitwise_not"))
+
+
+@_rule(aten.where.self)
+def _where(c: Call, mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return c.graph.where(mask, c.converted(a), c.converted(b))
+
+
+@_rule(aten.masked_fill.Scalar)
+def _masked_fill(c: Call, t: Tensor, mask: Tensor, value: float) -> Tensor:
+    return c.graph.where(mask, _fill(c, value), t)
+
+
+# Products
+
+
+@_rule(aten.mm.default, aten.bmm.default)
+def _matmul(c: Call, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype != b.dtype:
+        raise UnsupportedError("its operands differ in type")
+    return c.graph.matmul(c.real(a), c.real(b))
+
+
+@_rule(aten.mv.default, aten.dot.default)
+def _matrix_vector(c: Call, a: Tensor, b: Tensor) -> Tensor:
+    depth = b.shape[0]
+    return _reshape(c, _matmul(c, c.graph.reshape(a, (-1, depth)), c.graph.reshape(b, (depth, 1))))
+
+
+@_rule(aten.addmm.default, aten.baddbmm.default)
+def _addmm(c: Call, bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    if alpha == 0:
+        raise UnsupportedError("with alpha=0, whether a NaN is passed on depends on the library")
+    product = _scaled(c, _matmul(c, a, b), alpha)
+    # With beta=0 PyTorch ignores the bias, even a NaN in it.
+    return product if beta == 0 else c.graph.add(product, _scaled(c, bias, beta))
+
+
+# Reductions
+
+
+def _axes(t: Tensor, dims: Dims) -> list[int]:
+    """To ATen, no axes means all of them."""
+    if not t.shape:
+        raise UnsupportedError("reduction of a tensor without axes is not supported")
+    return [dims] if isinstance(dims, int) else list(dims or range(len(t.shape)))
+
+
+def _reduce(name: str, c: Call, t: Tensor, dims: Dims = None, _keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return _reshape(c, getattr(c.graph, name)(c.converted(c.real(t)), _axes(t, dims)))
+
+
+_rule(aten.sum.default, aten.sum.dim_IntList)(functools.partial(_reduce, "reduction"))
+_rule(aten.mean.default, aten.mean.dim)(functools.partial(_reduce, "mean"))
+_rule(aten.amax.default, aten.max.default)(functools.partial(_reduce, "reduce_max"))
+
+
+@_rule(aten.amin.default, aten.min.default)
+def _amin(c: Call, t: Tensor, dims: Dims = None, _keepdim: bool = False) -> Tensor:
+    return c.graph.neg(_reduce("reduce_max", c, c.graph.neg(c.real(t)), dims))
+
+
+@_rule(aten.max.dim)
+def _max_values(c: Call, t: Tensor, dim: int, _keepdim: bool = False) -> list[Tensor]:
+    return [_reduce("reduce_max", c, t, dim)]
+
+
+@_rule(aten.var_mean.correction)
+def _var_mean(c: Call, t: Tensor, dims: Dims = None, *, correction: float | None = None, **_: Any) -> list[Tensor]:
+    g, axes = c.graph, _axes(t, dims)
+    degrees = math.prod(t.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    if degrees <= 0:
+        raise UnsupportedError("it has no degrees of freedom")
+    wide = g.cast(t, fw.float32)
+    mean = g.mean(wide, axes)
+    variance = g.div(g.reduction(g.square(g.sub(wide, mean)), axes), float(degrees))
+    return [_reshape(c, variance), _reshape(c, mean)]
+
+
+_rule(aten.var.correction)(lambda c, *args, **kwargs: _var_mean(c, *args, **kwargs)[0])
+_rule(aten.std.correction)(lambda c, *args, **kwargs: c.graph.sqrt(_var_mean(c, *args, **kwargs)[0]))
+
+
+@_rule(aten.linalg_vector_norm.default)
+def _norm(c: Call, t: Tensor, order: float = 2, dims: Dims = None, _keepdim: bool = False, **_: Any) -> Tensor:
+    if order != 2:
+        raise UnsupportedError("only the 2-norm is supported")
+    g = c.graph
+    return _reshape(c, g.sqrt(g.reduction(g.square(g.cast(t, fw.float32)), _axes(t, dims))))
+
+
+@_rule(aten._softmax.default)
+def _softmax(c: Call, t: Tensor, dim: int, _half_to_float: bool) -> Tensor:
+    return c.graph.softmax(c.converted(t), dim)
+
+
+# The other results of these two are statistics for the backward pass.
+
+
+@_rule(aten.native_layer_norm.default)
+def _layer_norm(
+    c: Call, t: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> list[Tensor]:
+    return [c.graph.layer_norm(t, shape, weight, bias, eps)]
+
+
+@_rule(aten._fused_rms_norm.default)
+def _rms_norm(c: Call, t: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None) -> list[Tensor]:
+    return [c.graph.rms_norm(t, shape, weight, torch.finfo(torch.float32).eps if eps is None else eps)]
