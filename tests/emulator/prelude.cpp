@@ -1,0 +1,169 @@
+#include "emulator/prelude.h"
+
+#include "support/format.h"
+
+namespace fw::emulator {
+namespace {
+
+constexpr const char* cuda_wrappers = R"(
+static emulation::Hooks fw_hooks;
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+#define FW_KERNEL(threads, blocks_per_core) constexpr int fw_max_threads = threads; static void
+#define FW_PARAMETER const
+#define FW_DEVICE inline
+#define FW_UNROLL
+#define FW_ROLLED
+#define FW_LINE int line = __builtin_LINE()
+
+extern "C" {
+float expf(float), logf(float), sqrtf(float), tanhf(float), erff(float), sinf(float), cosf(float);
+float powf(float, float), fmaf(float, float, float), exp2f(float), log2f(float);
+float fabsf(float), fmaxf(float, float), fminf(float, float), copysignf(float, float);
+float floorf(float), ceilf(float), truncf(float), rintf(float);
+}
+inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
+
+namespace fw {
+
+template <class T, int N>
+struct alignas(sizeof(T) * N) Pack {
+  T at[N];
+};
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+inline int thread_index() { return fw_hooks.thread_index(); }
+inline int block_index() { return fw_hooks.block_index(); }
+
+inline float float_of_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline u32 bits_of_float(float value) { return __builtin_bit_cast(u32, value); }
+inline float float_of_f16(u16 bits) { return fw_hooks.float_of_f16(bits); }
+inline u16 f16_of_float(float value) { return fw_hooks.f16_of_float(value); }
+inline u16 bf16_of_float(float value) { return fw_hooks.bf16_of_float(value); }
+
+template <int N, class T>
+Pack<T, N> load_global(const T* from, FW_LINE) {
+  Pack<T, N> pack;
+  fw_hooks.load_global(line, &pack, from, sizeof pack);
+  return pack;
+}
+template <int N, class T>
+void store_global(T* to, Pack<T, N> pack, FW_LINE) { fw_hooks.store_global(line, to, &pack, sizeof pack); }
+inline void prefetch_global(const void*) {}
+
+inline u32 shared_base() { return fw_hooks.shared_base(); }
+template <int N, class T>
+Pack<T, N> load_shared(u32 from, FW_LINE) {
+  Pack<T, N> pack;
+  fw_hooks.load_shared(line, &pack, from, sizeof pack);
+  return pack;
+}
+template <int N, class T>
+void store_shared(u32 to, Pack<T, N> pack, FW_LINE) { fw_hooks.store_shared(line, to, &pack, sizeof pack); }
+
+template <class T>
+T shuffle_xor(T value, int lanes, FW_LINE) {
+  static_assert(sizeof(T) <= 8);
+  fw_hooks.shuffle_xor(line, &value, sizeof value, lanes);
+  return value;
+}
+inline void sync_warp(FW_LINE) { fw_hooks.sync_warp(line); }
+inline void sync_block(FW_LINE) { fw_hooks.sync_block(line); }
+template <int Threads>
+void sync_threads(FW_LINE) { fw_hooks.sync_threads(line, Threads); }
+
+inline void copy_async(u32 to, const void* from, int bytes, FW_LINE) { fw_hooks.copy_async(line, to, from, bytes); }
+inline void commit_copies(FW_LINE) { fw_hooks.commit_copies(line); }
+template <int Pending>
+void wait_copies(FW_LINE) {
+  static_assert(Pending >= 0);
+  fw_hooks.wait_copies(line, Pending);
+}
+
+template <int Count, bool Transposed>
+void load_matrices(u32* to, u32 row, FW_LINE) {
+  static_assert(Count == 2 || Count == 4);
+  fw_hooks.load_matrices(line, to, row, Count, Transposed);
+}
+template <bool BFloat>
+void warp_multiply(float* d, const u32* a, const u32* b, FW_LINE) { fw_hooks.warp_multiply(line, d, a, b, BFloat); }
+
+}  // namespace fw
+)";
+
+constexpr const char* hopper_wrappers = R"(
+namespace fw {
+
+inline void release_next_kernel() {}
+inline void wait_for_previous_kernel(FW_LINE) { fw_hooks.wait_for_previous_kernel(line); }
+
+inline void cluster_arrive_relaxed(FW_LINE) { fw_hooks.cluster_arrive(line, false); }
+inline void cluster_arrive(FW_LINE) { fw_hooks.cluster_arrive(line, true); }
+inline void cluster_wait(FW_LINE) { fw_hooks.cluster_wait(line); }
+template <int N, class T>
+void store_remote(u32 to, int rank, Pack<T, N> pack, FW_LINE) {
+  fw_hooks.store_remote(line, to, rank, &pack, sizeof pack);
+}
+
+inline void init_barrier(u32 barrier, int arrivals, FW_LINE) { fw_hooks.init_barrier(line, barrier, arrivals); }
+inline void arrive(u32 barrier, FW_LINE) { fw_hooks.arrive(line, barrier, 0); }
+inline void arrive_expecting(u32 barrier, int bytes, FW_LINE) { fw_hooks.arrive(line, barrier, bytes); }
+inline void wait_barrier(u32 barrier, int parity, FW_LINE) { fw_hooks.wait_barrier(line, barrier, parity); }
+inline void fence_async_proxy(FW_LINE) { fw_hooks.fence_async_proxy(line); }
+
+inline void prefetch_map(const TensorMap*) {}
+template <bool ReadOnce>
+void copy_box(u32 to, const TensorMap* map, u32 barrier, int c0, int c1, int c2, int c3, FW_LINE) {
+  const int corner[] = {c0, c1, c2, c3};
+  fw_hooks.copy_box(line, to, map, barrier, corner);
+}
+inline void prefetch_box(const TensorMap* map, int c0, int c1, int c2, int c3, FW_LINE) {
+  const int corner[] = {c0, c1, c2, c3};
+  fw_hooks.prefetch_box(line, map, corner);
+}
+
+inline void begin_products(FW_LINE) { fw_hooks.begin_products(line); }
+inline void commit_products(FW_LINE) { fw_hooks.commit_products(line); }
+template <int Pending>
+void wait_products(FW_LINE) {
+  static_assert(Pending >= 0 && Pending <= 7);
+  fw_hooks.wait_products(line, Pending);
+}
+inline void pin(float&) {}
+template <int N, bool BFloat, bool TransposeA, bool TransposeB>
+void group_multiply(float* d, u64 a, u64 b, FW_LINE) {
+  static_assert(N >= 8 && N <= 256 && (N & (N - 1)) == 0, "the real wrapper does nothing for this width");
+  fw_hooks.group_multiply(line, d, a, b, N, BFloat, TransposeA, TransposeB);
+}
+
+}  // namespace fw
+)";
+
+constexpr const char* entry_point = R"(
+#line 1 "entry"
+template <class Parameter>
+Parameter fw_parameter_of(void (*)(Parameter));
+using FwParameter = decltype(fw_parameter_of(&{}));
+static void fw_enter(const void* parameter) { {}(*static_cast<const FwParameter*>(parameter)); }
+extern "C" {
+__attribute__((visibility("default"))) emulation::Module fw_module = {&fw_hooks, fw_enter, sizeof(FwParameter),
+                                                                     fw_max_threads};
+}
+)";
+
+}  // namespace
+
+std::string host_source(const KernelSource& source, bool hopper) {
+  return format("namespace emulation {\n{}{}}\n{}{}#line 1 \"body\"\n{}{}", hooks_text, module_text, cuda_wrappers,
+                hopper ? hopper_wrappers : "", source.body, format(entry_point, source.name, source.name));
+}
+
+}  // namespace fw::emulator
