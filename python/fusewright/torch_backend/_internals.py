@@ -11,10 +11,9 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.registry import register_backend
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch.fx.experimental.proxy_tensor import make_fx
 
 
-def lower(module: fx.GraphModule, example_inputs: Sequence[Any]) -> tuple[fx.GraphModule | None, Callable[..., Any]]:
+def lower(module: Any, example_inputs: Sequence[Any]) -> tuple[fx.GraphModule | None, Callable[..., Any]]:
     """The functional ATen graph of a Dynamo graph, or None if it needs gradients, and a callable that runs it.
 
     The graph may be edited until the first call. Nothing is decomposed, so what stays with PyTorch keeps its fused
@@ -38,12 +37,23 @@ def lower(module: fx.GraphModule, example_inputs: Sequence[Any]) -> tuple[fx.Gra
     return (inference[0] if inference else None), run
 
 
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self._function = function
+
+    def forward(self, *inputs: torch.Tensor) -> Sequence[Any]:
+        result = self._function(*inputs)
+        return result if isinstance(result, (tuple, list)) else [result]
+
+
 def trace(function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> fx.Graph:
-    """The functional ATen graph of a function, with a placeholder for each input, in order."""
+    """The ATen graph that `lower` gives for a function, with a placeholder for each input, in order."""
     with torch.no_grad():
-        functional = torch.func.functionalize(lambda *args: function(*args))
-        module: fx.GraphModule = make_fx(functional, tracing_mode="fake")(*inputs)
-    return module.graph
+        aten, _ = lower(_Function(function), [each.detach() for each in inputs])
+    if aten is None:
+        raise ValueError("graph_of: the function needs gradients")
+    return aten.graph
 
 
 def recorded(node: fx.Node) -> Any:
