@@ -1,0 +1,134 @@
+#include "runtime/gpu_function.h"
+
+#include <cstring>
+#include <limits>
+
+#include "support/error.h"
+
+namespace fw::gpu {
+namespace {
+
+constexpr int map_rank = 4;
+constexpr i64 max_parameter_bytes = 4096;
+constexpr i64 default_shared_bytes = i64{48} << 10;
+
+/// A `TensorMapLayout` as the driver takes it, so that a launch only adds the address.
+struct MapArguments {
+  int argument = 0;
+  i64 offset_bytes = 0;
+  int element_type = 0;
+  int swizzle = 0;
+  std::array<std::uint64_t, map_rank> extents{1, 1, 1, 1};
+  /// Of every dimension but the first.
+  std::array<std::uint64_t, map_rank - 1> stride_bytes{};
+  std::array<unsigned, map_rank> box{1, 1, 1, 1};
+};
+
+MapArguments arguments_for(const TensorMapLayout& layout) {
+  const int rank = count_of(layout.extents);
+  ensure(rank >= 1 && rank <= map_rank && count_of(layout.stride_bytes) == rank && count_of(layout.box) == rank,
+         "a tensor map has extents {}, strides {} and box {}", layout.extents, layout.stride_bytes, layout.box);
+  MapArguments map{.argument = layout.argument,
+                   .offset_bytes = layout.offset_bytes,
+                   .element_type = map_element_types.at(log2_of(layout.element_bytes)),
+                   .swizzle = map_swizzles.at(log2_of(layout.swizzle_bytes / 16))};
+  i64 span_bytes = 0;
+  for (int d = 0; d < map_rank; ++d) {
+    const i64 extent = d < rank ? layout.extents[d] : 1;
+    // The stride of a single element is never used, but must still be a multiple of 16.
+    const i64 stride = d == 0 || extent > 1 ? layout.stride_bytes[d] : round_up(span_bytes, 16);
+    span_bytes = std::max(span_bytes, stride * extent);
+    map.extents[d] = extent;
+    if (d > 0) map.stride_bytes[d - 1] = stride;
+    if (d < rank) map.box[d] = layout.box[d];
+  }
+  return map;
+}
+
+class GpuFunction final : public Function {
+ public:
+  GpuFunction(std::shared_ptr<const Context> context, const Launch& launch) : context_(std::move(context)) {
+    for (const TensorMapLayout& layout : launch.maps) maps_.push_back(arguments_for(layout));
+    config_.grid = {static_cast<unsigned>(launch.blocks), 1, 1};
+    config_.block = {static_cast<unsigned>(launch.threads), 1, 1};
+    config_.shared_bytes = launch.shared_bytes;
+    config_.attributes = attributes_.data();
+    if (launch.cluster > 1) {
+      attributes_[config_.attribute_count++] = {launch_cluster, {static_cast<unsigned>(launch.cluster), 1, 1}};
+    }
+    if (launch.dependent) attributes_[config_.attribute_count++] = {launch_dependent, {1}};
+  }
+
+  ~GpuFunction() override {
+    if (module_ != nullptr && !kept_) context_->destroy(&Driver::unload_module, module_);
+  }
+  GpuFunction(const GpuFunction&) = delete;
+  GpuFunction& operator=(const GpuFunction&) = delete;
+
+  void load(const std::string& binary, const std::string& name, const Launch& launch) {
+    const Driver& driver = context_->driver;
+    const ContextScope scope = context_->enter();
+    driver.check(driver.load_module(&module_, binary.data()), "loading a kernel");
+    driver.check(driver.get_function(&function_, module_, name.c_str()), "finding a kernel in its binary");
+    if (launch.shared_bytes > default_shared_bytes) {
+      driver.check(
+          driver.set_function_attribute(function_, function_max_shared_bytes, static_cast<int>(launch.shared_bytes)),
+          "reserving shared memory");
+    }
+    if (launch.prefers_shared) {
+      driver.check(driver.set_function_attribute(function_, function_shared_carveout, 100), "preferring shared memory");
+    }
+  }
+
+  void launch(std::span<void* const> arguments, const Queue& queue) const override {
+    static constexpr std::array<unsigned, map_rank> every_element{1, 1, 1, 1};
+    const Driver& driver = context_->driver;
+    const ContextScope scope = context_->enter();
+
+    alignas(map_bytes) std::array<char, max_parameter_bytes> block;  // NOLINT(*-member-init): filled below.
+    char* end = block.data();
+    for (const MapArguments& map : maps_) {
+      driver.check(
+          driver.encode_map(end, map.element_type, map_rank, advanced(arguments[map.argument], map.offset_bytes),
+                            map.extents.data(), map.stride_bytes.data(), map.box.data(), every_element.data(),
+                            map_no_interleave, map.swizzle, map_promote_128_bytes, map_fill_zeros),
+          "encoding a tensor map");
+      end += map_bytes;
+    }
+    std::memset(end, 0, round_up(static_cast<i64>(arguments.size_bytes()), 64));
+    std::memcpy(end, static_cast<const void*>(arguments.data()), arguments.size_bytes());
+
+    LaunchConfig config = config_;
+    config.stream = queue.stream;
+    void* parameter = block.data();
+    driver.check(driver.launch(&config, function_, &parameter, nullptr), "launching a kernel");
+  }
+
+  void keep_loaded() const override { kept_ = true; }
+
+ private:
+  std::shared_ptr<const Context> context_;
+  Handle module_ = nullptr;
+  Handle function_ = nullptr;
+  mutable std::atomic<bool> kept_ = false;
+  std::vector<MapArguments> maps_;
+  std::array<LaunchAttribute, 2> attributes_{};
+  LaunchConfig config_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Function> load_function(std::shared_ptr<const Context> context, const std::string& binary,
+                                              const std::string& name, const Launch& launch) {
+  const i64 parameter_bytes = (std::ssize(launch.maps) * map_bytes) + (launch.arguments * i64{sizeof(void*)});
+  require<BackendError>(parameter_bytes <= max_parameter_bytes,
+                        "cuda: {} takes {} bytes of parameters; the limit is {}", name, parameter_bytes,
+                        max_parameter_bytes);
+  require<BackendError>(launch.blocks <= std::numeric_limits<int>::max(),
+                        "cuda: {} has {} blocks; the limit is 2^31 - 1", name, launch.blocks);
+  auto function = std::make_shared<GpuFunction>(std::move(context), launch);
+  function->load(binary, name, launch);
+  return function;
+}
+
+}  // namespace fw::gpu

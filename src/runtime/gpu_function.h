@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "runtime/device.h"
+#include "runtime/gpu_context.h"
+
+namespace fw::gpu {
+
+/// Loads one kernel of a binary. Launching it allocates nothing, and is legal while its stream is being captured.
+std::shared_ptr<const Function> load_function(std::shared_ptr<const Context> context, const std::string& binary,
+                                              const std::string& name, const Launch& launch);
+
+}  // namespace fw::gpu
