@@ -8,7 +8,6 @@ namespace {
 
 constexpr int max_depth = 48;
 constexpr std::size_t max_nodes = 300;
-constexpr std::size_t max_operands = 128;
 constexpr int max_index_terms = 24;
 
 int rank_of_kind(DType dtype) {
@@ -29,9 +28,8 @@ int count_terms(const Index& index) {
   return count;
 }
 
-bool is_bulky(const Expr& node) {
-  return node->operands.size() > max_operands ||
-         std::ranges::any_of(node->indices, [](const Index& index) { return count_terms(index) > max_index_terms; });
+bool has_long_index(const Expr& node) {
+  return std::ranges::any_of(node->indices, [](const Index& index) { return count_terms(index) > max_index_terms; });
 }
 
 }  // namespace
@@ -104,7 +102,7 @@ std::vector<Index> subscripts_of(const Shape& shape) {
 
 Expr bounded(const Expr& expr) {
   const std::vector<Expr> nodes = nodes_of({expr});
-  const bool large = expr->depth > max_depth || nodes.size() > max_nodes || std::ranges::any_of(nodes, is_bulky);
+  const bool large = expr->depth > max_depth || nodes.size() > max_nodes || std::ranges::any_of(nodes, has_long_index);
   return large ? outline(expr) : expr;
 }
 
