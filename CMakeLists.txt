@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(fusewright VERSION 0.1.0 LANGUAGES CXX)
 
 option(FUSEWRIGHT_TESTS "Build the C++ tests and the example" OFF)
+option(FUSEWRIGHT_PYTHON "Build the Python module, if Python and nanobind are found" ${PROJECT_IS_TOP_LEVEL})
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -17,7 +18,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
 find_package(Threads REQUIRED)
-find_package(nlohmann_json REQUIRED)
+if(FUSEWRIGHT_PYTHON)
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+endif()
+include(cmake/json.cmake)
 
 # Each prelude becomes "embedded/NAME.h", which defines fw::embedded::NAME.
 file(GLOB_RECURSE preludes CONFIGURE_DEPENDS src/*.cuh src/*.inc)
@@ -35,10 +39,16 @@ endforeach()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(fusewright STATIC ${sources} ${embedded})
 add_library(fusewright::fusewright ALIAS fusewright)
+target_compile_features(fusewright INTERFACE cxx_std_20)
 target_include_directories(fusewright PUBLIC include PRIVATE src "${PROJECT_BINARY_DIR}/generated")
 target_link_libraries(fusewright PRIVATE Threads::Threads nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+if(FUSEWRIGHT_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
 
 if(FUSEWRIGHT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(examples)
 endif()

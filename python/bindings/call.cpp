@@ -1,0 +1,140 @@
+#include "call.h"
+
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+
+#include "graph/context.h"
+
+namespace fw::python {
+namespace {
+
+using fusewright::Memory;
+using fusewright::TensorView;
+
+/// Mirage takes these at each call. Here the search has already chosen.
+constexpr std::array<std::string_view, 5> tuning_keywords = {"target_cc", "num_warp_groups", "pipeline_stages",
+                                                             "profiling", "enable_online_softmax"};
+
+std::string device_text(dlpack::Device device) {
+  return device.type == dlpack::cuda ? format("cuda:{}", device.index) : "the CPU";
+}
+
+TensorView view_on(dlpack::Device device, void* data, DType dtype, std::span<const i64> shape,
+                   std::span<const i64> strides) {
+  return {data, dtype, shape, strides, device.type == dlpack::cuda ? Memory::Cuda : Memory::Host, device.index};
+}
+
+/// The inputs of one call, and the framework and place that they decide.
+struct Inputs {
+  Inputs(const nb::tuple& tensors, const std::vector<TensorType>& expected) : borrowed(expected.size()) {
+    require<TypeError>(tensors.size() == expected.size(),
+                       "kernel: takes {} inputs, one for each new_input, but got {}; pass them one by one, or as "
+                       "inputs=[...]",
+                       expected.size(), tensors.size());
+    views.reserve(expected.size());
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      in_context([&] { return format("kernel: input {}", i); }, [&] { add(tensors[i], expected[i], borrowed[i]); });
+    }
+    if (framework == nullptr) framework = &numpy_framework();
+  }
+
+  void add(nb::handle tensor, const TensorType& expected, Borrowed& input) {
+    Framework& owner = framework_of(tensor);
+    owner.borrow(tensor, input);
+    if (!input.dtype) {
+      throw TypeError(format("expected {}, but got {}; convert it first", type_text(expected.dtype, expected.shape),
+                             nb::cast<std::string>(helper("describe")(tensor))));
+    }
+    if (framework != nullptr && input.device != place.device) {
+      throw ValueError(format("it is on {}, but the inputs before it are on {}; move them to one device",
+                              device_text(input.device), device_text(place.device)));
+    }
+    if (framework == nullptr || (!framework->leads() && owner.leads())) {
+      framework = &owner;
+      place = {tensor, input.device};
+    }
+    const auto rank = static_cast<std::size_t>(input.rank);
+    views.push_back(
+        view_on(input.device, input.data, *input.dtype, {input.shape.data(), rank}, {input.strides.data(), rank}));
+  }
+
+  std::vector<Borrowed> borrowed;
+  std::vector<TensorView> views;
+  Framework* framework = nullptr;
+  Place place;
+};
+
+std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors) {
+  const Inputs inputs(tensors, bound.kernel.inputs());
+  Framework& framework = *inputs.framework;
+  const Place& place = inputs.place;
+  // This also checks the inputs, before anything is allocated.
+  const i64 scratch_bytes = bound.kernel.workspace_bytes(inputs.views);
+
+  std::vector<Allocated> outputs;
+  std::vector<TensorView> views;
+  for (const Layout& layout : bound.outputs) {
+    outputs.push_back(framework.allocate(layout, place));
+    views.push_back(
+        view_on(place.device, outputs.back().data, layout.type.dtype, layout.type.shape, layout.type.strides));
+  }
+  // On a GPU only the caller's allocator knows the stream and any capture. On the host the kernel serves itself.
+  const bool needs_scratch = place.device.type == dlpack::cuda && scratch_bytes > 0;
+  const Scratch scratch = needs_scratch ? framework.allocate_scratch(scratch_bytes, place) : nullptr;
+  fusewright::RunOptions options = framework.queue(place);
+  options.workspace = scratch.get();
+  {
+    const nb::gil_scoped_release unlocked;
+    bound.kernel.run(inputs.views, views, options);
+  }
+  framework.finish(outputs, bound.outputs, place);
+  return outputs;
+}
+
+nb::list list_of(const std::vector<Allocated>& outputs) {
+  nb::list list;
+  for (const Allocated& output : outputs) list.append(output.owner);
+  return list;
+}
+
+nb::object call_with_keywords(const BoundKernel& bound, const nb::args& positional, const nb::kwargs& keywords) {
+  nb::handle inputs;
+  nb::handle stream;
+  for (const auto [key, value] : keywords) {
+    const std::string_view name = nb::borrow<nb::str>(key).c_str();
+    if (name == "inputs") {
+      inputs = value;
+    } else if (name == "stream") {
+      stream = value;
+    } else {
+      require<TypeError>(std::ranges::find(tuning_keywords, name) != tuning_keywords.end(),
+                         "kernel: the keyword '{}' is unknown; it takes inputs and stream", name);
+    }
+  }
+  if (inputs.is_valid()) {
+    require<TypeError>(positional.size() == 0, "kernel: pass the inputs one by one or as inputs=[...], not both ways");
+    require<TypeError>(PyList_Check(inputs.ptr()) || PyTuple_Check(inputs.ptr()),
+                       "kernel: 'inputs' must be a list of tensors; write inputs=[...]");
+  }
+  const nb::tuple tensors = inputs.is_valid() ? nb::tuple(inputs) : nb::borrow<nb::tuple>(positional);
+  const bool redirected = stream.is_valid() && !stream.is_none();
+  nb::list outputs = redirected ? nb::borrow<nb::list>(helper("call_on_stream")(nb::find(bound), tensors, stream))
+                                : list_of(run(bound, tensors));
+  if (inputs.is_valid()) return outputs;
+  return outputs.size() == 1 ? nb::object(outputs[0]) : nb::tuple(outputs);
+}
+
+}  // namespace
+
+BoundKernel::BoundKernel(fusewright::Kernel compiled) : kernel(std::move(compiled)) {
+  for (const TensorType& type : kernel.outputs()) outputs.emplace_back(type);
+}
+
+nb::object call(const BoundKernel& bound, const nb::args& positional, const nb::kwargs& keywords) {
+  if (keywords.size() > 0) return call_with_keywords(bound, positional, keywords);
+  const std::vector<Allocated> outputs = run(bound, positional);
+  return outputs.size() == 1 ? outputs[0].owner : nb::tuple(list_of(outputs));
+}
+
+}  // namespace fw::python

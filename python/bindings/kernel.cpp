@@ -1,0 +1,113 @@
+// Kernel, its report, and what is known of the back ends.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "call.h"
+#include "support/format.h"
+
+namespace fw::python {
+namespace {
+
+using namespace nb::literals;
+using fusewright::BackendStatus;
+using fusewright::KernelReport;
+using fusewright::Rejected;
+using fusewright::Report;
+
+void bind_report(nb::module_& module) {
+  nb::class_<KernelReport>(module, "KernelReport", "One launch of a compiled program.")
+      .def_ro("name", &KernelReport::name)
+      .def_ro("origin", &KernelReport::origin)
+      .def_ro("schedule", &KernelReport::schedule)
+      .def_ro("tile_program", &KernelReport::tile_program)
+      .def_ro("contractions", &KernelReport::contractions)
+      .def_ro("modelled_seconds", &KernelReport::modelled_seconds)
+      .def("__repr__", [](const KernelReport& self) { return format("<{} kernel {}>", self.origin, self.name); });
+  nb::class_<Rejected>(module, "Rejected", "A candidate that the search gave up.")
+      .def_ro("candidate", &Rejected::candidate)
+      .def_ro("reason", &Rejected::reason)
+      .def("__repr__", [](const Rejected& self) { return format("<rejected {}: {}>", self.candidate, self.reason); });
+  nb::class_<Report>(module, "Report", "What a search did, and what it found.")
+      .def_ro("backend", &Report::backend)
+      .def_ro("device", &Report::device)
+      .def_ro("kernels", &Report::kernels)
+      .def_ro("derivation", &Report::derivation)
+      .def_ro("derivation_sites", &Report::derivation_sites)
+      .def_ro("program", &Report::program)
+      .def_ro("form", &Report::form)
+      .def_ro("checks", &Report::checks)
+      .def_ro("rejected", &Report::rejected)
+      .def_ro("forms", &Report::forms)
+      .def_ro("plans", &Report::plans)
+      .def_ro("candidates", &Report::candidates)
+      .def_ro("search_seconds", &Report::search_seconds)
+      .def_ro("compile_seconds", &Report::compile_seconds)
+      .def_ro("verify_seconds", &Report::verify_seconds)
+      .def_ro("tune_seconds", &Report::tune_seconds)
+      .def_ro("measured_seconds", &Report::measured_seconds)
+      .def_ro("error", &Report::error)
+      .def_ro("from_cache", &Report::from_cache)
+      .def_ro("stop_reason", &Report::stop_reason)
+      .def("to_json", &Report::to_json)
+      .def("to_dict", [](const Report& self) { return nb::module_::import_("json").attr("loads")(self.to_json()); })
+      .def("__repr__", &Report::to_string);
+}
+
+nb::object device_of(const BoundKernel& self) {
+  return self.kernel.memory() == fusewright::Memory::Cuda ? nb::cast(self.kernel.device_index()) : nb::none();
+}
+
+std::string describe(const BoundKernel& self) {
+  const auto list = [](const std::vector<TensorType>& types) {
+    std::vector<std::string> texts;
+    for (const TensorType& type : types) texts.push_back(type_text(type.dtype, type.shape));
+    return join(texts);
+  };
+  return format("<{} kernel ({}) -> {}>", self.kernel.report().backend, list(self.kernel.inputs()),
+                list(self.kernel.outputs()));
+}
+
+nb::object load(const std::filesystem::path& path) {
+  return wrap([&] {
+    const nb::gil_scoped_release unlocked;
+    return fusewright::load(path);
+  }());
+}
+
+}  // namespace
+
+nb::object wrap(fusewright::Kernel kernel) { return nb::cast(BoundKernel(std::move(kernel))); }
+
+void bind_kernel(nb::module_& module) {
+  bind_report(module);
+  nb::class_<BoundKernel>(module, "Kernel", "A compiled program. Any number of threads may call it at once.",
+                          nb::is_weak_referenceable())
+      .def("__call__", call, nb::sig("def __call__(self, *tensors, inputs=None, stream=None)"),
+           "Takes NumPy arrays or DLPack tensors and returns their kind: one, a tuple, or with `inputs` a list.")
+      .def_prop_ro("inputs", [](const BoundKernel& self) { return self.kernel.inputs(); })
+      .def_prop_ro("outputs", [](const BoundKernel& self) { return self.kernel.outputs(); })
+      .def_prop_ro("device", device_of, "The index of the kernel's GPU, or None on the CPU.")
+      .def_prop_ro("source", [](const BoundKernel& self) { return self.kernel.source(); })
+      .def_prop_ro("report", [](const BoundKernel& self) { return self.kernel.report(); })
+      .def(
+          "save", [](const BoundKernel& self, const std::filesystem::path& path) { self.kernel.save(path); }, "path"_a)
+      .def("__repr__", describe);
+  module.def("load", load, "path"_a, "Opens a saved kernel. The file holds native code: load only what you trust.");
+
+  nb::class_<BackendStatus>(module, "BackendStatus", "What was found of one back end on this machine.")
+      .def_ro("name", &BackendStatus::name)
+      .def_ro("available", &BackendStatus::available)
+      .def_ro("detail", &BackendStatus::detail)
+      .def("__repr__", [](const BackendStatus& self) {
+        return format("{}: {}{}", self.name, self.available ? "" : "not available: ", self.detail);
+      });
+  module.def("backend_statuses", fusewright::backend_statuses, nb::call_guard<nb::gil_scoped_release>(),
+             "For each back end, its device and compiler, or what is missing.");
+  module.def("get_available_backends", fusewright::get_available_backends, nb::call_guard<nb::gil_scoped_release>(),
+             "The names of the back ends that can run here.");
+  module.def("cache_directory", fusewright::cache_directory, "FUSEWRIGHT_CACHE_DIR, else the user's cache folder.");
+}
+
+}  // namespace fw::python

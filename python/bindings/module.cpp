@@ -1,0 +1,76 @@
+#include <nanobind/stl/string.h>
+
+#include <cstring>
+
+#include "bindings.h"
+#include "support/error.h"
+
+namespace fw::python {
+namespace {
+
+// A message may quote a path or a compiler, so it need not be UTF-8.
+void raise_as(PyObject* type, const std::exception& error) {
+  const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
+  if (message.is_valid()) PyErr_SetObject(type, message.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const ValueError& error) {
+    raise_as(PyExc_ValueError, error);
+  } catch (const TypeError& error) {
+    raise_as(PyExc_TypeError, error);
+  } catch (const Interrupted& error) {
+    raise_as(PyExc_KeyboardInterrupt, error);
+  } catch (const Error& error) {
+    raise_as(PyExc_RuntimeError, error);
+  }
+}
+
+void bind_types(nb::module_& module) {
+  nb::enum_<DType> dtypes(module, "DType", "The type of a tensor's elements.");
+  for (int i = 0; i <= static_cast<int>(DType::Bool); ++i) {
+    dtypes.value(std::string(name_of(static_cast<DType>(i))).c_str(), static_cast<DType>(i));
+  }
+  dtypes.def_prop_ro("itemsize", [](DType dtype) { return bytes_of(dtype); })
+      .def("__str__", [](DType dtype) { return text_of(dtype); })
+      .def("__repr__", [](DType dtype) { return format("fusewright.{}", dtype); });
+
+  nb::class_<TensorType>(module, "TensorType", "The element type and layout of an input or output.")
+      .def_ro("dtype", &TensorType::dtype)
+      .def_prop_ro("shape", [](const TensorType& type) { return tuple_of(type.shape); })
+      .def_prop_ro("strides", [](const TensorType& type) { return tuple_of(type.strides); })
+      .def(
+          "__eq__", [](const TensorType& a, const TensorType& b) { return a == b; }, nb::is_operator())
+      .def("__repr__", [](const TensorType& type) {
+        return format("TensorType({}{}, strides={})", type.dtype, type.shape, type.strides);
+      });
+}
+
+}  // namespace
+
+nb::object helper(const char* name) { return nb::module_::import_("fusewright._arrays").attr(name); }
+
+nb::tuple tuple_of(const Shape& integers) {
+  nb::list items;
+  for (const i64 integer : integers) items.append(integer);
+  return nb::tuple(items);
+}
+
+std::string type_name(nb::handle object) { return nb::inst_name(object).c_str(); }
+
+}  // namespace fw::python
+
+NB_MODULE(_core, module) {
+  // What is known of each array type is kept until the process ends.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(fw::python::translate);
+  module.attr("__version__") = FUSEWRIGHT_VERSION;
+  fw::python::bind_types(module);
+  fw::python::bind_graph(module);
+  fw::python::bind_kernel(module);
+  fw::python::bind_search(module);
+  fw::python::bind_exported(module);
+}

@@ -1,0 +1,95 @@
+"""Fusewright finds fast kernels for tensor programs, and checks that they are equal to what was written."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fusewright import _backends
+from fusewright._backends import (
+    get_backend_info,
+    get_default_backend,
+    is_backend_available,
+    list_backends,
+    set_default_backend,
+    set_gpu_device_id,
+)
+from fusewright._core import (
+    BackendStatus,
+    DType,
+    Equivalence,
+    Kernel,
+    KernelReport,
+    Rejected,
+    Report,
+    Tensor,
+    TensorType,
+    __version__,
+    backend_statuses,
+    cache_directory,
+    emit,
+    equivalent,
+    get_available_backends,
+    load,
+)
+from fusewright._graph import Graph, new_kernel_graph
+
+if TYPE_CHECKING:
+    from fusewright.torch_backend import last_report as last_report
+else:
+
+    def __getattr__(name):
+        # PyTorch is optional, and slow to import.
+        if name == "last_report":
+            from fusewright.torch_backend import last_report
+
+            return last_report
+        raise AttributeError(f"module 'fusewright' has no attribute {name!r}")
+
+
+_backends.announce_nvidia_wheels()
+
+float16 = DType.float16
+bfloat16 = DType.bfloat16
+float32 = DType.float32
+float8_e4m3 = DType.float8_e4m3
+int8 = DType.int8
+uint8 = DType.uint8
+int32 = DType.int32
+int64 = DType.int64
+# Not in `__all__`, where it would hide Python's own.
+bool = DType.bool
+
+__all__ = [
+    "BackendStatus",
+    "DType",
+    "Equivalence",
+    "Graph",
+    "Kernel",
+    "KernelReport",
+    "Rejected",
+    "Report",
+    "Tensor",
+    "TensorType",
+    "__version__",
+    "backend_statuses",
+    "bfloat16",
+    "cache_directory",
+    "emit",
+    "equivalent",
+    "float8_e4m3",
+    "float16",
+    "float32",
+    "get_available_backends",
+    "get_backend_info",
+    "get_default_backend",
+    "int8",
+    "int32",
+    "int64",
+    "is_backend_available",
+    "list_backends",
+    "load",
+    "new_kernel_graph",
+    "set_default_backend",
+    "set_gpu_device_id",
+    "uint8",
+]

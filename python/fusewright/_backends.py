@@ -1,0 +1,73 @@
+"""Which back ends can run, and which one a search takes when it is not told."""
+
+from __future__ import annotations
+
+import importlib.util
+import operator
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from fusewright import _core
+
+
+@dataclass
+class Defaults:
+    backend: str = "auto"
+    device: int | None = None
+
+
+defaults = Defaults()
+
+
+def announce_nvidia_wheels() -> None:
+    """Tells the core which folders hold NVIDIA's wheels, so that it finds the NVRTC that pip installed."""
+    try:
+        spec = importlib.util.find_spec("nvidia")
+    except ValueError:
+        return
+    if spec is not None and spec.submodule_search_locations:
+        folders = (os.path.dirname(folder) for folder in spec.submodule_search_locations)
+        os.environ.setdefault("FUSEWRIGHT_PACKAGE_PATH", os.pathsep.join(folders))
+
+
+def is_backend_available(name: str) -> bool:
+    """Whether the back end can run here."""
+    return name in _core.get_available_backends()
+
+
+def get_default_backend() -> str:
+    """What `backend="auto"` stands for."""
+    if defaults.backend != "auto":
+        return defaults.backend
+    return "cuda" if is_backend_available("cuda") else "cpu"
+
+
+def set_default_backend(name: str) -> bool:
+    """Chooses what `backend="auto"` stands for. If that back end cannot run here, changes nothing and returns False."""
+    usable = name == "auto" or is_backend_available(name)
+    if usable:
+        defaults.backend = name
+    return usable
+
+
+def set_gpu_device_id(device_id: int | None) -> None:
+    """Chooses the GPU of searches that name none. None is the calling thread's current GPU."""
+    if device_id is not None and operator.index(device_id) < 0:
+        raise ValueError(f"set_gpu_device_id: GPUs are counted from 0, so there is no {device_id}")
+    defaults.device = device_id
+
+
+def get_backend_info(name: str) -> dict[str, Any]:
+    """A back end's `name`, whether it is `available`, and in `detail` its device or what is missing."""
+    statuses = {status.name: status for status in _core.backend_statuses()}
+    if name not in statuses:
+        return {"name": name, "available": False, "detail": f"unknown; the back ends are {', '.join(statuses)}"}
+    return {"name": name, "available": statuses[name].available, "detail": statuses[name].detail}
+
+
+def list_backends(verbose: bool = False) -> None:
+    """Prints the back ends that can run here. `verbose` adds their devices, and why the others cannot."""
+    for status in _core.backend_statuses():
+        if verbose or status.available:
+            print(status if verbose else status.name)

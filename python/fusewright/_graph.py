@@ -1,0 +1,99 @@
+"""What a graph does besides holding operators."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fusewright import _arrays, _core, _search
+
+
+class Graph(_core.Graph):
+    """A tensor program under construction.
+
+    Operators broadcast as in NumPy and promote types as in PyTorch. Bad arguments raise ValueError or TypeError and
+    leave the graph as it was.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._kernels: dict[int | None, tuple[int, _core.Kernel]] = {}
+
+    def superoptimize(
+        self,
+        backend: str = "auto",
+        config: str | None = None,
+        max_search_time: float = 60,
+        verbose: bool = False,
+        seed: int = 0,
+        allow_library: bool = True,
+        previous_checkpoint: str | os.PathLike[str] | None = None,
+        *,
+        algebraic_moves: bool = True,
+        use_cache: bool = True,
+        device: Any = None,
+        **hints: Any,
+    ) -> _core.Kernel:
+        """Searches for the fastest kernel that is equal to this graph.
+
+        Args:
+            backend: "cpu" or "cuda". "auto" takes the GPU if there is one.
+            config: "mlp", "attention" or "lora". A hint that is never needed: the search is the same without it.
+            max_search_time: Seconds for searching, compiling and timing. With 0, the model's first choice is
+                compiled, checked and returned untimed.
+            verbose: Shows progress on standard error.
+            seed: For the search's random choices and its test data.
+            allow_library: Permits calls of vendor libraries as candidates.
+            previous_checkpoint: A saved kernel. It is used if it is for this program and device; otherwise the
+                search's result is written there.
+            algebraic_moves: False keeps the algebra as written.
+            use_cache: False neither reads nor writes the disk cache.
+            device: A GPU's index, "cpu", "cuda:1" or a `torch.device`.
+            hints: Mirage's tuning keywords, such as `griddims` and `warmup_iters`. The search does not need them.
+        """
+        options = _search.options_for(backend, device, max_search_time, seed)
+        options.allow_library = bool(allow_library)
+        options.algebraic_moves = bool(algebraic_moves)
+        options.use_cache = bool(use_cache)
+        _search.apply_hints(options, config, hints)
+        return _search.search(self, options, verbose, previous_checkpoint)
+
+    def __call__(self, *tensors: Any, inputs: Sequence[Any] | None = None, **keywords: Any) -> Any:
+        """Runs the graph as a kernel would, without a search. The first call on a device compiles it."""
+        given = inputs if isinstance(inputs, list | tuple) else tensors
+        device = _arrays.gpu_of(given[0]) if given else None
+        revision, kernel = self._kernels.get(device, (None, None))
+        if kernel is None or revision != self._revision:
+            revision = self._revision
+            kernel = self.superoptimize(device="cpu" if device is None else device, max_search_time=0)
+            self._kernels[device] = revision, kernel
+        return kernel(*tensors, **keywords) if inputs is None else kernel(*tensors, inputs=inputs, **keywords)
+
+    def visualize(self, path: str | os.PathLike[str]) -> list[Path]:
+        """Writes a `.dot` file, and an image beside it if Graphviz is installed. Returns the files written.
+
+        The image is a PNG, unless `path` ends in `.svg` or `.pdf`.
+        """
+        path = Path(path)
+        stem = path.with_suffix("") if path.suffix in (".dot", ".pdf", ".png", ".svg") else path
+        source = Path(f"{stem}.dot")
+        kind = path.suffix[1:] if path.suffix in (".pdf", ".svg") else "png"
+        source.write_text(self.to_dot(), encoding="utf-8")
+        dot = shutil.which("dot")
+        if dot is None:
+            return [source]
+        drawn = subprocess.run([dot, f"-T{kind}"], input=source.read_bytes(), capture_output=True, check=False)
+        if drawn.returncode != 0:
+            raise RuntimeError(f"visualize: {dot} failed on {source}: {drawn.stderr.decode(errors='replace').strip()}")
+        image = Path(f"{stem}.{kind}")
+        image.write_bytes(drawn.stdout)
+        return [source, image]
+
+
+def new_kernel_graph() -> Graph:
+    """An empty graph."""
+    return Graph()
