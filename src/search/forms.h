@@ -11,6 +11,9 @@ namespace fw {
 
 /// A named move, and which of the places where it applies.
 struct MoveUse {
+  /// As a site: every place where the move saves time, or where the contract demands it.
+  static constexpr int everywhere = -1;
+
   std::string name;
   int site = 0;
 };

@@ -16,6 +16,8 @@ constexpr Interval any_real{-largest_real, largest_real};
 constexpr Interval any_integer{-0x1p63, 0x1p63};
 constexpr size_t most_memoised = 1U << 14U;
 constexpr int most_guesses = 32;
+/// Nodes further down may hold anything, so a long chain of definitions cannot overflow the stack.
+constexpr int deepest_walk = 512;
 
 bool is_reduction(const Expr& expr, Monoid monoid) { return expr->op == Op::Apply && expr->def->monoid == monoid; }
 
@@ -233,6 +235,7 @@ Interval range_of(const Expr& expr) {
   thread_local std::unordered_map<Expr, Interval> memo;
   thread_local int depth = 0;
   if (const auto known = memo.find(expr); known != memo.end()) return known->second;
+  if (depth > deepest_walk) return representable(any_real, expr->kind);
   // Emptying it in the middle of a walk would make shared nodes cost exponential time.
   if (depth == 0 && memo.size() > most_memoised) memo.clear();
   struct Nesting {

@@ -1,0 +1,183 @@
+#include "search/forms.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "search/moves/rewriter.h"
+#include "support/error.h"
+#include "verify/safeguards.h"
+
+namespace fw {
+namespace {
+
+/// Up to this many definitions, sites are also tried one by one, and a few forms are followed at once. A larger
+/// program takes each move everywhere or nowhere, so its search is linear in its size.
+constexpr int most_definitions_explored = 16;
+constexpr std::size_t beam_width = 3;
+constexpr int longest_derivation = 8;
+/// The search goes uphill for this many moves before it gives up.
+constexpr int patience = 2;
+constexpr int most_single_sites = 160;
+/// A form that measures this many times the best is not worth a partition.
+constexpr double worst_ratio = 1.5;
+/// Parts of a measure count as equal within this share of the whole.
+constexpr double tolerance = 0.01;
+
+struct Candidate {
+  Form form;
+  /// The rewrites that it rests on.
+  std::vector<Proposal*> steps;
+  Measure measure;
+};
+
+/// Only matrix units gain from a rounding.
+Program for_chip(const Program& program, const Chip& chip) {
+  return chip.kind == ChipKind::Cpu ? rewrite_nodes(program, unrounded) : program;
+}
+
+Form with_demanded_moves(const Program& program, const Chip& chip, Rewriter& rewriter) {
+  Form form{for_chip(program, chip), {}};
+  for (const Move& move : all_moves()) {
+    // One product may hold several quotients, and a pass rewrites one of them.
+    while (move.demanded && count_of(form.derivation) < longest_derivation) {
+      auto next = rewriter.apply_everywhere(form.program, move);
+      if (!next) break;
+      form.program = std::move(next->program);
+      form.derivation.push_back({std::string(move.name), MoveUse::everywhere});
+    }
+  }
+  return form;
+}
+
+bool dominates(const Measure& a, const Measure& b) {
+  const double slack = tolerance * b.total();
+  return a.arithmetic <= b.arithmetic + slack && a.traffic <= b.traffic + slack && a.waiting <= b.waiting + slack;
+}
+
+/// A beam search over derivations. Forms are proved last, and only those that are kept.
+class Search {
+ public:
+  Search(Rewriter& rewriter, const Form& start, const Deadline& deadline)
+      : rewriter_(rewriter),
+        deadline_(deadline),
+        is_small_(count_of(start.program.definitions()) <= most_definitions_explored),
+        found_{{start, {}, rewriter.measure(start.program)}},
+        seen_{start.program.fingerprint()} {}
+
+  void explore() {
+    std::vector<std::size_t> beam{0};
+    double best = found_[0].measure.total();
+    for (int depth = 0, last_gain = 0; depth < longest_derivation && depth < last_gain + patience; ++depth) {
+      const std::size_t first_new = found_.size();
+      for (const std::size_t parent : beam) expand(Candidate(found_[parent]));
+      beam = ranked_from(first_new);
+      if (beam.empty()) return;
+      beam.resize(std::min(beam.size(), is_small_ ? beam_width : 1));
+      if (found_[beam[0]].measure.total() < best) last_gain = depth + 1;
+      best = std::min(best, found_[beam[0]].measure.total());
+    }
+  }
+
+  /// The start, and then the proved forms that no cheaper one beats in every part of the measure.
+  std::vector<Form> best_forms(int count) {
+    std::vector<Form> forms{found_[0].form};
+    std::vector<Measure> front;
+    for (const std::size_t which : ranked_from(0)) {
+      const Candidate& candidate = found_[which];
+      if (count_of(forms) >= count || deadline_.passed()) break;
+      if (!front.empty() && candidate.measure.total() > worst_ratio * front[0].total()) break;
+      if (std::ranges::any_of(front, [&](const Measure& kept) { return dominates(kept, candidate.measure); })) continue;
+      const auto is_proved = [&](Proposal* step) { return !deadline_.passed() && rewriter_.is_proved(*step); };
+      if (!std::ranges::all_of(candidate.steps, is_proved)) continue;
+      front.push_back(candidate.measure);
+      if (which != 0) forms.push_back(candidate.form);
+    }
+    return forms;
+  }
+
+ private:
+  void expand(const Candidate& parent) {
+    const Program& program = parent.form.program;
+    for (const Move& move : all_moves()) {
+      if (move.demanded || deadline_.passed()) continue;
+      record(parent, move, MoveUse::everywhere, rewriter_.apply_everywhere(program, move));
+      if (!is_small_) continue;
+      const std::vector<Proposal*> sites = rewriter_.sites(program, move);
+      for (int site = 0; site < count_of(sites) && single_sites_ < most_single_sites; ++site) {
+        if (-sites[site]->saving > parent.measure.total() || deadline_.passed()) continue;
+        ++single_sites_;
+        record(parent, move, site, rewriter_.apply_at(program, *sites[site]));
+      }
+    }
+  }
+
+  void record(const Candidate& parent, const Move& move, int site, std::optional<Rewritten> next) {
+    if (!next || !seen_.insert(next->program.fingerprint()).second) return;
+    Candidate child{{std::move(next->program), parent.form.derivation}, parent.steps, {}};
+    child.form.derivation.push_back({std::string(move.name), site});
+    child.steps.insert(child.steps.end(), next->taken.begin(), next->taken.end());
+    child.measure = rewriter_.measure(child.form.program);
+    found_.push_back(std::move(child));
+  }
+
+  /// Cheapest first; of equals, the one found first.
+  [[nodiscard]] std::vector<std::size_t> ranked_from(std::size_t first) const {
+    std::vector<std::size_t> order;
+    for (std::size_t which = first; which < found_.size(); ++which) order.push_back(which);
+    std::ranges::stable_sort(order, {}, [&](std::size_t which) { return found_[which].measure.total(); });
+    return order;
+  }
+
+  Rewriter& rewriter_;
+  const Deadline& deadline_;
+  bool is_small_;
+  std::vector<Candidate> found_;
+  std::unordered_set<u64> seen_;
+  int single_sites_ = 0;
+};
+
+const Move& move_named(const std::string& name) {
+  std::vector<std::string_view> names;
+  for (const Move& move : all_moves()) {
+    if (move.name == name) return move;
+    names.push_back(move.name);
+  }
+  throw ValueError(format("replay: there is no move '{}'; the moves are {}", name, join(names)));
+}
+
+}  // namespace
+
+Form starting_form(const Program& program, const Chip& chip) {
+  Rewriter rewriter(chip);
+  return with_demanded_moves(program, chip, rewriter);
+}
+
+FormSearch derive_forms(const Program& program, const Chip& chip, int count, const Deadline& deadline) {
+  Rewriter rewriter(chip);
+  Search search(rewriter, with_demanded_moves(program, chip, rewriter), deadline);
+  if (count > 1) search.explore();
+  std::vector<Form> forms = search.best_forms(count);
+  return {std::move(forms), rewriter.refused()};
+}
+
+Program replay(const Program& program, const Chip& chip, const std::vector<MoveUse>& derivation) {
+  Rewriter rewriter(chip);
+  Program form = for_chip(program, chip);
+  for (const MoveUse& use : derivation) {
+    const Move& move = move_named(use.name);
+    rewriter.measure(form);  // Meets the definitions in order, which a long chain needs.
+    std::optional<Rewritten> next;
+    if (use.site == MoveUse::everywhere) {
+      next = rewriter.apply_everywhere(form, move);
+    } else if (const std::vector<Proposal*> sites = rewriter.sites(form, move);
+               use.site >= 0 && use.site < count_of(sites)) {
+      next = rewriter.apply_at(form, *sites[use.site]);
+    }
+    require(next.has_value(), "replay: {} does not apply at site {}; use the program and chip that it was derived for",
+            use.name, use.site);
+    form = std::move(next->program);
+  }
+  return form;
+}
+
+}  // namespace fw

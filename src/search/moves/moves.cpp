@@ -1,0 +1,20 @@
+#include "search/moves/moves.h"
+
+#include <array>
+
+namespace fw {
+
+std::span<const Move> all_moves() {
+  static constexpr std::array moves{
+      Move{.name = "subtract-maximum", .scope = Scope::Nodes, .propose = subtract_maximum, .demanded = true},
+      Move{.name = "hoist-invariant", .propose = hoist_invariant},
+      Move{.name = "hoist-offset", .propose = hoist_offset},
+      Move{.name = "distribute", .propose = distribute},
+      Move{.name = "factor", .scope = Scope::Nodes, .propose = factor},
+      Move{.name = "reorder-chain", .propose = reorder_chain},
+      Move{.name = "split-reduction", .propose = split_reduction},
+  };
+  return moves;
+}
+
+}  // namespace fw

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "algebra/expr.h"
+#include "chip/chip.h"
+
+namespace fw {
+
+struct Equation {
+  Expr left;
+  Expr right;
+};
+
+/// An expression that may take the place of another.
+struct Rewrite {
+  Expr value;
+  /// Set when the two are equal by `log(exp(a) * b) = a + log(b)` and this. It is then what the verifier proves.
+  Equation premise;
+};
+
+using Rewrites = std::vector<Rewrite>;
+
+/// What a move is offered.
+enum class Scope : std::uint8_t {
+  /// Each reduction once, applied to its own parameters.
+  Reductions,
+  /// Every node of every definition and output.
+  Nodes,
+};
+
+/// An identity of real arithmetic. A move only proposes: the measure, the stability gate and the verifier decide.
+struct Move {
+  std::string_view name;
+  Scope scope = Scope::Reductions;
+  Rewrites (*propose)(const Expr& expr, const Chip& chip) = nullptr;
+  /// The numerical contract needs it, so it is applied wherever it can be, whatever it costs.
+  bool demanded = false;
+};
+
+std::span<const Move> all_moves();
+
+/// exp(s) / sum(exp(s)) = exp(s - m) / sum(exp(s - m)) and log(sum(exp(s))) = m + log(sum(exp(s - m))), for m = max(s).
+Rewrites subtract_maximum(const Expr& node, const Chip& chip);
+/// sum(c * a) = c * sum(a), for c free of the reduced axes.
+Rewrites hoist_invariant(const Expr& applied, const Chip& chip);
+/// sum((a - d) * w) = sum((a - p) * w) - (d - p) * sum(w), for a mean d and a pivot p. Likewise for (a - d)^2.
+Rewrites hoist_offset(const Expr& applied, const Chip& chip);
+/// sum((a + b) * w) = sum(a * w) + sum(b * w).
+Rewrites distribute(const Expr& applied, const Chip& chip);
+/// sum(a * w) + sum(b * w) = sum((a + b) * w).
+Rewrites factor(const Expr& node, const Chip& chip);
+/// sum_j(sum_k(a * b) * c) = sum_k(a * sum_j(b * c)), for a free of j.
+Rewrites reorder_chain(const Expr& applied, const Chip& chip);
+/// A reduction is the reduction of those of its chunks.
+Rewrites split_reduction(const Expr& applied, const Chip& chip);
+
+}  // namespace fw
