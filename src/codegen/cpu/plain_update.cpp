@@ -1,0 +1,109 @@
+#include <algorithm>
+
+#include "codegen/cpu/update.h"
+
+namespace fw::cpu {
+namespace {
+
+/// A lane takes in this many terms before it passes them on. Such runs are independent, so they also overlap in time.
+constexpr i64 run_terms = 16;
+
+class PlainUpdate final : public Update {
+ public:
+  PlainUpdate(KernelWriter& kernel, int id, std::optional<Axis> vector_axis)
+      : kernel_(kernel),
+        id_(id),
+        reduction_(kernel.program.nest.reductions[id]),
+        vector_axis_(vector_axis),
+        across_lanes_(vector_axis && contains(reduction_.over, *vector_axis)),
+        type_(reduction_.term->kind == Kind::Real ? VectorType::Reals : VectorType::Longs),
+        combine_(name_of(op_of(reduction_.monoid))),
+        identity_(as_type(constant_value(identity_of(reduction_.monoid, reduction_.term->kind), reduction_.term->kind),
+                          type_)) {}
+
+  [[nodiscard]] ScratchTile state_tile() const override {
+    const Axes axes = with_last(reduction_.axes, vector_axis_);
+    const i64 pitch = axes.empty() ? 1 : tile_length(kernel_.program, axes.back());
+    return lay_out(format("s{}", id_), kernel_.program, axes, pitch, kernel_.lanes);
+  }
+
+  [[nodiscard]] i64 additions() const override { return 1; }
+  [[nodiscard]] i64 work_size() const override { return 0; }
+
+  void write() const override {
+    Point(kernel_, vector_axis_, {reduction_.term}).for_each(kernel_.states[id_].axes, [&](Point& point) {
+      if (tile_points(kernel_.program, reduction_.over) <= 2 * run_terms * (across_lanes_ ? kernel_.lanes : 1)) {
+        kernel_.code.line("{} part = {};", type_, identity_);
+        point.for_each(reduced_axes(), [&](Point& inner) { take_term(inner); });
+      } else {
+        take_in_runs(point);
+      }
+      merge_part();
+    });
+  }
+
+ private:
+  [[nodiscard]] bool is_real_sum() const { return type_ == VectorType::Reals && reduction_.monoid == Monoid::Sum; }
+
+  /// The vector axis goes innermost, or else the longest.
+  [[nodiscard]] Axes reduced_axes() const {
+    Axes axes = reduction_.over;
+    std::ranges::stable_sort(axes, {}, [&](Axis axis) { return tile_length(kernel_.program, axis); });
+    return with_last(axes, vector_axis_);
+  }
+
+  void take_term(Point& point) const {
+    const std::string term = as_type(point.value(reduction_.term), type_);
+    kernel_.code.line("part = {}(part, {});", combine_, across_lanes_ ? point.masked(term, identity_) : term);
+  }
+
+  /// Real sums of runs are added in double precision, so a tile may be of any length.
+  void take_in_runs(Point& point) const {
+    Code& code = kernel_.code;
+    Axes outer = reduced_axes();
+    const Axis last = outer.back();
+    outer.pop_back();
+    const i64 run = run_terms * (across_lanes_ ? kernel_.lanes : 1);
+    code.line("auto total = {};", is_real_sum() ? "Doubles{}" : identity_);
+    point.for_each(outer, [&](Point& inner) {
+      inner.hoist();
+      code.open("for (i64 run = begin{}; run < end{}; run += {})", last.id, last.id, run);
+      code.line("const i64 stop = smaller(run + {}, end{});", run, last.id);
+      code.line("{} part = {};", type_, identity_);
+      inner.for_each(last, "run", "stop", [&](Point& innermost) { take_term(innermost); });
+      code.line("total = {};", is_real_sum() ? "total + convert<Doubles>(part)" : format("{}(total, part)", combine_));
+      code.close();
+    });
+    code.line("const {} part = convert<{}>(total);", type_, type_);
+  }
+
+  void merge_part() const {
+    Code& code = kernel_.code;
+    code.line("auto* const state = {};", kernel_.states[id_].address());
+    if (vector_axis_ && !across_lanes_) {
+      code.line("write(state, {}(read(state), part));", combine_);
+    } else if (across_lanes_ && is_real_sum()) {
+      code.line("*state += sum_of_lanes<float>(part);");
+    } else {
+      const std::string all = format("across_lanes(part, [](auto a, auto b) { return {}(a, b); })", combine_);
+      code.line("*state = {}(splat(*state), {})[0];", combine_, across_lanes_ ? all : "part");
+    }
+  }
+
+  KernelWriter& kernel_;
+  int id_;
+  const Reduction& reduction_;
+  std::optional<Axis> vector_axis_;
+  bool across_lanes_;
+  VectorType type_;
+  std::string combine_;
+  std::string identity_;
+};
+
+}  // namespace
+
+std::unique_ptr<Update> plain_update(KernelWriter& kernel, int reduction, std::optional<Axis> vector_axis) {
+  return std::make_unique<PlainUpdate>(kernel, reduction, vector_axis);
+}
+
+}  // namespace fw::cpu

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "codegen/code.h"
+#include "codegen/cpu/scratch.h"
+#include "codegen/cpu/value.h"
+
+// In generated code, axis 3 has the coordinate `i3`, and its current tile is [begin3, end3).
+
+namespace fw::cpu {
+
+/// What all parts of a kernel share while it is written.
+struct KernelWriter {
+  const TileProgram& program;
+  int lanes;
+  Code& code;
+  /// One for each reduction.
+  std::vector<ScratchTile> states;
+  int values_named = 0;
+};
+
+/// A place inside loops over a tile, where expressions are computed for one vector of points. A value that does not
+/// vary along the vector fills every lane. No memory is touched for lanes past the tile's end.
+class Point {
+ public:
+  using Body = std::function<void(Point&)>;
+
+  /// Without a vector axis, all lanes are the same point. `roots` are what will be computed inside: each of their
+  /// nodes is computed once, in the outermost loop that binds its axes.
+  Point(KernelWriter& kernel, std::optional<Axis> vector_axis, const std::vector<Expr>& roots);
+
+  /// Writes loops over the tiles of `axes`, outermost first, around what `body` writes. A loop over the vector axis
+  /// calls it again if a short vector may end the tile.
+  void for_each(const Axes& axes, const Body& body);
+  /// The same for one axis and a part of its tile, which starts a whole number of vectors into it.
+  void for_each(Axis axis, const std::string& begin, const std::string& end, const Body& body);
+  /// Computes what needs no further loop. The loops do this by themselves.
+  void hoist();
+  /// For a caller that binds the coordinates itself, and names how many lanes exist.
+  void set_count(std::string count) { count_ = std::move(count); }
+
+  /// Writes what computes the expression, and returns its name.
+  Value value(const Expr& expr);
+  void store(const Store& store);
+
+  /// The value, with `rest` in the lanes past the tile's end.
+  [[nodiscard]] std::string masked(const std::string& value, const std::string& rest) const;
+
+ private:
+  void enter(Axis axis, const std::string& count, const Body& body) const;
+  void define(const Expr& node);
+  Value known(const Expr& node);
+  Value compute(const Expr& node);
+  Value product(const Expr& node);
+  [[nodiscard]] Value position(const Index& index) const;
+  [[nodiscard]] Value load(const Node& node) const;
+  [[nodiscard]] Value state(const Node& node) const;
+  [[nodiscard]] std::optional<i64> stride_of(const Index& index) const;
+  [[nodiscard]] std::string at_lane(const Index& index) const;
+
+  KernelWriter& kernel_;
+  std::optional<Axis> vector_axis_;
+  std::vector<Expr> nodes_;
+  Axes bound_;
+  std::string count_ = "lanes";
+  std::unordered_map<const Node*, Value> values_;
+};
+
+/// An index at the current coordinates, as C++.
+std::string at_point(const Index& index);
+/// The axes, with `last` moved to the end if it is among them.
+Axes with_last(Axes axes, std::optional<Axis> last);
+
+}  // namespace fw::cpu

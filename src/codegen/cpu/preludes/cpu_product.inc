@@ -1,0 +1,225 @@
+
+// One tile of a contraction: state[row][column] += the sum over depth of packed[row][depth] * streamed(depth, column).
+//
+// A `Shape` holds the constants:
+//   rows, columns, depth          the largest tile
+//   group_rows, group_columns     the vectors of sums that stay in registers
+//   chain                         the terms that a lane sums before it adds to memory
+//   along_depth                   whether lanes run along the depth, and not along the columns
+//   keep_panel                    whether the first group of rows leaves the streamed vectors for the other groups
+//   ragged                        whether a panel can cross the tile's last column or, along the depth, its last lane
+//   short_chains                  whether a chain can be cut short
+//   packed_pitch, state_pitch     the elements from a row to the next
+//   prefetch_bits                 what the streamed side loads for one element, or 0 for no prefetch
+//   next_depth, next_column       where the next tile starts, seen from this one
+
+namespace fw_kernel {
+namespace {
+
+constexpr int line_bytes = 64;
+
+/// Hides where a pointer came from, so that what is addressed from it shares one register.
+template <class T>
+FW_INLINE T* detached(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+/// Calls `Runs` runs of `RunBytes` into the cache, in the order of their addresses, which memory serves fastest. The
+/// work is spread over `Calls` calls of `Steps` steps, so that it overlaps the arithmetic.
+template <i64 Runs, i64 RunBytes, i64 Calls, int Steps>
+class Prefetcher {
+ public:
+  FW_INLINE Prefetcher(u64 start, u64 pitch) : run_(start), pitch_(pitch) {}
+
+  FW_INLINE void begin_call() {
+    if constexpr (RunBytes != 0) {
+      FW_NO_UNROLL for (i64 i = 0; i < runs_per_call && runs_left_ > 0; ++i) {
+        next_ = run_ + done_;
+        if (!by_step) {
+          _Pragma("GCC unroll 16") for (i64 byte = 0; byte < call_bytes; byte += line_bytes) fetch(next_ + byte);
+        }
+        done_ += call_bytes;
+        if (done_ >= RunBytes) done_ = 0, run_ += pitch_, --runs_left_;
+      }
+    }
+  }
+
+  FW_INLINE void step() {
+    if constexpr (by_step) {
+      FW_UNROLL for (i64 byte = 0; byte < step_bytes; byte += line_bytes) fetch(next_ + byte);
+      next_ += step_bytes;
+    }
+  }
+
+ private:
+  static FW_INLINE void fetch(u64 address) { __builtin_prefetch((const void*)address, 0, 2); }
+
+  static constexpr i64 runs_per_call = ceil_div(Runs, Calls);
+  static constexpr i64 share = ceil_div(RunBytes, Calls < Runs ? 1 : Calls / Runs);
+  static constexpr i64 step_bytes = ceil_div(share, Steps);
+  /// A burst costs the fewest instructions, but a long one stalls.
+  static constexpr bool by_step = runs_per_call == 1 && 2 * step_bytes >= line_bytes && step_bytes <= 8 * line_bytes;
+  static constexpr i64 call_bytes = by_step ? step_bytes * Steps : ceil_div(share, line_bytes) * line_bytes;
+
+  u64 run_;
+  u64 pitch_;
+  u64 next_ = 0;
+  i64 done_ = 0;
+  i64 runs_left_ = Runs;
+};
+
+template <class Shape>
+struct Product {
+  static constexpr bool along_depth = Shape::along_depth;
+  static constexpr int chain = Shape::chain;
+  static constexpr int group_rows = Shape::group_rows;
+  static constexpr int group_columns = Shape::group_columns;
+  static constexpr int depth_step = along_depth ? lanes : 1;
+  static constexpr int column_step = along_depth ? 1 : lanes;
+  static constexpr i64 panel_depth = chain * depth_step;
+  static constexpr i64 panel_width = group_columns * column_step;
+  static constexpr i64 groups = ceil_div(Shape::rows, group_rows);
+  static constexpr i64 sums_pitch = along_depth ? group_columns * lanes : Shape::state_pitch;
+
+  // A strip is the panels that lie side by side along the lanes. While one is multiplied, the next is fetched.
+  static constexpr i64 strip_length = along_depth ? Shape::depth : Shape::columns;
+  static constexpr i64 strip_panels = ceil_div(strip_length, along_depth ? panel_depth : panel_width);
+  using Ahead = Prefetcher<(along_depth ? group_columns : chain), strip_length * Shape::prefetch_bits / 8,
+                           strip_panels * groups, chain>;
+
+  template <int Rows, class Right, class Fetcher>
+  static FW_INLINE void multiply_group(const float* packed, float* sums, int steps, Fetcher& ahead, Right right) {
+    packed = detached(packed);
+    sums = detached(sums);
+    const auto left = [packed](i64 step, int row) FW_LAMBDA {
+      const float* from = packed + row * Shape::packed_pitch + step * depth_step;
+      return along_depth ? read(from) : splat(*from);
+    };
+    Reals fresh[Rows][group_columns];
+    FW_UNROLL for (int i = 0; i < Rows; ++i) {
+      FW_UNROLL for (int j = 0; j < group_columns; ++j) fresh[i][j] = Reals{};
+    }
+    ahead.begin_call();
+    FW_NO_UNROLL for (i64 step = 0; step < steps; ++step) {
+      ahead.step();
+      // The shorter side is held in registers while the longer one passes by.
+      if constexpr (group_columns <= Rows) {
+        Reals held[group_columns];
+        FW_UNROLL for (int j = 0; j < group_columns; ++j) held[j] = right(step, j);
+        FW_UNROLL for (int i = 0; i < Rows; ++i) {
+          const Reals x = left(step, i);
+          FW_UNROLL for (int j = 0; j < group_columns; ++j) fresh[i][j] = multiply_add(x, held[j], fresh[i][j]);
+        }
+      } else {
+        Reals held[Rows];
+        FW_UNROLL for (int i = 0; i < Rows; ++i) held[i] = left(step, i);
+        FW_UNROLL for (int j = 0; j < group_columns; ++j) {
+          const Reals x = right(step, j);
+          FW_UNROLL for (int i = 0; i < Rows; ++i) fresh[i][j] = multiply_add(held[i], x, fresh[i][j]);
+        }
+      }
+    }
+    FW_UNROLL for (int i = 0; i < Rows; ++i) {
+      FW_UNROLL for (int j = 0; j < group_columns; ++j) {
+        float* to = sums + i * sums_pitch + j * lanes;
+        write(to, read(to) + fresh[i][j]);
+      }
+    }
+  }
+
+  /// Multiplies the groups from row `First` on. The last may run past `rows`, into parts of the tiles that nothing
+  /// uses.
+  template <int First, class Right, class Fetcher>
+  static FW_INLINE void multiply_groups(const float* packed, float* sums, i64 rows, int steps, Fetcher& ahead,
+                                        Right right) {
+    constexpr i64 whole = Shape::rows / group_rows * group_rows;
+    if constexpr (First < whole) {
+      FW_NO_UNROLL for (i64 row = First; row < smaller(rows, whole); row += group_rows) {
+        multiply_group<group_rows>(packed + row * Shape::packed_pitch, sums + row * sums_pitch, steps, ahead, right);
+      }
+    }
+    if constexpr (whole < Shape::rows) {
+      if (rows <= whole) return;
+      multiply_group<Shape::rows - whole>(packed + whole * Shape::packed_pitch, sums + whole * sums_pitch, steps, ahead,
+                                          right);
+    }
+  }
+
+  static FW_INLINE auto reader(const float* panel) {
+    return [panel](i64 step, int j) FW_LAMBDA { return read(panel + (step * group_columns + j) * lanes); };
+  }
+
+  /// A panel on the edge is computed first, with zeros outside the `depth` by `columns` elements that exist.
+  template <class Streamed>
+  static __attribute__((noinline)) void multiply_edge(const float* packed, float* sums, float* panel, i64 rows,
+                                                      i64 depth, i64 columns, Streamed streamed) {
+    const int steps = ceil_div(depth, depth_step);
+    FW_NO_UNROLL for (int j = 0; j < group_columns; ++j) {
+      for (int step = 0; step < steps; ++step) {
+        const int count = smaller(lanes, along_depth ? depth - step * lanes : columns - j * lanes);
+        Reals x{};
+        if (j * column_step < columns) x = first_lanes(count, streamed(step * depth_step, j * column_step, count), x);
+        write(panel + (step * group_columns + j) * lanes, x);
+      }
+    }
+    Prefetcher<1, 0, 1, 1> nothing(0, 0);
+    multiply_groups<0>(packed, sums, rows, steps, nothing, reader(panel));
+  }
+
+  /// The panel that starts at depth `k` and column `n`, in a tile of `depth` by `columns`.
+  template <class Streamed>
+  static FW_INLINE void multiply_panel(const float* packed, float* sums, float* panel, i64 rows, i64 depth, i64 columns,
+                                       i64 k, i64 n, Ahead& ahead, Streamed streamed) {
+    const i64 length = Shape::short_chains ? smaller(depth - k, panel_depth) : panel_depth;
+    const auto shifted = [=](i64 dk, i64 dn, int count) FW_LAMBDA { return streamed(k + dk, n + dn, count); };
+    if constexpr (Shape::ragged) {
+      if (__builtin_expect(n + panel_width > columns || length % depth_step != 0, 0)) {
+        return multiply_edge(packed + k, sums, panel, rows, length, columns - n, shifted);
+      }
+    }
+    const int steps = length / depth_step;
+    const auto computed = [=](i64 step, int j) FW_LAMBDA { return shifted(step * depth_step, j * column_step, lanes); };
+    if constexpr (Shape::keep_panel && groups > 1) {
+      multiply_group<group_rows>(packed + k, sums, steps, ahead, [=](i64 step, int j) FW_LAMBDA {
+        const Reals x = computed(step, j);
+        write(panel + (step * group_columns + j) * lanes, x);
+        return x;
+      });
+      multiply_groups<group_rows>(packed + k, sums, rows, steps, ahead, reader(panel));
+    } else {
+      multiply_groups<0>(packed + k, sums, rows, steps, ahead, computed);
+    }
+  }
+
+  /// `streamed(k, n, count)` gives `count` lanes, and `address(k, n)` says where it loads them. `work` has room for a
+  /// panel and, along the depth, for `rows * group_columns` vectors.
+  template <class Streamed, class Address>
+  static __attribute__((noinline)) void run(const float* packed, float* state, float* work, i64 rows, i64 depth,
+                                            i64 columns, Streamed streamed, Address address) {
+    const u64 next_tile = address(Shape::next_depth, Shape::next_column);
+    if constexpr (along_depth) {
+      float* sums = work + chain * group_columns * lanes;
+      for (i64 n = 0; n < columns; n += panel_width) {
+        Ahead ahead(n + panel_width < columns ? address(0, n + panel_width) : next_tile, address(0, 1) - address(0, 0));
+        fill(sums, Shape::rows * sums_pitch, Reals{});
+        for (i64 k = 0; k < depth; k += panel_depth)
+          multiply_panel(packed, sums, work, rows, depth, columns, k, n, ahead, streamed);
+        for (i64 row = 0; row < rows; ++row) {
+          FW_UNROLL for (int j = 0; j < group_columns; ++j) {
+            state[row * Shape::state_pitch + n + j] += sum_of_lanes<float>(read(sums + row * sums_pitch + j * lanes));
+          }
+        }
+      }
+    } else {
+      for (i64 k = 0; k < depth; k += panel_depth) {
+        Ahead ahead(k + panel_depth < depth ? address(k + panel_depth, 0) : next_tile, address(1, 0) - address(0, 0));
+        for (i64 n = 0; n < columns; n += panel_width)
+          multiply_panel(packed, state + n, work, rows, depth, columns, k, n, ahead, streamed);
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace fw_kernel

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "chip/chip.h"
+#include "codegen/cpu/point.h"
+#include "tile/cpu_mapping.h"
+
+namespace fw::cpu {
+
+/// Writes the code that takes one tile of terms into a reduction's state.
+class Update {
+ public:
+  virtual ~Update() = default;
+
+  /// The layout that suits it.
+  [[nodiscard]] virtual ScratchTile state_tile() const = 0;
+  /// How often one step adds to an element of the state.
+  [[nodiscard]] virtual i64 additions() const = 0;
+  /// The floats that it needs in `work`, which all updates share.
+  [[nodiscard]] virtual i64 work_size() const = 0;
+  virtual void write() const = 0;
+};
+
+/// Computes each term by itself. Suits any reduction.
+std::unique_ptr<Update> plain_update(KernelWriter& kernel, int reduction, std::optional<Axis> vector_axis);
+
+/// Runs a contraction in a register tile. Throws `Rejection` if that does not suit the reduction or the chip.
+std::unique_ptr<Update> product_update(KernelWriter& kernel, int reduction, Axis vector_axis, const RegisterTile& tile,
+                                       const Chip& chip);
+
+}  // namespace fw::cpu
