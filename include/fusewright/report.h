@@ -31,6 +31,8 @@ struct Report {
   std::vector<std::string> derivation;
   /// Where each move applies.
   std::vector<int> derivation_sites;
+  /// What the partition and the schedules add to the moves: the kernels, the reductions that share a loop, the splits.
+  std::vector<std::string> structure;
   /// The index algebra of the program as written, and of the form that was emitted.
   std::string program;
   std::string form;

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "chip/chip.h"
+#include "fusewright/kernel.h"
+#include "runtime/device.h"
+#include "runtime/gpu_device.h"
+
+namespace fw {
+
+/// Throws ValueError for an unknown back end, and BackendError, naming what is missing, for one that cannot run here.
+/// The device may still lack a compiler.
+std::shared_ptr<Device> open_device(const std::string& backend, int index);
+
+struct Backend {
+  std::shared_ptr<Device> device;
+  Chip chip;
+};
+
+/// The device that the options ask for, with its compiler.
+Backend open_backend(const fusewright::Options& options);
+
+/// The typical chip of the GPU's target, with the GPU's own sizes and bandwidth.
+Chip chip_of(const GpuProperties& gpu);
+
+}  // namespace fw

@@ -1,0 +1,126 @@
+// The JSON of bundles, and of the reports that they hold. Keys are the fields' names, so a field that is renamed here
+// must keep its old key.
+
+#include "driver/bundle.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "support/base64.h"
+#include "support/error.h"
+#include "support/sha256.h"
+
+using Json = nlohmann::json;
+
+namespace fusewright {
+
+// NOLINTBEGIN(misc-use-internal-linkage): the JSON library finds these beside their types.
+void to_json(Json& json, DType dtype) { json = name_of(dtype); }
+
+void from_json(const Json& json, DType& dtype) {
+  const std::optional<DType> named = dtype_named(json.get<std::string>());
+  if (!named) throw ValueError("it names an unknown element type");
+  dtype = *named;
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorType, dtype, shape, strides)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelReport, name, origin, schedule, tile_program, contractions, modelled_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rejected, candidate, reason)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, backend, device, kernels, derivation, derivation_sites, structure, program,
+                                   form, checks, rejected, forms, plans, candidates, search_seconds, compile_seconds,
+                                   verify_seconds, tune_seconds, measured_seconds, error, from_cache, stop_reason)
+
+}  // namespace fusewright
+
+namespace fw {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMapLayout, argument, offset_bytes, element_bytes, extents, stride_bytes, box,
+                                   swizzle_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, arguments, blocks, threads, cluster, shared_bytes, dependent, prefers_shared,
+                                   maps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelSource, name, prelude, body, launch, contractions)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BundleStep, kernel, arguments)
+
+void to_json(Json& json, const CompiledKernel& kernel) {
+  json["source"] = kernel.source;
+  json["binary"] = to_base64(kernel.binary);
+}
+
+void from_json(const Json& json, CompiledKernel& kernel) {
+  json.at("source").get_to(kernel.source);
+  kernel.binary = from_base64(json.at("binary").get<std::string>());
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bundle, backend, features, inputs, outputs, temporary_bytes, kernels, steps, report)
+// NOLINTEND(misc-use-internal-linkage)
+
+namespace {
+
+constexpr const char* format_name = "fusewright-kernel";
+constexpr int format_version = 1;
+constexpr int max_depth = 16;
+
+/// A compiler's message may hold any bytes.
+std::string dump(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+Json parse_document(std::string_view text) {
+  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    if (depth > max_depth) throw ValueError("it is not a saved kernel");
+    return true;
+  };
+  Json document = Json::parse(text, limit_depth, false);
+  require(document.is_object() && document["format"] == format_name, "it is not a saved kernel, or it is cut short");
+  require(document["version"] == format_version,
+          "its format has version {}, and this Fusewright reads version {}; upgrade, or optimize the graph again",
+          dump(document["version"]).substr(0, 20), format_version);
+  require(document["sha256"] == sha256(dump(document["contents"])), "it is damaged: its checksum does not match");
+  return document;
+}
+
+bool is_consistent(const Bundle& bundle) {
+  const auto is_type = [](const TensorType& type) { return type.shape.size() == type.strides.size(); };
+  const int tensors = count_of(bundle.inputs) + count_of(bundle.outputs) + count_of(bundle.temporary_bytes);
+  const auto is_step = [&](const BundleStep& step) {
+    if (step.kernel < 0 || step.kernel >= count_of(bundle.kernels)) return false;
+    const Launch& launch = bundle.kernels[step.kernel].source.launch;
+    return launch.arguments == count_of(step.arguments) &&
+           std::ranges::all_of(step.arguments, [&](int tensor) { return tensor >= 0 && tensor < tensors; }) &&
+           std::ranges::all_of(launch.maps,
+                               [&](const auto& map) { return map.argument >= 0 && map.argument < launch.arguments; });
+  };
+  return std::ranges::all_of(bundle.inputs, is_type) && std::ranges::all_of(bundle.outputs, is_type) &&
+         std::ranges::all_of(bundle.steps, is_step);
+}
+
+}  // namespace
+
+std::string bundle_text(const Bundle& bundle) {
+  Json contents = bundle;
+  if (bundle.copy_kernel) contents["copy_kernel"] = *bundle.copy_kernel;
+  Json document;
+  document["format"] = format_name;
+  document["version"] = format_version;
+  document["sha256"] = sha256(dump(contents));
+  document["contents"] = std::move(contents);
+  return dump(document, 1) + "\n";
+}
+
+Bundle parse_bundle(std::string_view text) {
+  Bundle bundle;
+  try {
+    const Json document = parse_document(text);
+    const Json& contents = document.at("contents");
+    contents.get_to(bundle);
+    if (contents.contains("copy_kernel")) bundle.copy_kernel = contents.at("copy_kernel").get<CompiledKernel>();
+  } catch (const Json::exception& error) {
+    throw ValueError(format("it is damaged: {}", error.what()));
+  }
+  require(is_consistent(bundle), "it is damaged: its steps do not fit its kernels and tensors");
+  return bundle;
+}
+
+}  // namespace fw
+
+std::string fusewright::Report::to_json() const { return fw::dump(*this, 2); }

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fusewright/report.h"
+#include "support/dtype.h"
+#include "support/kernel_source.h"
+
+namespace fw {
+
+struct CompiledKernel {
+  KernelSource source;
+  std::string binary;
+};
+
+struct BundleStep {
+  int kernel = 0;
+  /// Tensors count the inputs, then the outputs, then the temporaries.
+  std::vector<int> arguments;
+};
+
+/// A compiled program as plain data: what `save` writes and the cache holds.
+struct Bundle {
+  std::string backend;
+  /// What a device must have to run the binaries.
+  std::vector<std::string> features;
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> outputs;
+  std::vector<i64> temporary_bytes;
+  std::vector<CompiledKernel> kernels;
+  std::vector<BundleStep> steps;
+  /// The device's `copy_kernel`.
+  std::optional<CompiledKernel> copy_kernel;
+  fusewright::Report report;
+};
+
+/// The stored format, which docs/runtime.md describes.
+std::string bundle_text(const Bundle& bundle);
+
+/// Throws ValueError if the text is no bundle, is damaged, or is of a later version.
+Bundle parse_bundle(std::string_view text);
+
+}  // namespace fw

@@ -1,0 +1,237 @@
+// A call formats no text and allocates nothing unless it fails: hence `if` and `throw` in the place of `require`.
+
+#include "driver/executable.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "driver/units.h"
+#include "runtime/strided_copy.h"
+#include "support/error.h"
+
+namespace fw {
+namespace {
+
+using fusewright::Memory;
+using fusewright::TensorView;
+
+i64 address_of(const void* pointer) { return std::bit_cast<i64>(pointer); }
+bool is_aligned(const void* pointer) { return address_of(pointer) % 16 == 0; }
+bool is_dense(const TensorType& type) { return type.span() == type.elements(); }
+
+bool has_strides(const TensorView& tensor, const TensorType& type) {
+  for (std::size_t d = 0; d < type.shape.size(); ++d) {
+    if (type.shape[d] != 1 && tensor.strides[d] != type.strides[d]) return false;
+  }
+  return true;
+}
+
+bool needs_copy(const TensorView& tensor, const TensorType& type) {
+  return !is_aligned(tensor.data) || !has_strides(tensor, type);
+}
+
+std::string place_text(Memory memory, int device_index) {
+  return memory == Memory::Host ? "in host memory" : format("on GPU {}", device_index);
+}
+
+StridedCopy copy_of_input(std::size_t index, const TensorView& input, const TensorType& type) {
+  const StridedCopy copy(bytes_of(type.dtype), type.shape, type.strides, input.strides);
+  if (!copy.is_possible()) {
+    throw ValueError(format(
+        "kernel: input {} has strides {}, but was compiled with strides {}, in which elements of shape {} overlap; "
+        "pass it with those strides, or optimize the graph for its own",
+        index, input.strides, type.strides, type.shape));
+  }
+  return copy;
+}
+
+std::shared_ptr<const Function> load_for_good(Device& device, const CompiledKernel& kernel) {
+  std::shared_ptr<const Function> function = device.load(kernel.binary, kernel.source.name, kernel.source.launch);
+  function->keep_loaded();
+  return function;
+}
+
+void check_features(const Bundle& bundle, const Device& device) {
+  const std::vector<std::string> present = device.features();
+  std::vector<std::string> missing = bundle.features;
+  std::erase_if(missing, [&](const std::string& feature) { return std::ranges::count(present, feature) > 0; });
+  require<BackendError>(missing.empty(),
+                        "the kernel was compiled on {} and needs {}, which {} lacks; optimize the graph again here",
+                        bundle.report.device, join(missing), device.name());
+}
+
+}  // namespace
+
+Executable::Executable(Bundle bundle, std::shared_ptr<Device> device)
+    : bundle_(std::move(bundle)),
+      device_(std::move(device)),
+      memory_(device_->is_host() ? Memory::Host : Memory::Cuda),
+      device_index_(device_->index()) {
+  check_features(bundle_, *device_);
+  for (const i64 bytes : bundle_.temporary_bytes) temporaries_.add(bytes);
+  for (const CompiledKernel& kernel : bundle_.kernels) functions_.push_back(load_for_good(*device_, kernel));
+  if (bundle_.copy_kernel) copy_function_ = load_for_good(*device_, *bundle_.copy_kernel);
+}
+
+bool Executable::is_staged(Tensors tensors) const {
+  return memory_ != Memory::Host && !tensors.empty() && tensors[0].memory == Memory::Host;
+}
+
+void Executable::check_tensors(const char* role, Tensors tensors, const std::vector<TensorType>& types,
+                               bool staged) const {
+  if (tensors.size() != types.size()) {
+    std::vector<Shape> shapes;
+    shapes.reserve(types.size());
+    for (const TensorType& type : types) shapes.push_back(type.shape);
+    throw ValueError(
+        format("kernel: expected {}, of shapes {}, but got {}", counted(types.size(), role), shapes, tensors.size()));
+  }
+  const Memory memory = staged ? Memory::Host : memory_;
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    const TensorView& tensor = tensors[i];
+    const TensorType& type = types[i];
+    const auto mismatch = [&](const char* remedy) {
+      return format("kernel: {} {} is {} {}, but was compiled as {} {}; {}", role, i, tensor.dtype, tensor.shape,
+                    type.dtype, type.shape, remedy);
+    };
+    if (!std::ranges::equal(tensor.shape, type.shape)) throw ValueError(mismatch("optimize the graph for this shape"));
+    if (tensor.dtype != type.dtype) throw TypeError(mismatch("convert it, or optimize the graph for this type"));
+    if (tensor.strides.size() != type.shape.size()) {
+      throw ValueError(format("kernel: {} {} has shape {} but strides {}; give one stride for each dimension", role, i,
+                              tensor.shape, tensor.strides));
+    }
+    if (tensor.data == nullptr) throw ValueError(format("kernel: {} {} has no data: its address is null", role, i));
+    if (tensor.memory != memory || (memory != Memory::Host && tensor.device_index != device_index_)) {
+      throw ValueError(
+          format("kernel: {} {} is {}, but this call needs it {}; move it, or optimize the graph for its device", role,
+                 i, place_text(tensor.memory, tensor.device_index), place_text(memory, device_index_)));
+    }
+  }
+}
+
+void Executable::check_outputs(Tensors inputs, Tensors outputs, bool staged) const {
+  check_tensors("output", outputs, bundle_.outputs, staged);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const TensorType& type = bundle_.outputs[i];
+    if (!has_strides(outputs[i], type)) {
+      throw ValueError(format("kernel: output {} of shape {} has strides {}, but was compiled with {}", i, type.shape,
+                              outputs[i].strides, type.strides));
+    }
+    if (!is_aligned(outputs[i].data)) throw ValueError(format("kernel: output {} must start on 16 bytes", i));
+    // Tensors with gaps may interleave without sharing an element.
+    if (!is_dense(type)) continue;
+    const i64 bytes = type.span_bytes();
+    for (std::size_t j = 0; j < inputs.size(); ++j) {
+      const TensorType& input = bundle_.inputs[j];
+      const i64 distance = address_of(inputs[j].data) - address_of(outputs[i].data);
+      if (distance < bytes && -distance < input.span_bytes() && is_dense(input) && has_strides(inputs[j], input)) {
+        throw ValueError(format("kernel: output {} overlaps input {}; give it memory of its own", i, j));
+      }
+    }
+  }
+}
+
+i64 Executable::scratch_bytes(Tensors inputs) const {
+  i64 bytes = temporaries_.bytes;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (needs_copy(inputs[i], bundle_.inputs[i])) bytes += round_up(bundle_.inputs[i].span_bytes(), Packing::alignment);
+  }
+  // With room to align its start.
+  return bytes == 0 ? 0 : bytes + Packing::alignment;
+}
+
+i64 Executable::workspace_bytes(Tensors inputs) const {
+  const bool staged = is_staged(inputs);
+  check_tensors("input", inputs, bundle_.inputs, staged);
+  return staged ? 0 : scratch_bytes(inputs);
+}
+
+void Executable::run(Tensors inputs, Tensors outputs, const fusewright::RunOptions& options) const {
+  const bool staged = is_staged(inputs.empty() ? outputs : inputs);
+  check_tensors("input", inputs, bundle_.inputs, staged);
+  check_outputs(inputs, outputs, staged);
+  if (options.threads < 0) throw ValueError(format("kernel: threads is {}; use 0 for every core", options.threads));
+  if (staged) {
+    run_staged(inputs, outputs);
+    return;
+  }
+  const Queue queue{.stream = options.stream, .threads = options.threads};
+  const i64 missing_bytes = options.workspace == nullptr ? scratch_bytes(inputs) : 0;
+  const Allocation borrowed = missing_bytes > 0 ? device_->borrow(missing_bytes, queue) : nullptr;
+  run_in_place(inputs, outputs, borrowed ? borrowed.get() : options.workspace, queue);
+}
+
+void Executable::run_in_place(Tensors inputs, Tensors outputs, void* workspace, const Queue& queue) const {
+  thread_local std::vector<void*> tensors;
+  tensors.clear();
+  const i64 start = floor_mod(-address_of(workspace), Packing::alignment);
+  i64 used = start + temporaries_.bytes;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const TensorType& type = bundle_.inputs[i];
+    if (!needs_copy(inputs[i], type)) {
+      tensors.push_back(inputs[i].data);
+      continue;
+    }
+    const StridedCopy copy = copy_of_input(i, inputs[i], type);
+    tensors.push_back(advanced(workspace, used));
+    used += round_up(type.span_bytes(), Packing::alignment);
+    if (memory_ == Memory::Host) {
+      copy.run_on_host(tensors.back(), inputs[i].data);
+    } else if (copy_function_) {
+      copy.launch(*copy_function_, tensors.back(), inputs[i].data, queue);
+    } else {
+      throw BackendError(format("kernel: {} cannot copy input {}; pass it with strides {}, on 16 bytes",
+                                device_->name(), i, type.strides));
+    }
+  }
+  for (const TensorView& output : outputs) tensors.push_back(output.data);
+  for (const i64 offset : temporaries_.offsets) tensors.push_back(advanced(workspace, start + offset));
+  launch_steps(tensors, queue);
+}
+
+void Executable::run_staged(Tensors inputs, Tensors outputs) const {
+  std::vector<Allocation> memory;
+  std::vector<void*> tensors;
+  const auto add = [&](i64 bytes) { return tensors.emplace_back(memory.emplace_back(device_->allocate(bytes)).get()); };
+  std::vector<char> between;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const TensorType& type = bundle_.inputs[i];
+    const void* from = inputs[i].data;
+    if (!has_strides(inputs[i], type)) {
+      between.resize(type.span_bytes());
+      copy_of_input(i, inputs[i], type).run_on_host(between.data(), from);
+      from = between.data();
+    }
+    device_->upload(add(type.span_bytes()), from, type.span_bytes());
+  }
+  for (const TensorType& type : bundle_.outputs) add(type.span_bytes());
+  for (const i64 bytes : bundle_.temporary_bytes) add(bytes);
+
+  launch_steps(tensors, {});
+  device_->finish({}, std::numeric_limits<double>::infinity());
+
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const TensorType& type = bundle_.outputs[i];
+    if (is_dense(type)) {
+      device_->download(outputs[i].data, tensors[inputs.size() + i], type.span_bytes());
+      continue;
+    }
+    // The gaps belong to the caller.
+    between.resize(type.span_bytes());
+    device_->download(between.data(), tensors[inputs.size() + i], type.span_bytes());
+    StridedCopy(bytes_of(type.dtype), type.shape, type.strides, type.strides)
+        .run_on_host(outputs[i].data, between.data());
+  }
+}
+
+void Executable::launch_steps(std::span<void* const> tensors, const Queue& queue) const {
+  thread_local std::vector<void*> arguments;
+  for (const BundleStep& step : bundle_.steps) {
+    arguments.clear();
+    for (const int tensor : step.arguments) arguments.push_back(tensors[tensor]);
+    functions_[step.kernel]->launch(arguments, queue);
+  }
+}
+
+}  // namespace fw

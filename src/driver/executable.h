@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "driver/bundle.h"
+#include "fusewright/kernel.h"
+#include "runtime/device.h"
+
+namespace fw {
+
+/// Where tensors lie when they share one allocation.
+struct Packing {
+  static constexpr i64 alignment = 256;
+  std::vector<i64> offsets;
+  i64 bytes = 0;
+
+  void add(i64 tensor_bytes) {
+    offsets.push_back(bytes);
+    bytes += round_up(tensor_bytes, alignment);
+  }
+};
+
+/// A bundle that is loaded on a device. fusewright/kernel.h gives the contract of its calls.
+class Executable {
+ public:
+  using Tensors = std::span<const fusewright::TensorView>;
+
+  /// Throws BackendError if the device lacks a feature that the binaries need.
+  Executable(Bundle bundle, std::shared_ptr<Device> device);
+
+  [[nodiscard]] const Bundle& bundle() const { return bundle_; }
+  [[nodiscard]] fusewright::Memory memory() const { return memory_; }
+  [[nodiscard]] int device_index() const { return device_index_; }
+
+  [[nodiscard]] i64 workspace_bytes(Tensors inputs) const;
+  void run(Tensors inputs, Tensors outputs, const fusewright::RunOptions& options) const;
+
+ private:
+  [[nodiscard]] bool is_staged(Tensors tensors) const;
+  void check_tensors(const char* role, Tensors tensors, const std::vector<TensorType>& types, bool staged) const;
+  void check_outputs(Tensors inputs, Tensors outputs, bool staged) const;
+  [[nodiscard]] i64 scratch_bytes(Tensors inputs) const;
+
+  void run_in_place(Tensors inputs, Tensors outputs, void* workspace, const Queue& queue) const;
+  void run_staged(Tensors inputs, Tensors outputs) const;
+  void launch_steps(std::span<void* const> tensors, const Queue& queue) const;
+
+  Bundle bundle_;
+  std::shared_ptr<Device> device_;
+  fusewright::Memory memory_;
+  int device_index_;
+  Packing temporaries_;
+  std::vector<std::shared_ptr<const Function>> functions_;
+  std::shared_ptr<const Function> copy_function_;
+};
+
+}  // namespace fw

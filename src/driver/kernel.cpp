@@ -1,0 +1,57 @@
+#include "fusewright/kernel.h"
+
+#include "driver/backends.h"
+#include "driver/executable.h"
+#include "driver/listing.h"
+#include "runtime/disk_cache.h"
+#include "support/error.h"
+#include "support/files.h"
+
+namespace fusewright {
+
+Kernel::Kernel(std::shared_ptr<const fw::Executable> executable) : executable_(std::move(executable)) {}
+
+const std::vector<TensorType>& Kernel::inputs() const { return executable_->bundle().inputs; }
+const std::vector<TensorType>& Kernel::outputs() const { return executable_->bundle().outputs; }
+Memory Kernel::memory() const { return executable_->memory(); }
+int Kernel::device_index() const { return executable_->device_index(); }
+const Report& Kernel::report() const { return executable_->bundle().report; }
+
+std::int64_t Kernel::workspace_bytes(std::span<const TensorView> inputs) const {
+  return executable_->workspace_bytes(inputs);
+}
+
+void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
+                 const RunOptions& options) const {
+  executable_->run(inputs, outputs, options);
+}
+
+std::string Kernel::source() const {
+  std::vector<const fw::KernelSource*> sources;
+  for (const fw::CompiledKernel& kernel : executable_->bundle().kernels) sources.push_back(&kernel.source);
+  return fw::listing_of(sources);
+}
+
+void Kernel::save(const std::filesystem::path& path) const {
+  fw::write_file(path, fw::bundle_text(executable_->bundle()));
+}
+
+Kernel load(const std::filesystem::path& path) {
+  const std::string text = fw::read_file(path);
+  const auto explain = [&](const Error& error) {
+    return fw::format("cannot load {}: {}", path.string(), error.what());
+  };
+  try {
+    fw::Bundle bundle = fw::parse_bundle(text);
+    auto device = fw::open_device(bundle.backend, -1);
+    return Kernel(std::make_shared<fw::Executable>(std::move(bundle), std::move(device)));
+  } catch (const ValueError& error) {
+    throw ValueError(explain(error));
+  } catch (const BackendError& error) {
+    throw BackendError(explain(error));
+  }
+}
+
+std::filesystem::path cache_directory() { return fw::default_cache_directory(); }
+
+}  // namespace fusewright

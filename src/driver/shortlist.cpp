@@ -1,0 +1,119 @@
+#include "driver/shortlist.h"
+
+#include <algorithm>
+#include <set>
+
+#include "algebra/print.h"
+#include "driver/units.h"
+#include "search/partition.h"
+#include "support/hash.h"
+#include "tile/print.h"
+
+namespace fw {
+namespace {
+
+constexpr int max_forms = 8;
+constexpr int plans_per_form = 3;
+constexpr int max_tuned_plans = 6;
+/// The model is trusted to this factor.
+constexpr double max_modelled_ratio = 2.5;
+/// A plan that needs more host memory than this is compiled only if it has to be.
+constexpr i64 max_host_temporary_bytes = i64{1} << 30;
+
+/// A part of the budget, but never so little that a small budget gets a worse plan than none does.
+double seconds_allowed(double budget) { return budget == 0 ? 10 : std::max(0.5, 0.3 * budget); }
+
+/// The same for plans that run the same kernels on the same tensors, whichever forms they come from.
+u64 kernels_fingerprint(const Plan& plan) {
+  u64 hash = 0;
+  for (const Step& step : plan.steps) {
+    hash = hash_of(hash, step.nest.fingerprint());
+    for (const int argument : step.arguments) hash = hash_of(hash, argument);
+  }
+  return hash;
+}
+
+bool fits_memory(const Plan& plan, const Chip& chip) {
+  i64 bytes = 0;
+  for (const Temporary& temporary : plan.temporaries) bytes += temporary.type.span_bytes();
+  return chip.kind != ChipKind::Cpu || bytes <= max_host_temporary_bytes;
+}
+
+std::vector<ListedPlan> choose_plans(const std::vector<Form>& forms, const std::vector<std::vector<Plan>>& plans,
+                                     const Chip& chip) {
+  std::vector<ListedPlan> ranked;
+  for (std::size_t i = 0; i < forms.size(); ++i) {
+    for (const Plan& plan : plans[i]) ranked.push_back({forms[i], plan});
+  }
+  std::ranges::stable_sort(ranked, {}, [&](const ListedPlan& listed) {
+    return std::tuple(!fits_memory(listed.plan, chip), listed.plan.modelled_seconds, listed.form.derivation.size());
+  });
+
+  std::vector<ListedPlan> chosen;
+  std::set<u64> seen;
+  const auto keep = [&](const Form& form, const Plan& plan, bool worth_tuning) {
+    if (seen.insert(kernels_fingerprint(plan)).second) chosen.push_back({form, plan, worth_tuning});
+  };
+  const auto is_promising = [&](const Plan& plan) {
+    return fits_memory(plan, chip) && plan.modelled_seconds <= max_modelled_ratio * ranked[0].plan.modelled_seconds;
+  };
+  for (const ListedPlan& listed : ranked) {
+    if (chosen.empty() || (count_of(chosen) < max_tuned_plans && is_promising(listed.plan)))
+      keep(listed.form, listed.plan, true);
+  }
+  keep(forms[0], plans[0][0], is_promising(plans[0][0]));
+  keep(forms[0], unfused_plan(forms[0].program, chip), false);
+  return chosen;
+}
+
+std::string moves_text(const Form& form) {
+  std::vector<std::string> moves;
+  moves.reserve(form.derivation.size());
+  for (const MoveUse& move : form.derivation) moves.push_back(format("{}@{}", move.name, move.site));
+  return text_of(moves);
+}
+
+void dump_stages(const std::vector<Form>& forms, const Shortlist& shortlist, const Monitor& monitor) {
+  std::string text;
+  for (const Form& form : forms) text += format("# moves {}\n{}\n", moves_text(form), form.program);
+  monitor.dump("forms.txt", text);
+  text.clear();
+  for (int i = 0; const ListedPlan& listed : shortlist.plans) {
+    const std::string title =
+        format("plan {}\t{}\tmodelled {}\tmoves {}{}", i++, counted(listed.plan.steps.size(), "kernel"),
+               duration_text(listed.plan.modelled_seconds), moves_text(listed.form),
+               listed.worth_tuning ? "" : "\tin reserve");
+    monitor.log(title);
+    text += format("# {}\n{}\n", title, listed.plan);
+  }
+  monitor.dump("plans.txt", text);
+}
+
+}  // namespace
+
+Shortlist make_shortlist(const Program& program, const Chip& chip, Monitor& monitor) {
+  const double seconds = seconds_allowed(monitor.options().max_search_seconds);
+  const Deadline deadline = monitor.deadline(seconds);
+  const Deadline forms_deadline = monitor.deadline(0.6 * seconds);
+
+  FormSearch search;
+  monitor.run_stage("deriving forms", 1, [&](int /*job*/) {
+    search = monitor.options().algebraic_moves ? derive_forms(program, chip, max_forms, forms_deadline)
+                                               : FormSearch{.forms = {starting_form(program, chip)}};
+  });
+  monitor.stop_if_interrupted();
+  Shortlist shortlist{.forms = count_of(search.forms), .refused = search.refused, .cut_short = forms_deadline.passed()};
+
+  std::vector<std::vector<Plan>> plans(search.forms.size());
+  monitor.run_stage("partitioning", count_of(plans), [&](int i) {
+    // The starting form and the most promising other are cut whatever the time.
+    if (i < 2 || !deadline.passed()) plans[i] = partition(search.forms[i].program, chip, plans_per_form, deadline);
+  });
+  monitor.stop_if_interrupted();
+  shortlist.cut_short |= deadline.passed();
+  monitor.run(1, [&](int /*job*/) { shortlist.plans = choose_plans(search.forms, plans, chip); });
+  if (monitor.is_debugging()) dump_stages(search.forms, shortlist, monitor);
+  return shortlist;
+}
+
+}  // namespace fw

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "chip/chip.h"
+#include "driver/monitor.h"
+#include "search/forms.h"
+#include "tile/plan.h"
+
+namespace fw {
+
+struct ListedPlan {
+  Form form;
+  Plan plan;
+  /// False for a plan that is kept only in case the others fail.
+  bool worth_tuning = true;
+};
+
+struct Shortlist {
+  /// Distinct, with the model's best first. One comes from the starting form, and the last resort is unfused.
+  std::vector<ListedPlan> plans;
+  int forms = 0;
+  std::vector<RefusedMove> refused;
+  /// Whether the budget ended this stage early.
+  bool cut_short = false;
+};
+
+/// Derives forms, partitions each, and keeps the few plans that are worth compiling. Throws Interrupted.
+Shortlist make_shortlist(const Program& program, const Chip& chip, Monitor& monitor);
+
+}  // namespace fw

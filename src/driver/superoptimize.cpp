@@ -1,0 +1,96 @@
+#include "driver/superoptimize.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "algebra/print.h"
+#include "driver/backends.h"
+#include "driver/executable.h"
+#include "driver/search.h"
+#include "driver/tuner.h"
+#include "runtime/this_build.h"
+#include "support/error.h"
+#include "support/sha256.h"
+
+namespace fw {
+namespace {
+
+using fusewright::Kernel;
+using fusewright::Options;
+
+void check_options(const Options& options) {
+  require(options.max_search_seconds >= 0, "superoptimize: the search time is {}; give 0 or more seconds",
+          options.max_search_seconds);
+  require(options.threads >= 0, "superoptimize: threads is {}; use 0 for every core", options.threads);
+  require(options.device_index >= -1, "superoptimize: the device index is {}; use -1 for the current GPU",
+          options.device_index);
+}
+
+/// All that decides which schedule of a nest is fastest.
+std::string machine_key(const Device& device, const Chip& chip, const Options& options) {
+  return format("build {}\ndevice {} {} {}\ncompiler {}\nchip {} {} {} {} {} {} {} {} {} {}\nthreads {}\n",
+                build_identity(), device.backend(), device.name(), device.features(), device.compiler_identity(),
+                chip.target, chip.cores, chip.lanes, chip.local_bytes, chip.has_async_copy, chip.has_copy_engine,
+                chip.has_warp_matrix, chip.has_warp_group_matrix, chip.has_dependent_launch, chip.max_cluster,
+                device.is_host() && options.threads < chip.cores ? options.threads : 0);
+}
+
+// An entry is a bundle, after a line with the largest budget that it may answer.
+
+std::optional<Bundle> find_result(const DiskCache& cache, const std::string& key, double budget) {
+  const std::optional<std::string> entry = cache.find(key);
+  if (!entry) return std::nullopt;
+  double answers = -1;
+  const char* end = std::from_chars(entry->data(), entry->data() + entry->size(), answers).ptr;
+  if (budget > answers) return std::nullopt;
+  try {
+    return parse_bundle(std::string_view(*entry).substr(end - entry->data()));
+  } catch (const ValueError&) {
+    return std::nullopt;
+  }
+}
+
+void store_result(const DiskCache& cache, const std::string& key, double budget, const Bundle& bundle) {
+  const std::string& reason = bundle.report.stop_reason;
+  if (reason == "interrupted") return;
+  const double answers = reason == "converged" ? std::max(budget, default_budget_seconds) : budget;
+  // Another process may have stored a longer search meanwhile.
+  if (!find_result(cache, key, answers)) cache.store(key, format("{}\n{}", answers, bundle_text(bundle)));
+}
+
+}  // namespace
+
+Kernel superoptimize(const Program& program, const Options& options) {
+  check_options(options);
+  const Backend backend = open_backend(options);
+  return superoptimize(program, options, backend.device, backend.chip);
+}
+
+Kernel superoptimize(const Program& program, const Options& options, const std::shared_ptr<Device>& device,
+                     const Chip& chip) {
+  check_options(options);
+  const std::string machine = machine_key(*device, chip, options);
+  const std::string text = to_string(program);
+  const std::string key = format("{}moves {}\nseed {}\n{}", machine, options.algebraic_moves, options.seed, text);
+
+  std::optional<DiskCache> results;
+  std::optional<DiskCache> schedules;
+  if (options.use_cache) {
+    results.emplace(default_cache_directory(), "kernels");
+    if (std::optional<Bundle> cached = find_result(*results, key, options.max_search_seconds)) {
+      cached->report.from_cache = true;
+      return Kernel(std::make_shared<Executable>(std::move(*cached), device));
+    }
+    schedules.emplace(default_cache_directory(), "schedules");
+  }
+
+  Monitor monitor(options, sha256(key).substr(0, 12));
+  monitor.dump("program.txt", text);
+  Bundle bundle = search_bundle(program, *device, chip, monitor, std::move(schedules), machine);
+  monitor.dump("report.txt", bundle.report.to_string() + "\n");
+  monitor.dump("report.json", bundle.report.to_json() + "\n");
+  if (results) store_result(*results, key, options.max_search_seconds, bundle);
+  return Kernel(std::make_shared<Executable>(std::move(bundle), device));
+}
+
+}  // namespace fw

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "driver/candidates.h"
+#include "driver/shortlist.h"
+#include "driver/workbench.h"
+
+namespace fw {
+
+/// A plan of the shortlist, with the families of its nests.
+struct Contender {
+  int id = 0;
+  const ListedPlan* listed = nullptr;
+  /// Steps that have the same nest share a family, and so a schedule.
+  std::vector<Family*> families;
+  std::vector<int> family_of_step;
+};
+
+std::vector<Contender> contenders_of(const Shortlist& shortlist, CandidatePool& pool);
+
+/// A whole program that can run: a plan, and a built candidate for each of its families.
+struct Trial {
+  const Contender* contender = nullptr;
+  std::vector<Candidate*> choice;
+  /// 0 until it is timed.
+  double seconds = 0;
+
+  [[nodiscard]] const Plan& plan() const { return contender->listed->plan; }
+  [[nodiscard]] const Candidate& at_step(int step) const { return *choice[contender->family_of_step[step]]; }
+  [[nodiscard]] std::string label() const;
+};
+
+/// Checks and times trials, and keeps those that passed.
+class Trials {
+ public:
+  Trials(CandidatePool& pool, Workbench& bench, Monitor& monitor, fusewright::Report& report);
+
+  /// Builds and checks the contender's likeliest trials that have not been tried, until one passes. Gives up after a
+  /// few, or when the search is interrupted or has run for `stop_seconds`.
+  std::optional<Trial> find_correct(const Contender& contender, double stop_seconds);
+
+  /// A launch that fails is a check that fails. The reason goes into the report.
+  Workbench::Check check(const Trial& trial, Tolerance tolerance);
+  /// For a trial that has passed its check. The log shows the candidate under test, if there is one.
+  double time(const Trial& trial, std::string_view stage, const Candidate* subject = nullptr);
+  /// Times trials in turns, so that drift and noise fall on all alike, and sets their seconds.
+  /// Stops when the search has run for `stop_seconds`; only whole turns count.
+  void race(std::vector<Trial>& field, int turns, double stop_seconds);
+
+  void keep(const Trial& trial) { passed_.push_back(trial); }
+  [[nodiscard]] const std::vector<Trial>& passed() const { return passed_; }
+
+ private:
+  std::optional<Trial> build_attempt(const Contender& contender, int attempt, double stop_seconds);
+
+  CandidatePool* pool_;
+  Workbench* bench_;
+  Monitor* monitor_;
+  fusewright::Report* report_;
+  /// The number that `find_correct` has made, by contender.
+  std::map<int, int> attempts_;
+  std::set<std::string> attempted_;
+  std::vector<Trial> passed_;
+};
+
+}  // namespace fw

@@ -1,0 +1,151 @@
+#include "driver/workbench.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "driver/loaded_plan.h"
+
+namespace fw {
+namespace {
+
+constexpr int samples = 3;
+/// A run this long needs no repeat to rise above the noise.
+constexpr double long_run_seconds = 0.05;
+constexpr double min_sample_seconds = 300e-6;
+constexpr int max_runs_per_sample = 128;
+
+/// Inputs too small to fill the cache with this many copies are bound by latency anyway.
+constexpr i64 max_copies = 128;
+constexpr i64 min_gpu_copies = 4;
+constexpr i64 max_host_copies_bytes = i64{768} << 20;
+constexpr i64 max_gpu_copies_bytes = i64{1536} << 20;
+
+i64 copies_needed(i64 bytes, const Device& device) {
+  if (bytes == 0 || device.cache_bytes() == 0) return 1;
+  const i64 wanted =
+      std::clamp(ceil_div(3 * device.cache_bytes(), bytes), device.is_host() ? 1 : min_gpu_copies, max_copies);
+  return std::clamp<i64>((device.is_host() ? max_host_copies_bytes : max_gpu_copies_bytes) / bytes, 1, wanted);
+}
+
+/// After this long, a run is taken never to end.
+double patience_for(const Plan& plan) { return std::max(10.0, 1000 * plan.modelled_seconds); }
+
+}  // namespace
+
+Workbench::Workbench(const Program& program, CheckData data, Device& device, Monitor& monitor)
+    : data_(std::move(data)), device_(&device), monitor_(&monitor) {
+  for (const HostTensor& input : data_.inputs) {
+    inputs_.push_back(device.is_host() ? input.data() : allocate(input.bytes()));
+    if (!device.is_host()) device.upload(inputs_.back(), input.data(), input.bytes());
+    monitor.poll();
+  }
+  for (const Output& output : program.outputs) {
+    outputs_.push_back(allocate(output.type.span_bytes()));
+    if (!device.is_host()) downloads_.emplace_back(output.type);
+  }
+}
+
+void* Workbench::allocate(i64 bytes) { return memory_.emplace_back(device_->allocate(bytes)).get(); }
+
+void Workbench::make_copies() {
+  Packing packing;
+  for (const HostTensor& input : data_.inputs) packing.add(input.bytes());
+  copies_ = {inputs_};
+  const i64 more = copies_needed(packing.bytes, *device_) - 1;
+  if (more == 0) return;
+  void* first = nullptr;
+  try {
+    first = allocate(more * packing.bytes);
+  } catch (const DeviceLost&) {
+    throw;
+  } catch (const fusewright::BackendError&) {
+    monitor_->log("no memory for copies of the inputs: timing with warm caches");
+    return;
+  }
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    device_->copy(advanced(first, packing.offsets[i]), inputs_[i], data_.inputs[i].bytes());
+  }
+  for (i64 made = 1; made < more; made *= 2) {
+    monitor_->poll();
+    device_->copy(advanced(first, made * packing.bytes), first, std::min(made, more - made) * packing.bytes);
+  }
+  for (i64 copy = 0; copy < more; ++copy) {
+    std::vector<void*>& inputs = copies_.emplace_back();
+    for (const i64 offset : packing.offsets) inputs.push_back(advanced(first, (copy * packing.bytes) + offset));
+  }
+}
+
+std::vector<void*> Workbench::tensors_for(const Plan& plan, std::vector<void*> inputs) {
+  Packing packing;
+  for (const Temporary& temporary : plan.temporaries) packing.add(temporary.type.span_bytes());
+  if (packing.bytes > temporaries_bytes_) {
+    temporaries_ = nullptr;
+    temporaries_bytes_ = 0;
+    temporaries_ = device_->allocate(packing.bytes);
+    temporaries_bytes_ = packing.bytes;
+  }
+  std::vector<void*> tensors = std::move(inputs);
+  tensors.insert(tensors.end(), outputs_.begin(), outputs_.end());
+  for (const i64 offset : packing.offsets) tensors.push_back(advanced(temporaries_.get(), offset));
+  return tensors;
+}
+
+Workbench::Check Workbench::check(const Plan& plan, Functions functions, Tolerance tolerance) {
+  const std::vector<void*> tensors = tensors_for(plan, inputs_);
+  const std::vector<TensorType> types = plan.tensors();
+  for (std::size_t i = inputs_.size(); i < tensors.size(); ++i)
+    device_->fill(tensors[i], poison_byte, types[i].span_bytes());
+
+  std::vector<Call> calls;
+  append_calls(calls, plan, functions, tensors);
+  const Queue queue{.threads = monitor_->options().threads};
+  const Stopwatch watch;
+  for (const Call& call : calls) call.function->launch(call.arguments, queue);
+  device_->finish(queue, patience_for(plan));
+  Check result{.seconds = watch.seconds()};
+
+  std::vector<const void*> written(outputs_.begin(), outputs_.end());
+  for (std::size_t i = 0; i < downloads_.size(); ++i) {
+    device_->download(downloads_[i].data(), outputs_[i], downloads_[i].bytes());
+    written[i] = downloads_[i].data();
+  }
+  monitor_->run(1, [&](int /*job*/) { result.comparison = data_.reference.compare(written, tolerance); });
+  return result;
+}
+
+std::vector<Call> Workbench::next_runs(const Plan& plan, Functions functions, int runs) {
+  std::vector<Call> calls;
+  for (int run = 0; run < runs; ++run) {
+    next_copy_ = (next_copy_ + 1) % count_of(copies_);
+    append_calls(calls, plan, functions, tensors_for(plan, copies_[next_copy_]));
+  }
+  return calls;
+}
+
+double Workbench::time(const Plan& plan, Functions functions) {
+  const int threads = monitor_->options().threads;
+  if (copies_.empty()) make_copies();
+  if (runs_per_sample_ == 0) {
+    // A GPU replays one graph for every sample, so that graph must pass over all the copies.
+    const int pass = device_->is_host() ? 1 : count_of(copies_);
+    const double seconds = device_->time(next_runs(plan, functions, pass), 1, threads)[0];
+    runs_per_sample_ = pass * static_cast<int>(std::clamp(std::ceil(min_sample_seconds / seconds), 1.0,
+                                                          std::max(1.0, std::floor(1.0 * max_runs_per_sample / pass))));
+  }
+  if (!device_->is_host()) {
+    return summary(device_->time(next_runs(plan, functions, runs_per_sample_), samples, threads)) / runs_per_sample_;
+  }
+  std::vector<double> seconds;
+  do {
+    seconds.push_back(device_->time(next_runs(plan, functions, runs_per_sample_), 1, threads)[0]);
+  } while (!monitor_->poll() && count_of(seconds) < samples && seconds.back() < long_run_seconds);
+  return summary(seconds) / runs_per_sample_;
+}
+
+double Workbench::summary(std::vector<double> seconds) const {
+  std::ranges::sort(seconds);
+  const std::size_t last = seconds.size() - 1;
+  return device_->is_host() ? seconds[0] : (seconds[last / 2] + seconds[(last + 1) / 2]) / 2;
+}
+
+}  // namespace fw

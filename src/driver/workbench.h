@@ -1,0 +1,64 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "driver/executable.h"
+#include "driver/monitor.h"
+#include "runtime/device.h"
+#include "tile/plan.h"
+#include "verify/reference.h"
+
+namespace fw {
+
+/// One program's random inputs on a device, on which its plans are checked and timed.
+/// A plan comes with a function for each step.
+class Workbench {
+ public:
+  using Functions = std::span<const Function* const>;
+
+  Workbench(const Program& program, CheckData data, Device& device, Monitor& monitor);
+
+  struct Check {
+    Comparison comparison;
+    /// How long the run took by the host's clock: a rough upper bound.
+    double seconds = 0;
+  };
+
+  /// Runs once, with outputs and temporaries poisoned, and compares with the reference.
+  Check check(const Plan& plan, Functions functions, Tolerance tolerance);
+
+  /// The seconds of one run, among runs that follow one another and find none of their inputs in a cache.
+  double time(const Plan& plan, Functions functions);
+
+  /// One figure for several timings. A GPU's noise goes both ways, but other work on a CPU can only add time.
+  [[nodiscard]] double summary(std::vector<double> seconds) const;
+
+  [[nodiscard]] const Reference& reference() const { return data_.reference; }
+
+ private:
+  void* allocate(i64 bytes);
+  void make_copies();
+  /// The addresses of the plan's tensors, with these inputs.
+  std::vector<void*> tensors_for(const Plan& plan, std::vector<void*> inputs);
+  /// Some runs, each on the next copy of the inputs.
+  std::vector<Call> next_runs(const Plan& plan, Functions functions, int runs);
+
+  CheckData data_;
+  Device* device_;
+  Monitor* monitor_;
+  std::vector<Allocation> memory_;
+  std::vector<void*> inputs_;
+  std::vector<void*> outputs_;
+  /// Where outputs are compared, unless the device is the host.
+  std::vector<HostTensor> downloads_;
+  Allocation temporaries_;
+  i64 temporaries_bytes_ = 0;
+
+  std::vector<std::vector<void*>> copies_;
+  int next_copy_ = 0;
+  /// Fixed at the first timing, so that all candidates bear the same overheads.
+  int runs_per_sample_ = 0;
+};
+
+}  // namespace fw
