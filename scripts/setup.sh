@@ -64,7 +64,6 @@ setup_build() {
   "$env/bin/python" -c 'import os, sys, sysconfig as s; sys.exit(not os.path.exists(s.get_path("include") + "/Python.h"))' ||
     apt_install python3-dev
   install_requirements build
-  has_header nlohmann/json.hpp || apt_install nlohmann-json3-dev
   if ! has ccache && can_apt; then apt_install ccache; fi
   if has_gpu; then install_nvrtc; fi
 }

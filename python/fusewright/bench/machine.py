@@ -48,7 +48,7 @@ def measure_machine(backend: str) -> Machine:
     trivial = graph.superoptimize(backend=backend, max_search_time=0)
     return Machine(
         backend=backend,
-        device=trivial.report.to_dict()["device"],
+        device=trivial.report.device,
         torch_version=str(torch.__version__),
         bytes_per_second=block.nbytes / _best_seconds(backend, torch.sum, [block]),
         flops=2 * side**3 / _best_seconds(backend, torch.mm, [square, square]),

@@ -24,19 +24,19 @@ def costed_search(graph: fw.Graph, *, cold: bool, **options: Any) -> tuple[fw.Ke
             began = time.perf_counter()
             kernel = graph.superoptimize(**options)
             total_seconds = time.perf_counter() - began
-        report = kernel.report.to_dict()
+        report = kernel.report
         began = time.perf_counter()
         again = graph.superoptimize(**options)
         warm_seconds = time.perf_counter() - began
     return kernel, {
-        "kernels": len(report["kernels"]),
-        "schedules": [each["schedule"] for each in report["kernels"]],
-        "derivation": report["derivation"],
-        "stop_reason": report["stop_reason"],
-        "from_cache": report["from_cache"],
-        "search_seconds": report["search_seconds"],
+        "kernels": len(report.kernels),
+        "schedules": [each.schedule for each in report.kernels],
+        "derivation": report.derivation,
+        "stop_reason": report.stop_reason,
+        "from_cache": report.from_cache,
+        "search_seconds": report.search_seconds,
         "total_seconds": total_seconds,
-        "warm_seconds": warm_seconds if again.report.to_dict()["from_cache"] else None,
+        "warm_seconds": warm_seconds if again.report.from_cache else None,
         "peak_host_bytes": max(samples) - samples[0],
     }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -49,20 +50,19 @@ class CudaTrial:
     _REPLAYS = 5
 
     def __init__(self, function: Callable[..., Any], copies: Copies) -> None:
-        import torch
-
+        cuda = importlib.import_module("torch.cuda")
         # The graph holds only addresses, so this object keeps the code and the tensors alive.
         self._function = function
         self._copies = copies
-        self._start = torch.cuda.Event(enable_timing=True)
-        self._end = torch.cuda.Event(enable_timing=True)
-        self._graph = torch.cuda.CUDAGraph()
-        stream = torch.cuda.Stream()
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
+        self._start = cuda.Event(enable_timing=True)
+        self._end = cuda.Event(enable_timing=True)
+        self._graph = cuda.CUDAGraph()
+        stream = cuda.Stream()
+        cuda.synchronize()
+        with cuda.stream(stream):
             function(*copies[0])  # Compiles, and lets libraries set up their memory for this stream.
-        torch.cuda.synchronize()
-        with torch.cuda.graph(self._graph, stream=stream):
+        cuda.synchronize()
+        with cuda.graph(self._graph, stream=stream):
             for inputs in copies[:-1]:
                 function(*inputs)
             self._output = function(*copies[-1])

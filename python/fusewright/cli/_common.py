@@ -45,14 +45,10 @@ def names_from(choices: Sequence[str] | None = None) -> Callable[[str], list[str
 
 def resolved_backend(name: str) -> str:
     """The back end that a name stands for. Raises, with what is missing, unless it can run here."""
-    statuses = {status.name: status for status in fw.backend_statuses()}
-    if name == "auto":
-        name = "cuda" if statuses["cuda"].available else "cpu"
-    if name not in statuses:
-        raise ValueError(f"unknown back end {name!r}; choose from auto, {', '.join(statuses)}")
-    if not statuses[name].available:
-        raise RuntimeError(f"the back end {name} cannot run here: {statuses[name].detail}")
-    return name
+    info = fw.get_backend_info(fw.get_default_backend() if name == "auto" else name)
+    if not info["available"]:
+        raise RuntimeError(f"the back end {info['name']!r} cannot run here: {info['detail']}")
+    return str(info["name"])
 
 
 def optional_torch() -> ModuleType | None:

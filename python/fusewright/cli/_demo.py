@@ -107,7 +107,7 @@ def _against_numpy(kernel: fw.Kernel, inputs: _Arrays) -> _Comparison:
 
 
 def _against_as_written(kernel: fw.Kernel, as_written: fw.Kernel) -> _Comparison:
-    ours, theirs = (each.report.to_dict()["measured_seconds"] or None for each in (kernel, as_written))
+    ours, theirs = (each.report.measured_seconds or None for each in (kernel, as_written))
     return "Fusewright without algebraic moves; both times are the tuner's", ours, theirs
 
 

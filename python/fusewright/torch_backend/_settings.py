@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -64,7 +64,7 @@ def _check_option(name: str, value: Any) -> None:
         raise ValueError(f"fusewright: unknown option {name!r}; the options are {', '.join(_OPTIONS)}")
     if not isinstance(value, _OPTIONS[name]):
         raise TypeError(f"fusewright: the option {name} takes a {_OPTIONS[name][0].__name__}, not {value!r}")
-    if name in ("max_search_time", "seed") and not value >= 0:
+    if name == "max_search_time" and not cast(float, value) >= 0:
         raise ValueError(f"fusewright: the option {name} must be 0 or more, not {value!r}")
     if name == "backend" and value not in (choices := ["auto", *fw.get_available_backends()]):
         raise ValueError(f"fusewright: the back end {value!r} cannot run here; choose from {', '.join(choices)}")
