@@ -1,0 +1,193 @@
+#include "search/partition.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <set>
+
+#include "search/fuse.h"
+#include "search/schedule_space.h"
+#include "support/error.h"
+
+namespace fw {
+namespace {
+
+constexpr double never = std::numeric_limits<double>::infinity();
+/// How many values one kernel may store, and how many earlier kernels a value tries to join.
+constexpr int max_roots = 6;
+constexpr int max_siblings = 3;
+
+struct KernelChoice {
+  std::vector<int> roots;
+  /// Names the roots and all that is fused into them.
+  u64 key = 0;
+  /// The length of the longest chain of kernels before it. Kernels of one level are independent.
+  int level = 0;
+  double seconds = 0;
+};
+
+/// A choice of which values to keep in memory, with the kernels that follow from it.
+struct Cut {
+  std::vector<bool> kept;
+  std::vector<KernelChoice> kernels;
+  double seconds = 0;
+};
+
+class Partitioner {
+ public:
+  Partitioner(const Program& form, const Chip& chip) : values_(values_of(form, chip)), chip_(chip) {}
+
+  [[nodiscard]] int definitions() const { return values_.definitions; }
+
+  Cut unfused() { return cut(std::vector<bool>(values_.all.size(), true)); }
+
+  Cut flipped(const Cut& from, int definition) {
+    std::vector<bool> kept = from.kept;
+    kept[definition].flip();
+    return cut(std::move(kept));
+  }
+
+  [[nodiscard]] Plan plan(const Cut& cut) const {
+    Plan plan{.form = values_.form, .modelled_seconds = cut.seconds};
+    const int inputs = count_of(plan.form.inputs);
+    std::map<int, int> numbers;
+    const auto number = [&](int tensor) {
+      if (tensor < inputs) return tensor;
+      const int value = (tensor - inputs) / 2;
+      if (value >= definitions()) return inputs + value - definitions();
+      const auto [entry, is_new] = numbers.emplace(tensor, inputs + count_of(plan.form.outputs) + count_of(numbers));
+      if (is_new) plan.temporaries.push_back({values_.type_of_tensor(tensor), values_.all[value].def});
+      return entry->second;
+    };
+    for (const KernelChoice& kernel : cut.kernels) {
+      auto step = fuse(values_, kernel.roots, cut.kept);
+      if (!step) bug("a chosen kernel cannot be built");
+      std::ranges::transform(step->arguments, step->arguments.begin(), number);
+      plan.steps.push_back(std::move(*step));
+    }
+    return plan;
+  }
+
+ private:
+  Cut cut(std::vector<bool> kept) {
+    Cut cut{.kept = std::move(kept)};
+    std::vector<KernelChoice> alone(values_.all.size());
+    for (int value = 0; value < count_of(alone); ++value) {
+      KernelChoice& kernel = alone[value];
+      kernel.key = hash_of(0, value);
+      for (const int use : values_.all[value].uses) {
+        kernel.key = hash_of(kernel.key, cut.kept[use] ? 0 : alone[use].key);
+        kernel.level = std::max(kernel.level, alone[use].level + (cut.kept[use] ? 1 : 0));
+      }
+      if (!cut.kept[value]) continue;
+      kernel.roots = {value};
+      kernel.seconds = seconds_of(kernel, cut.kept);
+      add(cut, kernel);
+    }
+    std::ranges::stable_sort(cut.kernels, {}, &KernelChoice::level);
+    for (const KernelChoice& kernel : cut.kernels) cut.seconds += kernel.seconds;
+    if (computes_twice(cut)) cut.seconds = never;
+    return cut;
+  }
+
+  /// Adds a kernel, or joins it to an independent one of the same extents where that is faster.
+  void add(Cut& cut, const KernelChoice& kernel) {
+    int tried = 0;
+    for (auto other = cut.kernels.rbegin(); other != cut.kernels.rend() && tried < max_siblings; ++other) {
+      if (other->level != kernel.level || count_of(other->roots) == max_roots) continue;
+      if (extents_of(other->roots[0]) != extents_of(kernel.roots[0])) continue;
+      ++tried;
+      KernelChoice joined = *other;
+      joined.roots.push_back(kernel.roots[0]);
+      joined.key = hash_of(other->key, kernel.key, -1);
+      joined.seconds = seconds_of(joined, cut.kept);
+      if (joined.seconds < other->seconds + kernel.seconds) {
+        *other = joined;
+        return;
+      }
+    }
+    cut.kernels.push_back(kernel);
+  }
+
+  [[nodiscard]] Shape extents_of(int value) const {
+    const TensorType& type = values_.all[value].type;
+    Shape extents;
+    for (const int dimension : memory_order(type)) extents.push_back(type.shape[dimension]);
+    return extents;
+  }
+
+  /// Whether a value that must be computed once is fused into two kernels.
+  [[nodiscard]] bool computes_twice(const Cut& cut) const {
+    constexpr int nobody = -1;
+    constexpr int several = -2;
+    std::vector<int> owner(values_.all.size(), nobody);
+    for (int kernel = 0; kernel < count_of(cut.kernels); ++kernel) {
+      for (const int root : cut.kernels[kernel].roots) owner[root] = kernel;
+    }
+    for (int value = count_of(owner) - 1; value >= 0; --value) {
+      if (owner[value] == several && values_.all[value].compute_once) return true;
+      for (const int use : values_.all[value].uses) {
+        if (!cut.kept[use]) owner[use] = owner[use] == nobody || owner[use] == owner[value] ? owner[value] : several;
+      }
+    }
+    return false;
+  }
+
+  double seconds_of(const KernelChoice& kernel, const std::vector<bool>& kept) {
+    const auto [by_key, new_key] = seconds_by_key_.emplace(kernel.key, never);
+    if (!new_key) return by_key->second;
+    const auto step = fuse(values_, kernel.roots, kept);
+    if (!step) return never;
+    const auto [by_nest, new_nest] = seconds_by_nest_.emplace(step->nest.fingerprint(), never);
+    if (new_nest) by_nest->second = schedule_space(step->nest, chip_)->estimate();
+    return by_key->second = by_nest->second;
+  }
+
+  Values values_;
+  const Chip& chip_;
+  std::unordered_map<u64, double> seconds_by_key_;
+  std::unordered_map<u64, double> seconds_by_nest_;
+};
+
+}  // namespace
+
+Plan unfused_plan(const Program& form, const Chip& chip) {
+  Partitioner partitioner(form, chip);
+  return partitioner.plan(partitioner.unfused());
+}
+
+// Definitions are decided one at a time, keeping the cheapest few cuts so far. Sharing makes the costs of a general
+// graph interact, so an exact recursion over subtrees does not apply; the second sweep revisits each choice.
+std::vector<Plan> partition(const Program& form, const Chip& chip, int count, const Deadline& deadline) {
+  Partitioner partitioner(form, chip);
+  const int definitions = partitioner.definitions();
+  const int width = std::max(count, std::clamp(160 / std::max(definitions, 1), 2, 16));
+  std::vector<Cut> best{partitioner.unfused()};
+  std::set<std::vector<bool>> seen{best[0].kept};
+  for (int turn = 0; turn < 2 * definitions && !deadline.passed(); ++turn) {
+    const int definition = turn < definitions ? definitions - 1 - turn : turn - definitions;
+    for (int from = count_of(best) - 1; from >= 0; --from) {
+      Cut next = partitioner.flipped(best[from], definition);
+      if (std::isfinite(next.seconds) && seen.insert(next.kept).second) best.push_back(std::move(next));
+    }
+    std::ranges::stable_sort(best, {}, &Cut::seconds);
+    best.resize(std::min(count_of(best), width));
+  }
+  std::vector<Plan> plans;
+  for (int i = 0; i < std::min(count_of(best), std::max(count, 1)); ++i) plans.push_back(partitioner.plan(best[i]));
+  return plans;
+}
+
+Plan random_plan(const Program& form, const Chip& chip, Random& random) {
+  Partitioner partitioner(form, chip);
+  Cut cut = partitioner.unfused();
+  const double eagerness = 0.3 + (0.7 * random.uniform());
+  for (int definition = partitioner.definitions() - 1; definition >= 0; --definition) {
+    if (!random.chance(eagerness)) continue;
+    if (Cut next = partitioner.flipped(cut, definition); std::isfinite(next.seconds)) cut = std::move(next);
+  }
+  return partitioner.plan(cut);
+}
+
+}  // namespace fw

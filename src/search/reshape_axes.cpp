@@ -1,0 +1,125 @@
+#include "search/reshape_axes.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "algebra/build.h"
+
+namespace fw {
+namespace {
+
+/// More axes than this cost more to tile than their digits cost to compute.
+constexpr int max_axes_to_split = 12;
+
+std::vector<Index> indices_of(const Nest& nest) {
+  std::vector<Expr> roots = nest.roots();
+  for (const Reduction& reduction : nest.reductions) {
+    if (reduction.exact_term) roots.push_back(reduction.exact_term);
+  }
+  std::vector<Index> indices;
+  for (const Expr& node : nodes_of(roots)) {
+    if (node->op == Op::Load || node->op == Op::Position) indices.push_back(node->indices[0]);
+  }
+  for (const Store& store : nest.stores) indices.push_back(store.offset);
+  return indices;
+}
+
+/// Gives each axis the list of extents at its id in place of its own, outermost first. An axis with none becomes 0.
+void replace_axes(Nest& nest, const std::vector<Shape>& extents) {
+  Axes axes;
+  Substitution substitution;
+  int output_rank = 0;
+  for (const Axis old : nest.axes) {
+    Index index;
+    for (const i64 extent : extents[old.id]) index = (index * extent) + axes.emplace_back(Axis{count_of(axes), extent});
+    substitution.emplace_back(old, index);
+    if (old.id < nest.output_rank) output_rank = count_of(axes);
+  }
+  const auto renamed = [&](const Expr& expr) {
+    return rewrite(expr, [&](const Expr& node) {
+      if (node->op == Op::State) return state(node->id, node->kind, nest.reductions[node->id].axes);
+      return node->indices.empty() ? node : with_indices(node, {node->indices[0].substitute(substitution)});
+    });
+  };
+  for (Reduction& reduction : nest.reductions) {
+    Axes over;
+    for (const Axis axis : reduction.over) over = set_union(over, substitution[axis.id].second.axes());
+    reduction.over = over;
+    reduction.term = renamed(reduction.term);
+    if (reduction.exact_term) reduction.exact_term = renamed(reduction.exact_term);
+    reduction.axes = set_difference(reduction.term->axes, over);
+  }
+  for (Store& store : nest.stores) store = {store.buffer, store.offset.substitute(substitution), renamed(store.value)};
+  nest.axes = axes;
+  nest.output_rank = output_rank;
+}
+
+std::vector<Shape> unchanged_extents(const Nest& nest) {
+  std::vector<Shape> extents;
+  for (const Axis axis : nest.axes) extents.push_back({axis.extent});
+  return extents;
+}
+
+/// An axis, and the inner extent at which a digit of the index cuts it.
+std::optional<std::pair<Axis, i64>> find_cut(const Index& index) {
+  for (const Term& term : index.terms()) {
+    if (term.atom.is_axis()) continue;
+    if (const auto deeper = find_cut(*term.atom.inner)) return deeper;
+    const i64 boundary = term.atom.divisor > 1 ? term.atom.divisor : term.atom.modulus;
+    for (const auto& [atom, coefficient] : term.atom.inner->terms()) {
+      if (!atom.is_axis() || boundary % coefficient != 0) continue;
+      const i64 inner = boundary / coefficient;
+      if (inner > 1 && inner < atom.axis.extent && atom.axis.extent % inner == 0) return std::pair(atom.axis, inner);
+    }
+  }
+  return std::nullopt;
+}
+
+bool split_one(Nest& nest) {
+  for (const Index& index : indices_of(nest)) {
+    if (const auto cut = find_cut(index)) {
+      std::vector<Shape> extents = unchanged_extents(nest);
+      extents[cut->first.id] = {cut->first.extent / cut->second, cut->second};
+      replace_axes(nest, extents);
+      return true;
+    }
+  }
+  return false;
+}
+
+bool move_together(const Nest& nest, const std::vector<Index>& indices, Axis outer, Axis inner) {
+  if (outer == inner || (outer.id < nest.output_rank) != (inner.id < nest.output_rank)) return false;
+  return std::ranges::all_of(
+             nest.reductions,
+             [&](const Reduction& each) { return contains(each.over, outer) == contains(each.over, inner); }) &&
+         std::ranges::all_of(indices, [&](const Index& index) {
+           return index.stride(outer) == index.stride(inner) * inner.extent && !index.has_digit_of(outer) &&
+                  !index.has_digit_of(inner);
+         });
+}
+
+bool join_one(Nest& nest) {
+  const std::vector<Index> indices = indices_of(nest);
+  for (const Axis outer : nest.axes) {
+    for (const Axis inner : nest.axes) {
+      if (!move_together(nest, indices, outer, inner)) continue;
+      std::vector<Shape> extents = unchanged_extents(nest);
+      extents[outer.id] = {};
+      extents[inner.id] = {outer.extent * inner.extent};
+      replace_axes(nest, extents);
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void reshape_axes(Nest& nest) {
+  while (count_of(nest.axes) < max_axes_to_split && split_one(nest)) {
+  }
+  while (join_one(nest)) {
+  }
+}
+
+}  // namespace fw

@@ -1,0 +1,156 @@
+#include "search/values.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "algebra/build.h"
+#include "algebra/contraction.h"
+#include "verify/range.h"
+
+namespace fw {
+namespace {
+
+constexpr i64 row_alignment_bytes = 16;
+
+/// Whether whole 16-byte pieces of a load's rows can be copied as they lie.
+bool has_aligned_rows(const Expr& loaded, const Program& form) {
+  const Index offset = flat_offset(loaded->indices, form.inputs[loaded->id].strides);
+  const i64 alignment = row_alignment_bytes / bytes_of(loaded->dtype);
+  const auto unit_steps = std::ranges::count(offset.terms(), 1, &Term::coefficient);
+  return unit_steps == 1 && offset.constant() % alignment == 0 &&
+         std::ranges::all_of(offset.terms(), [&](const Term& term) {
+           return term.coefficient == 1 || term.coefficient % alignment == 0;
+         });
+}
+
+Program with_operands_outlined(const Program& form, const Chip& chip) {
+  return rewrite_definitions(form, [&](const Def& def, const Expr& body) {
+    const auto contraction = as_contraction(def->monoid, def->bound, body);
+    if (!contraction) return keep(def, body);
+    const auto outlined = [&](const Expr& side) {
+      const bool worth_repacking =
+          chip.kind == ChipKind::Gpu && contraction->half_type && side->op == Op::Load && !has_aligned_rows(side, form);
+      return !is_leaf(side->op) || worth_repacking ? outline(side) : side;
+    };
+    return keep(def, mul({outlined(contraction->left), outlined(contraction->right)}));
+  });
+}
+
+DType type_to_hold(const Def& def) {
+  const Expr& body = def->body;
+  if (def->monoid == Monoid::None && (body->op == Op::Round || body->op == Op::Load)) return body->dtype;
+  if (body->kind == Kind::Real) return DType::Float32;
+  return body->kind == Kind::Integer ? DType::Int64 : DType::Bool;
+}
+
+/// A value's axes from the outermost to the innermost, as its kernel would best read its operands.
+Axes reading_order(const Value& value) {
+  const Axes axes = axes_of(value.type.shape);
+  Axes order;
+  for (const int dimension : memory_order(value.type)) order.push_back(axes[dimension]);
+  if (!value.def) return order;
+  const Axes& bound = value.def->bound;
+  // A short sum, such as the merge of a split, runs best across whole rows.
+  const bool along_rows =
+      value.def->body->op == Op::Mul || volume(bound) * 4 > (order.empty() ? 0 : order.back().extent);
+  order.insert(along_rows ? order.end() : order.begin(), bound.begin(), bound.end());
+  return order;
+}
+
+/// The layout that follows one consumer's order of axes.
+TensorType type_for(const Expr& applied, const Axes& consumer_order) {
+  const Def& def = applied->def;
+  const auto depth = [&](int parameter) {
+    std::pair<i64, i64> innermost{-1, 0};
+    for (const auto& [atom, coefficient] : applied->indices[parameter].terms()) {
+      const Axis axis = atom.is_axis() ? atom.axis : atom.inner->axes().back();
+      const i64 place = std::ranges::find(consumer_order, axis) - consumer_order.begin();
+      innermost = std::max(innermost, std::pair(place, -atom.divisor));
+    }
+    return innermost;
+  };
+  std::vector<int> order(def->parameters.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, depth);
+
+  TensorType type{.dtype = type_to_hold(def), .strides = Shape(order.size())};
+  for (const Axis parameter : def->parameters) type.shape.push_back(parameter.extent);
+  const i64 alignment = row_alignment_bytes / bytes_of(type.dtype);
+  i64 stride = 1;
+  for (auto dimension = order.rbegin(); dimension != order.rend(); ++dimension) {
+    type.strides[*dimension] = stride;
+    stride *= type.shape[*dimension];
+    if (is_half(type.dtype) || stride > 4 * alignment) stride = round_up(stride, alignment);
+  }
+  return type;
+}
+
+const Expr& body_of(const Value& value) { return value.def ? value.def->body : value.element; }
+
+void mark_sums_under(Values& values, int maximum) {
+  std::vector<int> pending = values.all[maximum].uses;
+  while (!pending.empty()) {
+    Value& value = values.all[pending.back()];
+    pending.pop_back();
+    if (value.def->monoid == Monoid::Sum) value.compute_once = true;
+    if (value.def->monoid == Monoid::None) pending.insert(pending.end(), value.uses.begin(), value.uses.end());
+  }
+}
+
+void mark_stabilised_sums(Values& values) {
+  for (const Value& value : values.all) {
+    for (const Expr& applied : nodes_of(nodes_of({body_of(value)}, Op::Exp), Op::Apply)) {
+      if (applied->def->monoid == Monoid::Max) mark_sums_under(values, values.position.at(applied->def));
+    }
+  }
+}
+
+bool could_overflow(const Expr& body) {
+  if (body->op != Op::Round || body->dtype != DType::Float16) return false;
+  const Interval range = range_of(body->operands[0]);
+  return !(std::max(-range.low, range.high) <= largest_value(DType::Float16));
+}
+
+}  // namespace
+
+std::vector<int> memory_order(const TensorType& type) {
+  std::vector<int> order;
+  for (int dimension = 0; dimension < count_of(type.shape); ++dimension) {
+    if (type.shape[dimension] > 1) order.push_back(dimension);
+  }
+  std::ranges::stable_sort(order, std::greater{}, [&](int dimension) { return type.strides[dimension]; });
+  return order;
+}
+
+TensorType Values::type_of_tensor(int tensor) const {
+  if (tensor < count_of(form.inputs)) return form.inputs[tensor];
+  const int value = (tensor - tensor_of(0)) / 2;
+  TensorType type = all[value].type;
+  if (tensor == exact_tensor_of(value)) type.dtype = DType::Float32;
+  return type;
+}
+
+Values values_of(const Program& form, const Chip& chip) {
+  Values values{.form = with_operands_outlined(form, chip)};
+  for (const Def& def : values.form.definitions()) {
+    values.position[def] = values.definitions++;
+    values.all.push_back({.def = def,
+                          .element = keep(def, def->body),
+                          .needs_exact_copy = def->monoid == Monoid::None && could_overflow(def->body)});
+  }
+  for (const Output& output : values.form.outputs) values.all.push_back({.type = output.type, .element = output.value});
+
+  std::vector<bool> laid_out(values.all.size());
+  for (auto consumer = values.all.rbegin(); consumer != values.all.rend(); ++consumer) {
+    for (const Expr& applied : nodes_of({body_of(*consumer)}, Op::Apply)) {
+      const int producer = values.position.at(applied->def);
+      if (std::ranges::count(consumer->uses, producer) == 0) consumer->uses.push_back(producer);
+      if (!laid_out[producer]) values.all[producer].type = type_for(applied, reading_order(*consumer));
+      laid_out[producer] = true;
+    }
+  }
+  mark_stabilised_sums(values);
+  return values;
+}
+
+}  // namespace fw

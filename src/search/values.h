@@ -1,0 +1,48 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "algebra/program.h"
+#include "chip/chip.h"
+
+namespace fw {
+
+/// Something that a kernel can store: a definition, or an output.
+struct Value {
+  /// Null for an output.
+  Def def;
+  /// The tensor that would hold it.
+  TensorType type;
+  /// Its element, over `axes_of(type.shape)`.
+  Expr element;
+  /// The definitions that it applies, as positions in `Values::all`.
+  std::vector<int> uses;
+  /// A float16 operand that could overflow. If it is kept, an fp32 copy is kept beside it.
+  bool needs_exact_copy = false;
+  /// A sum under the maximum of a stabilised exponent. Two computations of it could round differently and push the
+  /// exponent above 0, so it is computed once.
+  bool compute_once = false;
+};
+
+/// What a plan chooses from: every value of a form, with the layout that it would have in memory.
+struct Values {
+  /// The form, with each operand of a contraction that is worth keeping outlined as a definition.
+  Program form;
+  /// The definitions, producers first, and then the outputs.
+  std::vector<Value> all;
+  int definitions = 0;
+  std::unordered_map<Def, int> position;
+
+  // Until a plan is settled, every value has a tensor number, kept or not, and one for its exact copy.
+  [[nodiscard]] int tensor_of(int value) const { return count_of(form.inputs) + (2 * value); }
+  [[nodiscard]] int exact_tensor_of(int value) const { return tensor_of(value) + 1; }
+  [[nodiscard]] TensorType type_of_tensor(int tensor) const;
+};
+
+Values values_of(const Program& form, const Chip& chip);
+
+/// The dimensions of a tensor, from the largest stride to the smallest, without those of extent 1.
+std::vector<int> memory_order(const TensorType& type);
+
+}  // namespace fw
