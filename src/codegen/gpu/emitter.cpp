@@ -1,0 +1,85 @@
+#include "codegen/gpu/emitter.h"
+
+#include <algorithm>
+
+namespace fw::gpu {
+namespace {
+
+/// Leaves room for the points of a ragged tile.
+constexpr i64 max_narrow_index = i64{1} << 30;
+
+bool needs_wide_indices(const Nest& nest) {
+  const auto is_wide = [](const Expr& node) {
+    if (node->op != Op::Load && node->op != Op::Position) return false;
+    const IndexRange range = node->indices[0].range();
+    return std::max(-range.low, range.high) > max_narrow_index;
+  };
+  return std::ranges::any_of(nest.buffers, [](const Buffer& buffer) { return buffer.span > max_narrow_index; }) ||
+         std::ranges::any_of(nest.axes, [](Axis axis) { return axis.extent > max_narrow_index; }) ||
+         std::ranges::any_of(nodes_of(nest.roots()), is_wide);
+}
+
+}  // namespace
+
+Emitter::Emitter(const TileProgram& program, const GpuMapping& mapping, const Chip& chip)
+    : program(program),
+      nest(program.nest),
+      mapping(mapping),
+      chip(chip),
+      facts(facts_of(nest)),
+      placement(place_on_gpu(program, facts, mapping, chip.lanes)),
+      index_type(needs_wide_indices(nest) ? "i64" : "int"),
+      origins(nest.axes.size(), index_type == "int" ? "0" : "i64(0)"),
+      states(nest.reductions.size()) {}
+
+std::string Emitter::buffer_name(int buffer) const {
+  return format("{}{}", nest.buffers[buffer].written ? "out" : "in", buffer);
+}
+
+i64 Emitter::allocate_shared(i64 bytes, i64 alignment) {
+  const i64 offset = round_up(shared_bytes, alignment);
+  shared_bytes = offset + bytes;
+  return offset;
+}
+
+Origins Emitter::origins_at(const Loop& loop, const std::string& step) const {
+  Origins moved = origins;
+  for (int position = 0; position < count_of(loop.axes); ++position) {
+    moved[loop.axes[position].id] = origin_of(program, loop.axes, position, step);
+  }
+  return moved;
+}
+
+std::string Emitter::coordinate(Axis axis, const Layout& layout, const Origins& from) const {
+  const std::string local = weighted_position(layout, [&](Bit bit) { return bit.axis == axis.id ? bit.weight : 0; });
+  if (local == "0") return format("({})", from[axis.id]);
+  return from[axis.id] == "0" ? format("({})", local) : format("({} + {})", from[axis.id], local);
+}
+
+std::string Emitter::index(const Index& index, const Layout& layout, const Origins& from) const {
+  return index_source(index, [&](Axis axis) { return coordinate(axis, layout, from); });
+}
+
+std::vector<std::string> Emitter::inside(const Axes& axes, const Layout& layout, const Origins& from) const {
+  std::vector<std::string> conditions;
+  for (const Axis axis : axes) {
+    if (program.is_ragged(axis)) conditions.push_back(format("{} < {}", coordinate(axis, layout, from), axis.extent));
+  }
+  return conditions;
+}
+
+std::string all_of(std::vector<std::string> conditions) {
+  std::erase(conditions, "");
+  return conditions.empty() ? "true" : join(conditions, " && ");
+}
+
+std::string origin_of(const TileProgram& program, const Axes& axes, int position, const std::string& number) {
+  const Axis axis = axes[position];
+  const i64 faster = program.tile_count(Axes(axes.begin() + position + 1, axes.end()));
+  std::string text = number;
+  if (faster > 1) text += format(" / {}", faster);
+  if (faster * program.tile_count(axis) < program.tile_count(axes)) text += format(" % {}", program.tile_count(axis));
+  return program.tile(axis) == 1 ? text : format("{} * {}", text, program.tile(axis));
+}
+
+}  // namespace fw::gpu

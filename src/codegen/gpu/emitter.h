@@ -1,0 +1,102 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "chip/chip.h"
+#include "codegen/code.h"
+#include "codegen/gpu/layout.h"
+
+namespace fw::gpu {
+
+/// A tile in registers: an array, or a scalar when it has no register bits.
+struct Value {
+  std::string name;
+  Bits registers;
+
+  /// Its element at the point of register `r` of a layout that covers it.
+  [[nodiscard]] std::string at(const Layout& layout) const {
+    return registers.empty() ? name : format("{}[{}]", name, register_for(layout, registers));
+  }
+};
+
+/// Where a reduction's state lives.
+struct State {
+  std::string name;
+  /// Thread bits on reduced axes hold partial states, until those are merged.
+  Layout layout;
+  /// Where it is written to shared memory, should a reader with another layout ask.
+  Code* publication = nullptr;
+  /// The barriers around that, which the states of one loop share. The first is null where nothing came before.
+  Code* barrier_before = nullptr;
+  Code* barrier_after = nullptr;
+  i64 shared_offset = -1;
+};
+
+/// The kernel's body, or that of an open loop.
+struct Scope {
+  const Loop* loop = nullptr;
+  /// Source for the current step, the first, and the one after the last.
+  std::string step;
+  std::string first;
+  std::string last;
+  /// Where loads go that run ahead: before the loop, and at the top of its body. The kernel has only the second.
+  Code* before = nullptr;
+  Code* top = nullptr;
+  i64 registers_ahead = 0;
+  std::map<std::pair<Expr, Layout>, Value> values;
+};
+
+/// Source for the first coordinate of each axis's current tile, by id.
+using Origins = std::vector<std::string>;
+
+/// The state of writing one kernel, shared by the parts of the generator.
+struct Emitter {
+  Emitter(const TileProgram& program, const GpuMapping& mapping, const Chip& chip);
+
+  const TileProgram& program;
+  const Nest& nest;
+  const GpuMapping& mapping;
+  const Chip& chip;
+  const NestFacts facts;
+  const GpuPlacement placement;
+  /// "int", or "i64" where offsets need it.
+  const std::string index_type;
+
+  Code code;
+  /// Runs before the wait for the previous kernel. Null where nothing is called ahead.
+  Code* prefetches = nullptr;
+  std::deque<Scope> scopes;
+  Origins origins;
+  std::vector<State> states;
+  /// Inside the main loop, the address of the ring's current stage; else empty.
+  std::string stage;
+  /// The ring starts at 0.
+  i64 shared_bytes = 0;
+
+  [[nodiscard]] std::string buffer_name(int buffer) const;
+  std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_++); }
+  i64 allocate_shared(i64 bytes, i64 alignment);
+  void barrier(Code& where) const { where.line("sync_threads<{}>();", placement.threads); }
+
+  /// `origins` with those of a loop's axes at one of its steps.
+  [[nodiscard]] Origins origins_at(const Loop& loop, const std::string& step) const;
+  /// The coordinate of a layout's point, in parentheses.
+  [[nodiscard]] std::string coordinate(Axis axis, const Layout& layout, const Origins& from) const;
+  [[nodiscard]] std::string index(const Index& index, const Layout& layout, const Origins& from) const;
+  /// Conditions that a layout's point is within the extents of these axes: one for each that is ragged.
+  [[nodiscard]] std::vector<std::string> inside(const Axes& axes, const Layout& layout, const Origins& from) const;
+
+ private:
+  int names_ = 0;
+};
+
+/// The conditions joined by "&&", without empty ones; "true" if none is left.
+std::string all_of(std::vector<std::string> conditions);
+
+/// Source for digit `position` of a number whose digits count the tiles of these axes, times that axis's tile.
+std::string origin_of(const TileProgram& program, const Axes& axes, int position, const std::string& number);
+
+}  // namespace fw::gpu

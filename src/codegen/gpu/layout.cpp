@@ -1,0 +1,160 @@
+#include "codegen/gpu/layout.h"
+
+#include <algorithm>
+
+#include "support/format.h"
+
+namespace fw::gpu {
+namespace {
+
+/// How one axis of a blocked layout is divided, from its lowest bits up. The rest goes to registers.
+struct Division {
+  Axis axis;
+  i64 tile = 1;
+  bool reduced = false;
+  i64 vector = 1;
+  i64 threads = 1;
+
+  [[nodiscard]] i64 registers() const { return tile / threads; }
+};
+
+i64 state_registers(const std::vector<Division>& divisions) {
+  i64 registers = 1;
+  for (const Division& division : divisions) registers *= division.reduced ? 1 : division.registers();
+  return registers;
+}
+
+void move_threads(Division& from, Division& to) {
+  from.threads /= 2;
+  to.threads *= 2;
+  to.vector = std::min(to.vector, to.registers());
+}
+
+/// Moves threads from reduced axes to free ones until the state fits, and then evens out the free axes.
+void balance(std::vector<Division>& divisions) {
+  const auto free_registers = [](const Division& division) { return division.reduced ? 0 : division.registers(); };
+  while (state_registers(divisions) >= max_vector_state / 2) {
+    Division& fullest = *std::ranges::max_element(divisions, {}, free_registers);
+    const bool too_large = state_registers(divisions) > max_vector_state;
+    const auto donor = std::find_if(divisions.rbegin(), divisions.rend(), [&](const Division& division) {
+      if (division.threads == 1) return false;
+      return too_large ? division.reduced : !division.reduced && division.registers() * 8 <= fullest.registers();
+    });
+    if (donor == divisions.rend()) return;
+    move_threads(*donor, fullest);
+  }
+}
+
+void append(Bits& to, const Bits& more) { to.insert(to.end(), more.begin(), more.end()); }
+
+}  // namespace
+
+bool is_on(Bit bit, const Axes& axes) { return std::ranges::find(axes, bit.axis, &Axis::id) != axes.end(); }
+
+Layout project(const Layout& layout, const Axes& axes) {
+  Layout projected = layout;
+  std::erase_if(projected.registers, [&](Bit bit) { return !is_on(bit, axes); });
+  std::ranges::replace_if(projected.threads, [&](Bit bit) { return !is_on(bit, axes); }, Bit{});
+  return projected;
+}
+
+i64 run_length(const Layout& layout, Axis axis) {
+  i64 length = 1;
+  for (const Bit bit : layout.registers) {
+    if (bit != Bit{axis.id, length}) break;
+    length *= 2;
+  }
+  return length;
+}
+
+Bits bits_of(Axis axis, i64 low, i64 high) {
+  Bits bits;
+  for (i64 weight = low; weight < high; weight *= 2) bits.push_back({axis.id, weight});
+  return bits;
+}
+
+std::string weighted_bits(const std::string& variable, const Bits& bits, const std::function<i64(Bit)>& weight) {
+  const auto weight_at = [&](int position) { return bits[position].axis < 0 ? 0 : weight(bits[position]); };
+  std::vector<std::string> terms;
+  for (int first = 0, end = 0; first < count_of(bits); first = end) {
+    for (end = first + 1; end < count_of(bits) && weight_at(end) == 2 * weight_at(end - 1);) ++end;
+    if (weight_at(first) == 0) continue;
+    std::string term = first == 0 ? variable : format("{} >> {}", variable, first);
+    if (end < count_of(bits)) term += format(" & {}", (1 << (end - first)) - 1);
+    if (term != variable) term = format("({})", term);
+    terms.push_back(weight_at(first) == 1 ? term : format("{} * {}", term, weight_at(first)));
+  }
+  return terms.empty() ? "0" : join(terms, " + ");
+}
+
+std::string weighted_position(const Layout& layout, const std::function<i64(Bit)>& weight) {
+  std::vector<std::string> terms{weighted_bits("thread", layout.threads, weight),
+                                 weighted_bits("r", layout.registers, weight)};
+  for (const auto& [axis, variable] : layout.variables) {
+    const i64 stride = weight({axis, 1});
+    if (stride != 0) terms.push_back(stride == 1 ? variable : format("{} * {}", variable, stride));
+  }
+  std::erase(terms, "0");
+  return terms.empty() ? "0" : join(terms, " + ");
+}
+
+std::string register_for(const Layout& layout, const Bits& held) {
+  return weighted_bits("r", layout.registers, [&](Bit bit) {
+    const auto found = std::ranges::find(held, bit);
+    return found == held.end() ? 0 : i64{1} << (found - held.begin());
+  });
+}
+
+std::string is_owner(const Layout& layout) {
+  int repeats = 0;
+  for (int position = 0; position < count_of(layout.threads); ++position) {
+    if (layout.threads[position].axis < 0) repeats |= 1 << position;
+  }
+  return repeats == 0 ? "" : format("(thread & {}) == 0", repeats);
+}
+
+std::string plain_offset(const SharedTile& tile, const Layout& layout) {
+  return weighted_position(layout, [&](Bit bit) -> i64 {
+    if (tile.outer && bit.axis == tile.outer->id) return bit.weight * tile.span_bytes();
+    if (bit.axis != tile.inner.id) return 0;
+    return bit.weight * tile.element_bytes * (bit.weight < tile.span_elements() ? 1 : tile.rows);
+  });
+}
+
+std::string swizzled_offset(const SharedTile& tile, const Layout& layout) {
+  const std::string offset = plain_offset(tile, layout);
+  return tile.swizzled() ? format("swizzle<{}>({})", tile.span_bytes(), offset) : offset;
+}
+
+Layout blocked_layout(const TileProgram& program, int threads, const BlockedRequest& request) {
+  std::vector<Division> divisions;
+  for (auto axis = request.axes.rbegin(); axis != request.axes.rend(); ++axis) {
+    if (program.tile(*axis) > 1) divisions.push_back({*axis, program.tile(*axis), contains(request.over, *axis)});
+  }
+  if (const Access* lead = request.lead) {
+    std::ranges::stable_sort(divisions, {}, [&](const Division& division) {
+      return std::pair(!contains(lead->axes, division.axis), std::abs(lead->offset.stride(division.axis)));
+    });
+    if (!divisions.empty() && divisions[0].axis == lead->contiguous) {
+      divisions[0].vector =
+          std::min({request.vector, divisions[0].tile, ceil_div(program.tile_volume(request.axes), threads)});
+    }
+  }
+  i64 unplaced = threads;
+  for (Division& division : divisions) {
+    division.threads = std::min(unplaced, division.tile / division.vector);
+    unplaced /= division.threads;
+  }
+  if (!request.over.empty()) balance(divisions);
+
+  Layout layout;
+  for (const Division& division : divisions) append(layout.registers, bits_of(division.axis, 1, division.vector));
+  for (const Division& division : divisions) {
+    append(layout.threads, bits_of(division.axis, division.vector, division.vector * division.threads));
+    append(layout.registers, bits_of(division.axis, division.vector * division.threads, division.tile));
+  }
+  layout.threads.resize(log2_of(threads));
+  return layout;
+}
+
+}  // namespace fw::gpu

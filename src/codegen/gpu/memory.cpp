@@ -1,0 +1,190 @@
+#include "codegen/gpu/memory.h"
+
+#include <algorithm>
+
+#include "codegen/gpu/scalar.h"
+
+namespace fw::gpu {
+namespace {
+
+i64 run_length(const Access& access, const Layout& layout) {
+  return access.contiguous ? run_length(layout, *access.contiguous) : 1;
+}
+
+std::string element_of(const std::string& vectors, i64 width) {
+  return width == 1 ? format("{}[r].get(0)", vectors) : format("{}[r / {}].get(r % {})", vectors, width, width);
+}
+
+/// The reads of one tile from global memory.
+class Fetch {
+ public:
+  Fetch(const Emitter& emitter, const Expr& load, const Layout& layout)
+      : emitter_(emitter), access_(access_of(emitter.nest, load)), layout_(layout), type_(element_type(load->dtype)) {
+    const i64 run = run_length(access_, layout);
+    skewed_ = vector_width(access_, true) > vector_width(access_, false) && run >= vector_width(access_, true);
+    width_ = std::min(run, vector_width(access_, skewed_));
+  }
+
+  [[nodiscard]] i64 registers() const {
+    return vectors() * (skewed_ ? 9 : ceil_div(width_ * access_.element_bytes, 4));
+  }
+
+  void declare(Code& code, const std::string& name) const {
+    code.line("{} {}[{}];", skewed_ ? format("Skewed<{}>", type_) : vector_type(), name, vectors());
+  }
+
+  void start(Code& code, const std::string& name, const Origins& origins, const std::string& condition = "") const {
+    code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = {};", layout_.register_count(), width_, name, width_,
+              call(origins, condition));
+  }
+
+  /// Asks for each 128-byte line about once.
+  void prefetch(Code& code) const {
+    Layout lines = layout_;
+    for (Bit& bit : lines.threads) {
+      if (access_.contiguous && bit.axis == access_.contiguous->id && bit.weight * access_.element_bytes < 64) bit = {};
+    }
+    std::vector<std::string> conditions = bounds(emitter_.origins);
+    conditions.push_back(is_owner(lines));
+    code.line("FW_EACH_BY(r, {}, {}) if ({}) prefetch_global({} + ({}));", layout_.register_count(), width_,
+              all_of(conditions), emitter_.buffer_name(access_.buffer), offset(emitter_.origins));
+  }
+
+  /// Takes what has arrived in `name`, and returns the element of register `r`.
+  std::string take(Code& code, const std::string& name, const std::string& taken) const {
+    code.line("{} {}[{}];", vector_type(), taken, vectors());
+    code.line("FW_EACH(r, {}) {}[r] = {}[r]{};", vectors(), taken, name, skewed_ ? ".aligned()" : "");
+    return element_of(taken, width_);
+  }
+
+  /// The same for a fetch that is not started again.
+  std::string use(Code& code, const std::string& name) const {
+    return skewed_ ? take(code, name, name + "_aligned") : element_of(name, width_);
+  }
+
+ private:
+  [[nodiscard]] i64 vectors() const { return layout_.register_count() / width_; }
+  [[nodiscard]] i64 span() const { return emitter_.nest.buffers[access_.buffer].span; }
+  [[nodiscard]] std::string vector_type() const { return format("Vector<{}, {}>", type_, width_); }
+  [[nodiscard]] std::string offset(const Origins& origins) const {
+    return emitter_.index(access_.offset, layout_, origins);
+  }
+
+  [[nodiscard]] std::vector<std::string> bounds(const Origins& origins) const {
+    std::vector<std::string> conditions = emitter_.inside(access_.axes, layout_, origins);
+    if (!access_.in_bounds && !skewed_) conditions.push_back(format("u64({}) < {}", offset(origins), span()));
+    return conditions;
+  }
+
+  /// A vector may run past the end of its row, where its elements have no effect, but never past the buffer's.
+  [[nodiscard]] std::string call(const Origins& origins, const std::string& condition) const {
+    std::vector<std::string> conditions = bounds(origins);
+    conditions.insert(conditions.begin(), condition);
+    const std::string buffer = emitter_.buffer_name(access_.buffer);
+    const std::string at = offset(origins);
+    if (skewed_) return format("load_skewed<{}>({}, {}, {})", span(), buffer, at, all_of(conditions));
+    if (span() % width_ == 0) return format("load_vector<{}>({} + ({}), {})", width_, buffer, at, all_of(conditions));
+    return format("load_first<{}>({} + ({}), {} ? {} - ({}) : 0)", width_, buffer, at, all_of(conditions), span(), at);
+  }
+
+  const Emitter& emitter_;
+  Access access_;
+  const Layout& layout_;
+  std::string type_;
+  bool skewed_ = false;
+  i64 width_ = 1;
+};
+
+std::string read_staged(Emitter& emitter, const StagedTile& staged, DType dtype, const Layout& layout) {
+  const i64 width = std::min<i64>(run_length(layout, staged.tile.inner), 16 / staged.tile.element_bytes);
+  const std::string name = emitter.fresh("staged");
+  emitter.code.line("Vector<{}, {}> {}[{}];", element_type(dtype), width, name, layout.register_count() / width);
+  emitter.code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = load_shared_vector<{}, {}>({} + {} + {});",
+                    layout.register_count(), width, name, width, element_type(dtype), width, emitter.stage,
+                    staged.offset_in_stage, swizzled_offset(staged.tile, layout));
+  return element_of(name, width);
+}
+
+/// The innermost scope that the load varies in.
+Scope& home_of(Emitter& emitter, const Expr& load) {
+  return *std::find_if(emitter.scopes.rbegin(), emitter.scopes.rend(),
+                       [&](const Scope& scope) { return scope.loop == nullptr || depends_on(load, scope.loop->axes); });
+}
+
+i64 spare_registers(const Emitter& emitter) {
+  const i64 limit = std::min(255, emitter.chip.registers / (emitter.placement.threads + emitter.chip.lanes / 2));
+  return (limit / 2) - (emitter.placement.state_registers * 3 / 4);
+}
+
+}  // namespace
+
+i64 vector_width(const Access& access, bool may_shift) {
+  const bool shifts = may_shift && access.contiguous && access.element_bytes < 4 && access.alignment_bytes < 8;
+  return (shifts ? 16 : access.alignment_bytes) / access.element_bytes;
+}
+
+std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) {
+  const bool one_point = !layout.variables.empty();
+  const auto position = std::ranges::find(emitter.facts.loads, load) - emitter.facts.loads.begin();
+  const int staged = emitter.placement.find_staged(static_cast<int>(position));
+  if (staged >= 0 && !emitter.stage.empty() && !one_point) {
+    return read_staged(emitter, emitter.placement.staged[staged], load->dtype, layout);
+  }
+  const Fetch fetch(emitter, load, layout);
+  const std::string name = emitter.fresh("fetched");
+  Scope& home = home_of(emitter, load);
+  if (one_point || home.registers_ahead + fetch.registers() > spare_registers(emitter)) {
+    fetch.declare(emitter.code, name);
+    fetch.start(emitter.code, name, emitter.origins);
+    return fetch.use(emitter.code, name);
+  }
+  home.registers_ahead += fetch.registers();
+  if (home.loop == nullptr) {
+    if (emitter.prefetches != nullptr) fetch.prefetch(*emitter.prefetches);
+    fetch.declare(*home.top, name);
+    fetch.start(*home.top, name, emitter.origins);
+    return fetch.use(emitter.code, name);
+  }
+  const std::string next = name + "_next";
+  fetch.declare(*home.before, next);
+  fetch.start(*home.before, next, emitter.origins_at(*home.loop, home.first));
+  std::string element = fetch.take(*home.top, next, name);
+  fetch.start(*home.top, next, emitter.origins_at(*home.loop, format("({} + 1)", home.step)),
+              format("{} + 1 < {}", home.step, home.last));
+  return element;
+}
+
+void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout) {
+  const DType dtype = emitter.nest.buffers[access.buffer].dtype;
+  const i64 width = std::min(run_length(access, layout), vector_width(access, false));
+  std::vector<std::string> conditions = emitter.inside(access.axes, layout, emitter.origins);
+  conditions.push_back(is_owner(layout));
+  const std::string vectors = emitter.fresh("stored");
+  const std::string to =
+      format("{} + ({})", emitter.buffer_name(access.buffer), emitter.index(access.offset, layout, emitter.origins));
+  Code& code = emitter.code;
+  code.line("Vector<{}, {}> {}[{}] = {};", element_type(dtype), width, vectors, layout.register_count() / width, "{}");
+  code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width,
+            encoded(dtype, value.at(layout)));
+  code.open("FW_EACH_BY(r, {}, {})", layout.register_count(), width);
+  if (width == 1 || access.contiguous->extent % width == 0) {
+    code.line("if ({}) store_vector({}, {}[r / {}]);", all_of(conditions), to, vectors, width);
+  } else {
+    code.line("if ({}) store_first({}, {}[r / {}], {} - {});", all_of(conditions), to, vectors, width,
+              access.contiguous->extent, emitter.coordinate(*access.contiguous, layout, emitter.origins));
+  }
+  code.close();
+}
+
+void write_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address, const std::string& element,
+                       const Layout& layout) {
+  const i64 width = std::min<i64>(run_length(layout, tile.inner), 8);
+  const std::string vectors = emitter.fresh("operand");
+  Code& code = emitter.code;
+  code.line("Vector<u16, {}> {}[{}] = {};", width, vectors, layout.register_count() / width, "{}");
+  code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width, element);
+  code.line("FW_EACH_BY(r, {}, {}) if ({}) store_shared({} + {}, {}[r / {}].words);", layout.register_count(), width,
+            all_of({is_owner(layout)}), address, swizzled_offset(tile, layout), vectors, width);
+}
+
+}  // namespace fw::gpu

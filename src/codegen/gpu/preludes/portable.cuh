@@ -1,0 +1,174 @@
+// Helpers that every GPU target shares, written on its instruction wrappers.
+
+#define FW_EACH_BY(r, count, stride) FW_UNROLL for (int r = 0; r < (count); r += (stride))
+#define FW_EACH(r, count) FW_EACH_BY(r, count, 1)
+#define FW_INFINITY float_of_bits(0x7f800000U)
+#define FW_NAN float_of_bits(0x7fffffffU)
+
+namespace fw {
+
+template <class T>
+FW_DEVICE T max_of(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+
+template <class T>
+FW_DEVICE T min_of(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+
+FW_DEVICE float sum_of(float a, float b) { return a + b; }
+FW_DEVICE i64 sum_of(i64 a, i64 b) { return i64(u64(a) + u64(b)); }
+FW_DEVICE float magnitude(float x) { return float_of_bits(bits_of_float(x) & 0x7fffffffU); }
+FW_DEVICE bool is_finite(float x) { return magnitude(x) < FW_INFINITY; }
+FW_DEVICE float float_of_bf16(u16 bits) { return float_of_bits(u32(bits) << 16); }
+
+FW_DEVICE float binade(float x) {
+  return float_of_bits(min_of(max_of(bits_of_float(x) & 0x7f800000U, 67U << 23), 187U << 23));
+}
+
+FW_DEVICE i64 integer_of(float x) {
+  if (magnitude(x) < 0x1p63f) return i64(x);
+  return x != x ? 0 : i64(x > 0 ? ~0ULL >> 1 : 1ULL << 63);
+}
+
+FW_DEVICE float float_of_f8(u8 bits) {
+  return (bits & 127) == 127 ? FW_NAN : float_of_f16(u16((bits & 128) << 8 | (bits & 127) << 7)) * 256;
+}
+
+FW_DEVICE u8 f8_of_float(float x) {
+  if (!(magnitude(x) <= 464)) return 127;
+  const float shift = max_of(binade(x), 0x1p-6f) * 0x1.8p20f;  // Its last bit is worth one step of FP8 at x.
+  const u16 bits = f16_of_float((x + shift - shift) * 0x1p-8f);
+  return u8((bits >> 8 & 128) | (bits >> 7 & 127));
+}
+
+template <bool Packed, class T>
+struct WordOf {
+  using Type = T;
+};
+
+template <class T>
+struct WordOf<true, T> {
+  using Type = u32;
+};
+
+/// N neighbouring elements. Narrow ones stay packed in words until they are used, so a load has nothing to wait for.
+template <class T, int N>
+struct Vector {
+  using Word = typename WordOf<(sizeof(T) < 4 && sizeof(T) * N >= 4), T>::Type;
+  static constexpr int per_word = sizeof(Word) / sizeof(T);
+  static constexpr int word_count = N / per_word;
+  Pack<Word, word_count> words;
+
+  FW_DEVICE T get(int i) const {
+    if constexpr (per_word == 1) {
+      return words.at[i];
+    } else {
+      return T(words.at[i / per_word] >> (i % per_word * 8 * sizeof(T)));
+    }
+  }
+
+  /// The element must still be zero.
+  FW_DEVICE void set(int i, T value) {
+    if constexpr (per_word == 1) {
+      words.at[i] = value;
+    } else {
+      words.at[i / per_word] |= u32(value) << (i % per_word * 8 * sizeof(T));
+    }
+  }
+};
+
+/// Zeros unless `inside`.
+template <int N, class T>
+FW_DEVICE Vector<T, N> load_vector(const T* from, bool inside) {
+  using V = Vector<T, N>;
+  V vector{};
+  if (inside) vector.words = load_global<V::word_count>(reinterpret_cast<const typename V::Word*>(from));
+  return vector;
+}
+
+/// Reads only the first `count` elements.
+template <int N, class T>
+FW_DEVICE Vector<T, N> load_first(const T* from, i64 count) {
+  Vector<T, N> vector = load_vector<N>(from, count >= N);
+  if (count > 0 && count < N) {
+    FW_EACH(i, N - 1) vector.set(i, load_vector<1>(from + i, i < count).get(0));
+  }
+  return vector;
+}
+
+template <int N, class T>
+FW_DEVICE void store_vector(T* to, Vector<T, N> vector) {
+  store_global(reinterpret_cast<typename Vector<T, N>::Word*>(to), vector.words);
+}
+
+template <int N, class T>
+FW_DEVICE void store_first(T* to, Vector<T, N> vector, i64 count) {
+  if (count >= N) return store_vector(to, vector);
+  FW_EACH(i, N - 1) {
+    if (i < count) store_global(to + i, Pack<T, 1>{{vector.get(i)}});
+  }
+}
+
+template <class T, int N>
+FW_DEVICE Vector<T, N> load_shared_vector(u32 from) {
+  return {load_shared<Vector<T, N>::word_count, typename Vector<T, N>::Word>(from)};
+}
+
+/// Sixteen bytes that start anywhere, held as the two aligned pieces around them.
+template <class T>
+struct Skewed {
+  static constexpr int count = 16 / sizeof(T);
+  Vector<T, count> low, high;
+  int skew_bytes;
+
+  FW_DEVICE Vector<T, count> aligned() const {
+    u32 words[8];
+    FW_EACH(i, 4) words[i] = low.words.at[i], words[i + 4] = high.words.at[i];
+    FW_EACH(i, 6) words[i] = (skew_bytes & 8) != 0 ? words[i + 2] : words[i];
+    FW_EACH(i, 5) words[i] = (skew_bytes & 4) != 0 ? words[i + 1] : words[i];
+    Vector<T, count> result;
+    FW_EACH(i, 4) result.words.at[i] = u32((u64(words[i + 1]) << 32 | words[i]) >> (skew_bytes & 3) * 8);
+    return result;
+  }
+};
+
+template <i64 Span, class T, class Offset>
+FW_DEVICE Vector<T, Skewed<T>::count> load_piece(const T* buffer, Offset offset, bool inside) {
+  constexpr int count = Skewed<T>::count;
+  inside = inside && offset >= 0 && offset < Span;
+  if constexpr (Span % count == 0) {
+    return load_vector<count>(buffer + offset, inside);
+  } else {
+    return load_first<count>(buffer + offset, inside ? Offset(Span) - offset : 0);
+  }
+}
+
+/// Reads nothing outside the buffer's `Span` elements.
+template <i64 Span, class T, class Offset>
+FW_DEVICE Skewed<T> load_skewed(const T* buffer, Offset offset, bool inside) {
+  const int skew = offset & (Skewed<T>::count - 1);
+  return {load_piece<Span>(buffer, offset - skew, inside),
+          load_piece<Span>(buffer, offset - skew + Skewed<T>::count, inside && skew != 0), skew * int(sizeof(T))};
+}
+
+template <int SpanBytes>
+FW_DEVICE u32 swizzle(u32 offset) {
+  return offset ^ (offset >> 3 & (SpanBytes - 16));
+}
+
+/// Merges `Parts` neighbouring values of shared memory, in order.
+template <class T, int Parts, class Merge>
+FW_DEVICE T merge_parts(u32 from, Merge merge) {
+  constexpr int width = Parts * sizeof(T) < 16 ? Parts : 16 / sizeof(T);
+  T parts[Parts];
+  FW_EACH_BY(i, Parts, width) {
+    const Pack<T, width> pack = load_shared<width, T>(from + i * sizeof(T));
+    FW_EACH(j, width) parts[i + j] = pack.at[j];
+  }
+  FW_EACH(i, Parts - 1) parts[0] = merge(parts[0], parts[i + 1]);
+  return parts[0];
+}
+
+}  // namespace fw

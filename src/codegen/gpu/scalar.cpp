@@ -1,0 +1,121 @@
+#include "codegen/gpu/scalar.h"
+
+#include "codegen/code.h"
+#include "support/error.h"
+
+namespace fw::gpu {
+namespace {
+
+using Input = std::function<std::string(const Expr&)>;
+
+/// Integers wrap, which C++ promises only of unsigned ones.
+std::string arithmetic(const Expr& operation, std::string_view sign, const Input& input) {
+  std::vector<std::string> parts;
+  std::string divisions;
+  for (const Expr& operand : operation->operands) {
+    if (operation->op == Op::Mul && operand->op == Op::Recip) {
+      divisions += " / " + input(operand->operands[0]);
+    } else {
+      parts.push_back(operation->kind == Kind::Real ? input(operand) : format("u64({})", input(operand)));
+    }
+  }
+  const std::string text = (parts.empty() ? "1.0f" : join(parts, sign)) + divisions;
+  return operation->kind == Kind::Real ? text : format("i64({})", text);
+}
+
+std::string conversion(const Expr& operation, const std::string& value) {
+  const DType to = operation->dtype;
+  if (to == DType::Bool) return format("{} != 0", value);
+  if (to == DType::Float32) return format("float({})", value);
+  const bool truncates = operation->kind == Kind::Integer && operation->operands[0]->kind == Kind::Real;
+  return decoded(to, encoded(to, truncates ? format("integer_of({})", value) : value));
+}
+
+}  // namespace
+
+std::string value_type(Kind kind) {
+  if (kind == Kind::Real) return "float";
+  return kind == Kind::Integer ? "i64" : "bool";
+}
+
+std::string element_type(DType dtype) {
+  if (dtype == DType::Float32) return "float";
+  if (dtype == DType::Int32) return "int";
+  if (dtype == DType::Int64) return "i64";
+  return is_half(dtype) ? "u16" : "u8";
+}
+
+std::string decoded(DType dtype, const std::string& element) {
+  switch (dtype) {
+    case DType::Float16: return format("float_of_f16({})", element);
+    case DType::BFloat16: return format("float_of_bf16({})", element);
+    case DType::Float8E4M3: return format("float_of_f8({})", element);
+    case DType::Float32: return element;
+    case DType::Int8: return format("i64(static_cast<signed char>({}))", element);
+    case DType::Bool: return format("({} != 0)", element);
+    default: return format("i64({})", element);
+  }
+}
+
+std::string encoded(DType dtype, const std::string& value) {
+  switch (dtype) {
+    case DType::Float16: return format("f16_of_float({})", value);
+    case DType::BFloat16: return format("bf16_of_float({})", value);
+    case DType::Float8E4M3: return format("f8_of_float({})", value);
+    case DType::Float32: return value;
+    default: return format("{}({})", element_type(dtype), value);
+  }
+}
+
+std::string literal(double value, Kind kind) {
+  if (kind == Kind::Boolean) return text_of(value != 0);
+  if (kind == Kind::Real) return value < 0 ? format("({})", float_source(value)) : float_source(value);
+  return value <= -0x1p63 ? "i64(1ULL << 63)" : format("i64({})", truncate_to_integer(value));
+}
+
+std::string merged(Monoid monoid, const std::string& a, const std::string& b) {
+  return format("{}({}, {})", monoid == Monoid::Max ? "max_of" : "sum_of", a, b);
+}
+
+std::vector<Expr> inputs_of(const Expr& operation) {
+  std::vector<Expr> inputs = operation->operands;
+  for (Expr& input : inputs) {
+    if (operation->op == Op::Mul && input->op == Op::Recip) input = Expr(input->operands[0]);
+  }
+  return inputs;
+}
+
+std::string operation_source(const Expr& operation, const Input& input) {
+  const auto at = [&](int position) { return input(operation->operands[position]); };
+  switch (operation->op) {
+    case Op::Add: return arithmetic(operation, " + ", input);
+    case Op::Mul: return arithmetic(operation, " * ", input);
+    case Op::Sub: return arithmetic(operation, " - ", input);
+    case Op::Max:
+    case Op::Min: return format("{}_of({}, {})", name_of(operation->op), at(0), at(1));
+    case Op::Pow: return format("powf({}, {})", at(0), at(1));
+    case Op::Recip: return format("1.0f / {}", at(0));
+    case Op::Exp:
+    case Op::Log:
+    case Op::Sqrt:
+    case Op::Rsqrt:
+    case Op::Tanh:
+    case Op::Erf:
+    case Op::Sin:
+    case Op::Cos: return format("{}f({})", name_of(operation->op), at(0));
+    case Op::Binade: return format("binade({})", at(0));
+    case Op::Less: return format("{} < {}", at(0), at(1));
+    case Op::LessEqual: return format("{} <= {}", at(0), at(1));
+    case Op::Equal: return format("{} == {}", at(0), at(1));
+    case Op::And: return format("{} & {}", at(0), at(1));
+    case Op::Or: return format("{} | {}", at(0), at(1));
+    case Op::Xor: return format("{} ^ {}", at(0), at(1));
+    case Op::ShiftLeft: return format("i64(u64({}) << ({} & 63))", at(0), at(1));
+    case Op::ShiftRight: return format("{} >> ({} & 63)", at(0), at(1));
+    case Op::Select: return format("{} ? {} : {}", at(0), at(1), at(2));
+    case Op::Cast: return conversion(operation, at(0));
+    default: bug("{} is not a scalar operation", name_of(operation->op));
+  }
+}
+
+}  // namespace fw::gpu

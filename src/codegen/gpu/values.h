@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+
+#include "codegen/gpu/emitter.h"
+
+// Computing expressions on tiles in registers.
+
+namespace fw::gpu {
+
+/// Emits the expression's tile in a layout that covers its axes. Each node takes only the registers of its own axes,
+/// and is computed once in a scope.
+Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout);
+
+/// A new value, whose element in register `r` is given as source.
+Value define(Emitter& emitter, Kind kind, const Layout& layout, const std::string& element);
+
+/// The layout of a state that the work uses, that has just these axes, and that is whole in its threads' registers.
+/// Computing in it moves no data.
+std::optional<Layout> layout_of_state(const Emitter& emitter, const Work& work, const Axes& axes);
+
+}  // namespace fw::gpu
