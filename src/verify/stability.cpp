@@ -137,7 +137,8 @@ Refusal check_separation(const Definition& def, const Expr& factor, const Side& 
   return std::nullopt;
 }
 
-Refusal check_cancellation(const Side& old, const Side& made) {
+Refusal check_cancellation(const Side& old, const Side& after) {
+  const Side made(constant(0), after.definitions);  // A difference that is left only outside the sums does not count.
   for (const Def& def : old.definitions) {
     if (def->monoid != Monoid::Sum || def->body->kind != Kind::Real) continue;
     for (const Expr& factor : varying_factors(def->body, def->bound)) {

@@ -18,7 +18,8 @@ struct Equation {
 /// An expression that may take the place of another.
 struct Rewrite {
   Expr value;
-  /// Set when the two are equal by `log(exp(a) * b) = a + log(b)` and this. It is then what the verifier proves.
+  /// If set, this is what the verifier proves, and the rewrite follows from it by an axiom that the field lacks:
+  /// `log(exp(a) * b) = a + log(b)`, or `select(c, a * b, 0) = select(c, a, 0) * select(c, b, 0)`.
   Equation premise;
 };
 

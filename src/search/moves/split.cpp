@@ -6,6 +6,7 @@
 #include "algebra/contraction.h"
 #include "search/moves/measure.h"
 #include "search/moves/moves.h"
+#include "verify/safeguards.h"
 
 namespace fw {
 namespace {
@@ -23,15 +24,25 @@ Axis axis_to_cut(const Axes& bound, i64 chunks) {
   return found != bound.end() ? *found : std::ranges::max(bound, {}, &Axis::extent);
 }
 
-/// The multiple of `unit`, from an even share up to twice that, which leaves the shortest tail.
+/// The multiple of `unit` that is nearest an even share among those that divide the extent, or else just the nearest.
 i64 chunk_size(i64 extent, i64 chunks, i64 unit) {
-  const i64 smallest = std::max(extent / chunks / unit, i64{1}) * unit;
-  const i64 largest = std::min({2 * smallest, extent / 2, smallest + (most_sizes_tried * unit)});
-  i64 best = smallest;
-  for (i64 size = smallest; size <= largest; size += unit) {
-    if (extent % size < extent % best) best = size;
+  const i64 share = std::max(extent / chunks / unit, i64{1});
+  for (i64 distance = 0; distance <= std::min(share, most_sizes_tried); ++distance) {
+    if (extent % ((share + distance) * unit) == 0 && (share + distance) * unit < extent)
+      return (share + distance) * unit;
+    if (distance <= share / 2 && extent % ((share - distance) * unit) == 0) return (share - distance) * unit;
   }
-  return best;
+  return share * unit;
+}
+
+/// A product for matrix units, masked so that it is still one; else null.
+Expr with_masked_operands(const Expr& term, const Expr& inside, Monoid monoid, const Axes& over) {
+  const auto contraction = as_contraction(monoid, over, term);
+  if (!contraction || !contraction->half_type) return nullptr;
+  const auto operand = [&](const Expr& side) {
+    return round_operand(select(inside, unrounded(side), constant(0)), *contraction->half_type);
+  };
+  return mul({operand(contraction->left), operand(contraction->right)});
 }
 
 }  // namespace
@@ -48,18 +59,21 @@ Rewrites split_reduction(const Expr& applied, const Chip& chip) {
   const OpenDefinition whole = open(applied, next_axis_id(applied->axes));
   const Axis axis = axis_to_cut(whole.bound, chunks);
   const bool is_aligned = axis == whole.bound.back() || axis.extent >= chunks * alignment;
-  const i64 size = chunk_size(axis.extent, chunks, is_aligned ? alignment : 1);
-  const Axis chunk{next_axis_id(whole.bound), axis.extent / size};
+  i64 size = chunk_size(axis.extent, chunks, is_aligned ? alignment : 1);
+  // Where one step of the axis is long enough by itself, no mask is needed.
+  if (axis.extent % size != 0 && volume(whole.bound) / axis.extent >= shortest_reduction) size = 1;
+  const Axis chunk{next_axis_id(whole.bound), ceil_div(axis.extent, size)};
+  const Axis step{chunk.id + 1, size};
   if (chunk.extent < 2) return {};
-  const auto part = [&](const Index& start, i64 length) {
-    const Axis step{chunk.id + 1, length};
-    return reduce(def.monoid, set_union(set_difference(whole.bound, {axis}), {step}),
-                  substitute(whole.body, {{axis, start + step}}));
-  };
-  const Expr total = reduce(def.monoid, {chunk}, part(Index(chunk) * size, size));
-  // A ragged end is a reduction of its own. A mask would make every operand a computed one.
-  const i64 tail = axis.extent % size;
-  return {{tail == 0 ? total : make(op_of(def.monoid), {total, part(axis.extent - tail, tail)})}};
+
+  const Index index = (Index(chunk) * size) + step;
+  const Axes over = set_union(set_difference(whole.bound, {axis}), {step});
+  const auto total = [&](const Expr& part) { return reduce(def.monoid, {chunk}, reduce(def.monoid, over, part)); };
+  const Expr term = substitute(whole.body, {{axis, index}});
+  const Expr inside = index_below(index, axis.extent);
+  const Expr plain = total(select(inside, term, constant(identity_of(def.monoid, term->kind), term->kind)));
+  const Expr operands = with_masked_operands(term, inside, def.monoid, over);
+  return {operands ? Rewrite{total(operands), {applied, plain}} : Rewrite{plain}};
 }
 
 }  // namespace fw
