@@ -49,27 +49,31 @@ Form with_demanded_moves(const Program& program, const Chip& chip, Rewriter& rew
   return form;
 }
 
-bool dominates(const Measure& a, const Measure& b) {
-  const double slack = tolerance * b.total();
-  return a.arithmetic <= b.arithmetic + slack && a.traffic <= b.traffic + slack && a.waiting <= b.waiting + slack;
+/// The measure is rough, so a form only stands for those that have all of its moves. Timing decides among the others.
+bool dominates(const Candidate& a, const Candidate& b) {
+  const auto is_used_by_b = [&](const MoveUse& use) {
+    return std::ranges::find(b.form.derivation, use.name, &MoveUse::name) != b.form.derivation.end();
+  };
+  const double slack = tolerance * b.measure.total();
+  return a.measure.arithmetic <= b.measure.arithmetic + slack && a.measure.traffic <= b.measure.traffic + slack &&
+         a.measure.waiting <= b.measure.waiting + slack && std::ranges::all_of(a.form.derivation, is_used_by_b);
 }
 
 /// A beam search over derivations. Forms are proved last, and only those that are kept.
 class Search {
  public:
-  Search(Rewriter& rewriter, const Form& start, const Deadline& deadline)
+  Search(Rewriter& rewriter, const Form& start)
       : rewriter_(rewriter),
-        deadline_(deadline),
         is_small_(count_of(start.program.definitions()) <= most_definitions_explored),
         found_{{start, {}, rewriter.measure(start.program)}},
         seen_{start.program.fingerprint()} {}
 
-  void explore() {
+  void explore(const Deadline& deadline) {
     std::vector<std::size_t> beam{0};
     double best = found_[0].measure.total();
     for (int depth = 0, last_gain = 0; depth < longest_derivation && depth < last_gain + patience; ++depth) {
       const std::size_t first_new = found_.size();
-      for (const std::size_t parent : beam) expand(Candidate(found_[parent]));
+      for (const std::size_t parent : beam) expand(Candidate(found_[parent]), deadline);
       beam = ranked_from(first_new);
       if (beam.empty()) return;
       beam.resize(std::min(beam.size(), is_small_ ? beam_width : 1));
@@ -78,33 +82,33 @@ class Search {
     }
   }
 
-  /// The start, and then the proved forms that no cheaper one beats in every part of the measure.
-  std::vector<Form> best_forms(int count) {
+  /// The start, and then the proved forms that no cheaper one dominates.
+  std::vector<Form> best_forms(int count, const Deadline& deadline) {
     std::vector<Form> forms{found_[0].form};
-    std::vector<Measure> front;
+    std::vector<const Candidate*> front;
     for (const std::size_t which : ranked_from(0)) {
       const Candidate& candidate = found_[which];
-      if (count_of(forms) >= count || deadline_.passed()) break;
-      if (!front.empty() && candidate.measure.total() > worst_ratio * front[0].total()) break;
-      if (std::ranges::any_of(front, [&](const Measure& kept) { return dominates(kept, candidate.measure); })) continue;
-      const auto is_proved = [&](Proposal* step) { return !deadline_.passed() && rewriter_.is_proved(*step); };
+      if (count_of(forms) >= count || deadline.passed()) break;
+      if (!front.empty() && candidate.measure.total() > worst_ratio * front[0]->measure.total()) break;
+      if (std::ranges::any_of(front, [&](const Candidate* kept) { return dominates(*kept, candidate); })) continue;
+      const auto is_proved = [&](Proposal* step) { return !deadline.passed() && rewriter_.is_proved(*step); };
       if (!std::ranges::all_of(candidate.steps, is_proved)) continue;
-      front.push_back(candidate.measure);
+      front.push_back(&candidate);
       if (which != 0) forms.push_back(candidate.form);
     }
     return forms;
   }
 
  private:
-  void expand(const Candidate& parent) {
+  void expand(const Candidate& parent, const Deadline& deadline) {
     const Program& program = parent.form.program;
     for (const Move& move : all_moves()) {
-      if (move.demanded || deadline_.passed()) continue;
+      if (move.demanded || deadline.passed()) continue;
       record(parent, move, MoveUse::everywhere, rewriter_.apply_everywhere(program, move));
       if (!is_small_) continue;
       const std::vector<Proposal*> sites = rewriter_.sites(program, move);
       for (int site = 0; site < count_of(sites) && single_sites_ < most_single_sites; ++site) {
-        if (-sites[site]->saving > parent.measure.total() || deadline_.passed()) continue;
+        if (-sites[site]->saving > parent.measure.total() || deadline.passed()) continue;
         ++single_sites_;
         record(parent, move, site, rewriter_.apply_at(program, *sites[site]));
       }
@@ -129,7 +133,6 @@ class Search {
   }
 
   Rewriter& rewriter_;
-  const Deadline& deadline_;
   bool is_small_;
   std::vector<Candidate> found_;
   std::unordered_set<u64> seen_;
@@ -154,9 +157,10 @@ Form starting_form(const Program& program, const Chip& chip) {
 
 FormSearch derive_forms(const Program& program, const Chip& chip, int count, const Deadline& deadline) {
   Rewriter rewriter(chip);
-  Search search(rewriter, with_demanded_moves(program, chip, rewriter), deadline);
-  if (count > 1) search.explore();
-  std::vector<Form> forms = search.best_forms(count);
+  Search search(rewriter, with_demanded_moves(program, chip, rewriter));
+  // Half of the time is left for proofs, without which nothing that was found can be used.
+  if (count > 1) search.explore(deadline.within(deadline.seconds_left() / 2));
+  std::vector<Form> forms = search.best_forms(count, deadline);
   return {std::move(forms), rewriter.refused()};
 }
 

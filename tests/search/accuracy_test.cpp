@@ -60,16 +60,14 @@ class Machine {
 
   [[nodiscard]] double rounded(double value) const { return exact_ ? value : static_cast<float>(value); }
 
-  /// Sums in 16 interleaved parts, like a vector unit.
+  /// Sums pairwise, so that the error is the form's own and not that of a long chain of additions.
   double reduce_at(const Definition& def, bool narrow) {
-    Numbers parts(16, identity_of(def.monoid, Kind::Real));
-    std::size_t step = 0;
-    for_each(def.bound, [&] {
-      double& part = parts[step++ % parts.size()];
-      part = rounded(evaluate_real(op_of(def.monoid), part, evaluate(*def.body, narrow)));
-    });
-    for (std::size_t i = parts.size() - 1; i > 0; --i) {
-      parts[i / 2] = rounded(evaluate_real(op_of(def.monoid), parts[i / 2], parts[i]));
+    Numbers parts;
+    for_each(def.bound, [&] { parts.push_back(evaluate(*def.body, narrow)); });
+    for (std::size_t gap = 1; gap < parts.size(); gap *= 2) {
+      for (std::size_t i = 0; i + gap < parts.size(); i += 2 * gap) {
+        parts[i] = rounded(evaluate_real(op_of(def.monoid), parts[i], parts[i + gap]));
+      }
     }
     return parts[0];
   }

@@ -66,6 +66,7 @@ double blocks_of(const Definition& def, const Chip& chip) {
 const Meter::Facts& Meter::facts_of(const Def& def) {
   if (const auto known = facts_.find(def); known != facts_.end()) return known->second;
   Facts facts = learn(*def);
+  facts.serial = count_of(facts_);
   return facts_.emplace(def, std::move(facts)).first->second;
 }
 
@@ -89,7 +90,6 @@ Meter::Facts Meter::learn(const Definition& def) {
     if (node->op == Op::Apply) read(node, intermediate_bytes);
   }
 
-  bool is_prologue = false;
   if (const auto contraction = as_contraction(def.monoid, def.bound, def.body)) {
     const std::vector<Expr> sides{contraction->left, contraction->right};
     facts.arithmetic = multiply_seconds(*contraction, def.bound, chip_) + elementwise_seconds(sides, chip_);
@@ -100,10 +100,10 @@ Meter::Facts Meter::learn(const Definition& def) {
     }
   } else {
     facts.arithmetic = elementwise_seconds({def.body}, chip_) + (points_of(def.body->axes) / chip_.vector_flops);
-    is_prologue = volume(def.bound) <= longest_prologue && def.body->op != Op::Apply;
+    facts.is_prologue = volume(def.bound) <= longest_prologue && def.body->op != Op::Apply;
   }
-  facts.pass += is_prologue ? 0 : 1;
-  facts.waiting += (is_prologue ? prologue_launches : 1) * chip_.launch_seconds;
+  facts.pass += facts.is_prologue ? 0 : 1;
+  facts.waiting += (facts.is_prologue ? prologue_launches : 1) * chip_.launch_seconds;
 
   facts.alone = facts.arithmetic;
   for (const auto& [tensor, seconds] : facts.reads) facts.alone += seconds;
@@ -117,23 +117,32 @@ Measure Meter::measure(const std::vector<Expr>& roots, int first_pass) {
     double slowest = 0;
   };
   std::map<int, Pass> passes;
-  std::unordered_set<u64> tensors_read;
-  std::unordered_set<const Facts*> seen;
-  Measure sum{.arithmetic = elementwise_seconds(roots, chip_)};
-  for (std::vector<const Facts*> pending = producers_of(roots); !pending.empty();) {
-    const Facts& facts = *pending.back();
-    pending.pop_back();
-    sum.waiting = std::max(sum.waiting, facts.waiting);
-    if (facts.pass < first_pass || !seen.insert(&facts).second) continue;
-    pending.insert(pending.end(), facts.producers.begin(), facts.producers.end());
-    double traffic = 0;
-    for (const auto& [tensor, seconds] : facts.reads) {
-      if (tensors_read.insert(hash_of(tensor, facts.pass)).second) traffic += seconds;
+  std::unordered_set<u64> read_early;
+  std::unordered_set<u64> read_late;
+  // Users come off before their producers, so the latest pass of each is settled by then.
+  std::map<int, std::pair<const Facts*, int>, std::greater<>> pending;
+  const auto needed_in = [&](int pass, const std::vector<const Facts*>& producers) {
+    for (const Facts* producer : producers) {
+      int& latest = pending.try_emplace(producer->serial, producer, pass).first->second.second;
+      latest = std::min(latest, pass);
     }
-    sum.arithmetic += facts.arithmetic;
+  };
+  needed_in(0, producers_of(roots));
+  Measure sum{.arithmetic = elementwise_seconds(roots, chip_)};
+  while (!pending.empty()) {
+    const auto [facts, latest] = pending.extract(pending.begin()).mapped();
+    sum.waiting = std::max(sum.waiting, facts->waiting);
+    if (facts->pass < first_pass) continue;
+    needed_in(facts->is_prologue ? latest : latest - 1, facts->producers);
+    double traffic = 0;
+    for (const auto& [tensor, seconds] : facts->reads) {
+      const bool new_early = read_early.insert(hash_of(tensor, facts->pass)).second;
+      if (read_late.insert(hash_of(tensor, latest)).second && new_early) traffic += seconds;
+    }
+    sum.arithmetic += facts->arithmetic;
     sum.traffic += traffic;
-    Pass& pass = passes[facts.pass];
-    pass = {pass.busy + facts.arithmetic + traffic, std::max(pass.slowest, facts.alone)};
+    Pass& pass = passes[facts->pass];
+    pass = {pass.busy + facts->arithmetic + traffic, std::max(pass.slowest, facts->alone)};
   }
   for (const auto& [number, pass] : passes) sum.waiting += std::max(pass.slowest - pass.busy, 0.0);
   return sum;

@@ -22,8 +22,8 @@ struct Measure {
 /// About how many cores a definition can keep busy without splitting its reduction.
 double blocks_of(const Definition& def, const Chip& chip);
 
-/// Measures forms, and remembers what it learns of each definition. Reductions that wait for equally many others are
-/// taken to run in one pass, which reads each tensor once.
+/// Measures forms, and remembers what it learns of each definition. Reductions that are in one pass, when all run as
+/// early or as late as they can, read each tensor once.
 class Meter {
  public:
   explicit Meter(const Chip& chip) : chip_(chip) {}
@@ -40,7 +40,11 @@ class Meter {
     double arithmetic = 0;
     /// Its seconds on the cores that it can fill.
     double alone = 0;
+    bool is_prologue = false;
+    /// The earliest pass that it can run in.
     int pass = 0;
+    /// Larger than that of any producer.
+    int serial = 0;
     /// The waiting along the longest path to its end.
     double waiting = 0;
   };
