@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "chip/chip.h"
+
+namespace fw {
+
+/// Steps that one block takes one after another.
+struct GpuPhase {
+  double steps = 1;
+  /// How many steps' loads are under way at once; 0 if it loads nothing that it must wait for.
+  double steps_in_flight = 0;
+  /// What a step takes when its data is there and the block has the multiprocessor to itself.
+  double step_cycles = 0;
+};
+
+/// What a kernel asks of a GPU.
+struct GpuDemand {
+  i64 blocks = 1;
+  int cluster = 1;
+  int threads = 0;
+  int registers = 0;
+  i64 shared_bytes = 0;
+  /// Through device memory, for the whole kernel.
+  double memory_bytes = 0;
+
+  // For one block.
+  double l2_bytes = 0;
+  double shared_traffic_bytes = 0;
+  /// At the rate of the widest unit.
+  double matrix_flops = 0;
+  /// Counting each thread's.
+  double vector_instructions = 0;
+  std::vector<GpuPhase> phases;
+};
+
+/// How many blocks a multiprocessor holds at once; 0 if not even one fits.
+int resident_blocks(const Chip& chip, const GpuDemand& demand);
+
+/// The modelled time of a kernel in a stream of others. Infinite if it does not fit.
+double gpu_seconds(const Chip& chip, const GpuDemand& demand);
+
+/// A multiprocessor's cycles for this much matrix work, and for this many of its threads' instructions.
+double matrix_cycles(const Chip& chip, double flops);
+double vector_cycles(double instructions);
+double shared_cycles(double bytes);
+
+}  // namespace fw

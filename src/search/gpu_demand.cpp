@@ -1,0 +1,215 @@
+#include "search/gpu_demand.h"
+
+#include <algorithm>
+
+namespace fw {
+namespace {
+
+constexpr double sector_bytes = 32;
+// Latencies, in cycles.
+constexpr double step_latency = 40;
+constexpr double barrier_latency = 80;
+constexpr double group_product_latency = 110;
+constexpr double warp_product_latency = 35;
+constexpr double finish_latency = 150;
+constexpr double box_issue_latency = 45;
+/// A warp's instructions mostly wait for one another.
+constexpr double cycles_per_instruction = 2.5;
+/// The rate of warp-level matrix instructions on a chip that also has warp-group ones.
+constexpr double warp_unit_share = 0.55;
+
+/// The work of one step of one block.
+struct StepWork {
+  double l2_bytes = 0;
+  double shared_bytes = 0;
+  double flops = 0;
+  double instructions = 0;
+  double latency = 0;
+  bool loads_directly = false;
+};
+
+class Counter {
+ public:
+  Counter(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, const GpuPlacement& placement,
+          const Chip& chip)
+      : program_(program), facts_(facts), mapping_(mapping), placement_(placement), chip_(chip) {}
+
+  GpuDemand count() {
+    const int split = program_.tiling.split;
+    demand_ = {.blocks = program_.tile_count(program_.nest.output_axes()) * split,
+               .cluster = split,
+               .threads = placement_.threads + (mapping_.copy == Copy::Engine ? chip_.lanes : 0),
+               .registers = placement_.registers,
+               .shared_bytes = placement_.shared_bytes};
+    demand_.phases.push_back({.steps_in_flight = 1});  // The first loads.
+    for (int position = 0; position < count_of(program_.loops); ++position) {
+      const bool is_main = position == program_.main_loop;
+      count_loop(program_.loops[position], is_main ? 1.0 / split : 1, is_main);
+    }
+    StepWork work;
+    std::vector<bool> seen(facts_.loads.size());
+    count_loads(facts_.stored, false, 1.0 / split, seen, work);
+    work.instructions += instructions(facts_.stored);
+    for (const Access& store : facts_.stores) {
+      work.l2_bytes += moved_bytes(store) / split;
+      work.instructions += points(store.axes) * (2 + (4.0 / vector_elements(store)));
+      demand_.memory_bytes += all_bytes(store);
+    }
+    add_phase(work, 1, 0);
+    return std::move(demand_);
+  }
+
+ private:
+  [[nodiscard]] double points(const Axes& axes) const { return static_cast<double>(program_.tile_volume(axes)); }
+  [[nodiscard]] double tile(const std::optional<Axis>& axis) const { return axis ? points({*axis}) : 1; }
+
+  [[nodiscard]] double all_bytes(const Access& access) const {
+    const auto span = static_cast<double>(program_.nest.buffers[access.buffer].span);
+    return std::min(static_cast<double>(volume(access.axes)), span) * access.element_bytes;
+  }
+
+  [[nodiscard]] double run_bytes(const Access& access) const {
+    const i64 run = access.contiguous ? std::min(program_.tile(*access.contiguous), access.contiguous->extent) : 1;
+    return static_cast<double>(run * access.element_bytes);
+  }
+
+  [[nodiscard]] double vector_elements(const Access& access) const {
+    return std::min<double>(run_bytes(access), access.alignment_bytes) / access.element_bytes;
+  }
+
+  /// The bytes of the sectors that one tile touches.
+  [[nodiscard]] double moved_bytes(const Access& access) const {
+    double bytes = access.element_bytes;
+    for (const Axis axis : access.axes) bytes *= static_cast<double>(std::min(program_.tile(axis), axis.extent));
+    const double run = run_bytes(access);
+    const bool whole_rows = access.contiguous && program_.tile(*access.contiguous) >= access.contiguous->extent;
+    if (whole_rows) return bytes;
+    return bytes * std::max(run + (access.alignment_bytes < 16 ? sector_bytes : 0), sector_bytes) / run;
+  }
+
+  [[nodiscard]] double instructions(const Work& work) const {
+    double total = 0;
+    for (const auto& [axes, count] : work.instructions)
+      total += count * std::max<double>(points(axes), placement_.threads);
+    return total;
+  }
+
+  /// `runs` is how often a block does this work.
+  void count_loads(const Work& work, bool sees_ring, double runs, std::vector<bool>& seen, StepWork& step) {
+    for (const int load : work.loads) {
+      if (seen[load]) continue;
+      seen[load] = true;
+      const Access& access = facts_.accesses[load];
+      const double bytes = moved_bytes(access);
+      step.l2_bytes += bytes;
+      if (const int staged = sees_ring ? placement_.find_staged(load) : -1; staged >= 0) {
+        const SharedTile& tile = placement_.staged[staged].tile;
+        step.shared_bytes += static_cast<double>(tile.bytes());
+        if (mapping_.copy == Copy::Async) step.instructions += static_cast<double>(tile.bytes()) / 4;
+      } else {
+        step.loads_directly = true;
+        step.shared_bytes += bytes * (access.alignment_bytes < 8 ? 2 : 1);
+        step.instructions += points(access.axes) * std::min(3.0, 4 / vector_elements(access));
+      }
+      count_memory(access, bytes * runs * static_cast<double>(demand_.blocks));
+    }
+  }
+
+  /// Device memory supplies a tensor once if L2 holds it, and otherwise once for every few blocks that read it.
+  void count_memory(const Access& access, double requested) {
+    const double once = all_bytes(access);
+    const bool known = std::ranges::any_of(counted_, [&](const Access* other) {
+      return other->buffer == access.buffer && other->offset.constant() == access.offset.constant();
+    });
+    const bool fits = 2 * once < static_cast<double>(chip_.l2_bytes);
+    if (known && fits) return;
+    counted_.push_back(&access);
+    const double short_runs = std::clamp(96 / run_bytes(access), 1.0, 1.5);
+    demand_.memory_bytes += fits ? once * short_runs : std::max(once * short_runs, requested / 12);
+  }
+
+  void count_product(const MatrixUse& use, const ReductionFacts& facts, StepWork& step) const {
+    const double rows = std::max(tile(use.a.axis), 16.0);
+    const double columns = std::max(tile(use.b.axis), 8.0);
+    const double depth = tile(use.depth);
+    const bool in_groups = use.unit == MatrixUnit::WarpGroup;
+    step.flops += 2 * rows * columns * depth / (!in_groups && chip_.has_warp_group_matrix ? warp_unit_share : 1);
+    if (in_groups) {
+      step.shared_bytes += 2 * depth * ((rows * use.b_warps) + (columns * rows / 64));
+      step.latency = std::max(step.latency, group_product_latency);
+    } else {
+      step.shared_bytes += 2 * depth * ((rows * use.b_warps) + (columns * use.a_warps));
+      step.instructions += rows * columns * depth / 32;
+      step.latency += warp_product_latency * (1 + (depth / 16 / use.depth_warps));
+    }
+    for (const MatrixOperand* operand : {&use.a, &use.b}) {
+      if (operand->staged >= 0) continue;
+      const bool is_left = operand->value == facts.contraction->left;
+      if (operand->value->op != Op::Load) step.instructions += instructions(is_left ? facts.left : facts.right);
+      step.shared_bytes += 2 * static_cast<double>(operand->tile.bytes());
+      step.latency += barrier_latency;
+    }
+  }
+
+  void count_loop(const Loop& loop, double runs, bool sees_ring) {
+    const double steps = runs * static_cast<double>(program_.tile_count(loop.axes));
+    for (const Loop& inner : loop.inner) count_loop(inner, steps, sees_ring);
+    StepWork step{.latency = step_latency};
+    std::vector<bool> seen(facts_.loads.size());
+    for (const int id : loop.reductions) {
+      const ReductionFacts& facts = facts_.reductions[id];
+      count_loads(facts.work, sees_ring, steps, seen, step);
+      if (placement_.uses[id].unit != MatrixUnit::None) {
+        count_product(placement_.uses[id], facts, step);
+        continue;
+      }
+      step.instructions += instructions(facts.work) + (facts.contraction ? 0 : points(facts.all_axes));
+      step.shared_bytes += facts.contraction ? points(facts.all_axes) / 2 : 0;
+      step.latency += step_latency;
+    }
+    double in_flight = 0;
+    if (sees_ring && mapping_.copy == Copy::Engine) {
+      double boxes = 0;
+      for (const StagedTile& staged : placement_.staged) {
+        boxes += static_cast<double>(staged.tile.row_elements) / static_cast<double>(staged.tile.span_elements());
+      }
+      step.latency = std::max(step.latency, boxes * box_issue_latency);
+    }
+    if (sees_ring && mapping_.copy == Copy::Async) step.latency += barrier_latency;
+    if (sees_ring && mapping_.copy != Copy::Direct) in_flight = mapping_.stages - 0.8;
+    if (step.loads_directly) in_flight = 1;
+    add_phase(step, steps, loop.axes.empty() ? 0 : in_flight);
+    demand_.phases.push_back({.steps = std::max(runs, 1.0), .step_cycles = finish_latency});
+  }
+
+  void add_phase(const StepWork& step, double steps, double in_flight) {
+    demand_.l2_bytes += steps * step.l2_bytes;
+    demand_.shared_traffic_bytes += steps * step.shared_bytes;
+    demand_.matrix_flops += steps * step.flops;
+    demand_.vector_instructions += steps * (step.instructions + (12.0 * placement_.threads));
+    const double issue =
+        std::max(step.instructions / placement_.threads * cycles_per_instruction, vector_cycles(step.instructions));
+    // A second warp group keeps the matrix units busy while the first waits.
+    const double products = matrix_cycles(chip_, step.flops);
+    const double exposed = mapping_.warps >= 8 && products > 4 * step.latency ? step.latency / 4 : step.latency;
+    demand_.phases.push_back(
+        {steps, in_flight, exposed + issue + std::max(products, shared_cycles(step.shared_bytes))});
+  }
+
+  const TileProgram& program_;
+  const NestFacts& facts_;
+  const GpuMapping& mapping_;
+  const GpuPlacement& placement_;
+  const Chip& chip_;
+  GpuDemand demand_;
+  std::vector<const Access*> counted_;
+};
+
+}  // namespace
+
+GpuDemand demand_of(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping,
+                    const GpuPlacement& placement, const Chip& chip) {
+  return Counter(program, facts, mapping, placement, chip).count();
+}
+
+}  // namespace fw

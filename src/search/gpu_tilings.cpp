@@ -1,0 +1,135 @@
+#include "search/gpu_tilings.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fw {
+namespace {
+
+constexpr i64 max_tile = 1 << 16;
+
+/// The axes from the one along which an access moves least to the one along which it moves most.
+Axes along_memory(Axes axes, const Access* access) {
+  std::ranges::reverse(axes);
+  if (access == nullptr) return axes;
+  std::ranges::stable_sort(axes, {}, [&](Axis axis) {
+    return std::pair(!contains(access->axes, axis), std::abs(access->offset.stride(axis)));
+  });
+  return axes;
+}
+
+/// An axis that fills an instruction, and among those the one nearest in memory.
+Axis best_axis(const Axes& axes, const Access* access, i64 enough) {
+  const Axes ordered = along_memory(axes, access);
+  return *std::ranges::max_element(ordered, {}, [&](Axis axis) { return std::min(axis.extent, enough); });
+}
+
+}  // namespace
+
+GpuTilings::GpuTilings(const Nest& nest, const NestFacts& facts, const Chip& chip)
+    : nest_(nest), facts_(facts), max_split_(chip.max_cluster) {
+  for (const Axis axis : nest.axes) roles_.push_back({std::min(ceil_pow2(axis.extent), max_tile)});
+  for (int id = 0; id < count_of(nest.reductions); ++id) {
+    const ReductionFacts& reduction = facts.reductions[id];
+    if (!reduction.contraction) continue;
+    const Contraction& contraction = *reduction.contraction;
+    const auto mark = [&](const Axes& axes, const Work& work, bool AxisRole::* role, i64 instruction) {
+      if (axes.empty() || std::ranges::any_of(axes, [&](Axis axis) { return roles_[axis.id].*role; })) return;
+      AxisRole& chosen = roles_[best_axis(axes, largest_access(facts, work), 64).id];
+      chosen.*role = true;
+      if (contraction.half_type) chosen.largest = std::max(chosen.largest, instruction);
+    };
+    mark(contraction.left_axes, reduction.left, &AxisRole::is_side, 8);
+    mark(contraction.right_axes, reduction.right, &AxisRole::is_side, 8);
+    mark(nest.reductions[id].over, reduction.work, &AxisRole::is_depth, 16);
+  }
+}
+
+Tiling GpuTilings::filled(Tiling tiling, i64 points) const {
+  const auto fill = [&](const Axes& all, const Axes& free_to_grow, const Access* lead) {
+    for (const Axis axis : along_memory(free_to_grow, lead)) {
+      if (tiling.tiles[axis.id] > 1) continue;
+      i64 taken = 1;
+      for (const Axis other : all) taken *= tiling.tiles[other.id];
+      tiling.tiles[axis.id] = std::clamp<i64>(points / taken, 1, roles_[axis.id].largest);
+    }
+  };
+  const bool has_products = std::ranges::any_of(roles_, &AxisRole::is_depth);
+  Axes in_products;
+  for (const ReductionFacts& reduction : facts_.reductions) {
+    if (has_products && reduction.contraction) in_products = set_union(in_products, reduction.all_axes);
+  }
+  for (const ReductionFacts& reduction : facts_.reductions) {
+    fill(reduction.all_axes, set_difference(reduction.all_axes, in_products), largest_access(facts_, reduction.work));
+  }
+  fill(nest_.output_axes(), set_difference(nest_.output_axes(), in_products), facts_.stores.data());
+  return tiling;
+}
+
+Tiling GpuTilings::product_seed(i64 side, i64 depth) const {
+  Tiling tiling = ones();
+  for (std::size_t id = 0; id < roles_.size(); ++id) {
+    const AxisRole& role = roles_[id];
+    if (role.is_side || role.is_depth) tiling.tiles[id] = std::min(role.largest, role.is_side ? side : depth);
+  }
+  return filled(tiling, 1024);
+}
+
+std::vector<Tiling> GpuTilings::seeds() const {
+  if (std::ranges::none_of(roles_, &AxisRole::is_depth)) {
+    return {filled(ones(), 2048), filled(ones(), 16384), filled(ones(), 64), ones()};
+  }
+  const bool all_half = std::ranges::all_of(facts_.reductions, [](const ReductionFacts& reduction) {
+    return !reduction.contraction || reduction.contraction->half_type;
+  });
+  const i64 depth = all_half ? 64 : 16;
+  return {product_seed(64, depth), product_seed(128, depth), product_seed(16, 16), ones()};
+}
+
+std::vector<Tiling> GpuTilings::near(const Tiling& tiling) const {
+  std::vector<Tiling> found;
+  const auto add = [&](int grow, int shrink, int split) {
+    Tiling next = tiling;
+    next.split = split;
+    if (grow >= 0 && (next.tiles[grow] *= 2) > roles_[grow].largest) return;
+    if (shrink >= 0 && (next.tiles[shrink] /= 2) == 0) return;
+    if (split >= 1 && split <= max_split_ && std::ranges::find(found, next) == found.end())
+      found.push_back(std::move(next));
+  };
+  for (const int split : {tiling.split * 2, tiling.split / 2, tiling.split + 1, tiling.split - 1}) add(-1, -1, split);
+  for (int id = 0; id < count_of(roles_); ++id) {
+    add(id, -1, tiling.split);
+    add(-1, id, tiling.split);
+    if (id < nest_.output_rank && !nest_.reductions.empty()) {
+      add(id, -1, tiling.split * 2);
+      add(-1, id, tiling.split / 2);
+    }
+    for (int other = 0; other < count_of(roles_); ++other) {
+      if (other != id && tiling.tiles[id] > 1) add(id, other, tiling.split);
+    }
+    if (const i64 whole = roles_[id].largest; whole > 2 * tiling.tiles[id] && whole <= 16 * tiling.tiles[id]) {
+      found.emplace_back(tiling).tiles[id] = whole;
+    }
+  }
+  return found;
+}
+
+Tiling GpuTilings::random(Random& random) const {
+  Tiling tiling = ones();
+  const bool shaped_for_products = random.chance(0.8) && std::ranges::any_of(roles_, &AxisRole::is_depth);
+  for (std::size_t id = 0; id < roles_.size(); ++id) {
+    const AxisRole& role = roles_[id];
+    if (!shaped_for_products) {
+      tiling.tiles[id] = i64{1} << random.below(log2_of(role.largest) + 1);
+    } else if (role.is_side || role.is_depth) {
+      const i64 wanted = random.pick(std::array<i64, 8>{role.is_depth ? 16 : 8, 16, 32, 64, 64, 64, 128, 256});
+      tiling.tiles[id] = std::min(wanted, std::max<i64>(role.largest, random.chance(0.5) ? 64 : 16));
+    }
+  }
+  if (shaped_for_products) tiling = filled(tiling, i64{16} << random.below(7));
+  if (random.chance(0.5))
+    tiling.split = 1 + static_cast<int>(random.below(std::min(max_split_, random.chance(0.7) ? 3 : 8)));
+  return tiling;
+}
+
+}  // namespace fw

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "chip/chip.h"
+#include "support/hash.h"
+#include "tile/nest_facts.h"
+#include "tile/tile_program.h"
+
+namespace fw {
+
+/// The tilings of a nest for a GPU, as places to start from and steps between them. Not all of them are legal.
+class GpuTilings {
+ public:
+  GpuTilings(const Nest& nest, const NestFacts& facts, const Chip& chip);
+
+  /// The last one is small enough for any nest that can run at all.
+  [[nodiscard]] std::vector<Tiling> seeds() const;
+  [[nodiscard]] std::vector<Tiling> near(const Tiling& tiling) const;
+  [[nodiscard]] Tiling random(Random& random) const;
+
+ private:
+  struct AxisRole {
+    /// The tile that covers the axis, or the smallest that a matrix instruction takes.
+    i64 largest = 1;
+    /// The longest free axis of one side of a contraction.
+    bool is_side = false;
+    /// The axis along which a contraction's operands are read.
+    bool is_depth = false;
+  };
+
+  [[nodiscard]] Tiling product_seed(i64 side, i64 depth) const;
+  /// Fills each tile along memory up to `points`, after the axes that `tiling` has already set.
+  [[nodiscard]] Tiling filled(Tiling tiling, i64 points) const;
+  [[nodiscard]] Tiling ones() const { return {std::vector<i64>(roles_.size(), 1)}; }
+
+  const Nest& nest_;
+  const NestFacts& facts_;
+  int max_split_;
+  std::vector<AxisRole> roles_;
+};
+
+}  // namespace fw
