@@ -1,0 +1,95 @@
+#include <cmath>
+#include <cstring>
+
+#include "algebra/build.h"
+#include "support/hash.h"
+#include "verify/reference.h"
+
+namespace fw {
+namespace {
+
+/// Large tensors are pieced together from a pool of this many random elements, at the speed of a copy.
+constexpr i64 pool_elements = 1 << 16;
+/// The typical size of a random integer.
+constexpr double integer_scale = 64;
+
+/// For each input, its typical size. Of each contraction, the largest input on only one side shrinks by the fan-in.
+std::vector<double> scales_of(const Program& program, bool positive) {
+  std::vector<double> scales(program.inputs.size(), 1);
+  for (const Def& def : program.definitions()) {
+    if (def->monoid != Monoid::Sum) continue;
+    std::vector<int> sides(scales.size(), 0);
+    double scale = 1;
+    int varying = 0;
+    for (const Expr& factor : factors_of(def->body)) {
+      varying += depends_on(factor, def->bound) ? 1 : 0;
+      for (const Expr& loaded : nodes_of({factor}, Op::Load)) {
+        ++sides[loaded->id];
+        if (loaded->kind == Kind::Integer) scale = 1 / integer_scale;
+      }
+    }
+    int chosen = -1;
+    for (int id = 0; varying > 1 && id < count_of(sides); ++id) {
+      if (sides[id] != 1 || !is_float(program.inputs[id].dtype)) continue;
+      if (chosen < 0 || program.inputs[id].elements() >= program.inputs[chosen].elements()) chosen = id;
+    }
+    if (chosen < 0) continue;
+    const auto terms = static_cast<double>(volume(def->bound));
+    const double smallest = program.inputs[chosen].dtype == DType::Float8E4M3 ? 0x1p-4 : 0x1p-12;
+    scales[chosen] = std::clamp(scale / (positive ? terms : std::sqrt(terms)), smallest, scales[chosen]);
+  }
+  return scales;
+}
+
+double random_element(DType dtype, double scale, bool positive, Random& random) {
+  if (dtype == DType::Bool) return static_cast<double>(random.below(2));
+  if (dtype == DType::UInt8) return static_cast<double>(positive ? 1 + random.below(255) : random.below(256));
+  if (!is_float(dtype)) return static_cast<double>(positive ? 1 + random.below(127) : random.below(256) - 128);
+  if (positive) return scale * (0.25 + (1.5 * random.uniform()));
+  // Bell-shaped with a variance of 1, and bounded.
+  double sum = -1.5;
+  for (int i = 0; i < 3; ++i) sum += random.uniform();
+  return 2 * scale * sum;
+}
+
+void fill(const HostTensor& tensor, double scale, bool positive, Random& random) {
+  const DType dtype = tensor.type().dtype;
+  const i64 span = tensor.type().span();
+  for (i64 i = 0; i < std::min(span, pool_elements); ++i) {
+    write_element(dtype, tensor.data(), i, random_element(dtype, scale, positive, random));
+  }
+  // Pieces have random lengths, so that no shift of rows or columns leaves the data the same.
+  auto* bytes = static_cast<char*>(tensor.data());
+  const i64 width = bytes_of(dtype);
+  for (i64 filled = pool_elements; filled < span;) {
+    const i64 count = std::min(256 + random.below(1024), span - filled);
+    std::memcpy(bytes + (filled * width), bytes + (random.below(pool_elements - count) * width), count * width);
+    filled += count;
+  }
+}
+
+}  // namespace
+
+std::vector<HostTensor> random_inputs(const Program& program, u64 seed, bool positive) {
+  const std::vector<double> scales = scales_of(program, positive);
+  std::vector<HostTensor> inputs;
+  for (std::size_t id = 0; id < scales.size(); ++id) {
+    Random random(hash_of(seed, id));
+    fill(inputs.emplace_back(program.inputs[id]), scales[id], positive, random);
+  }
+  return inputs;
+}
+
+CheckData make_check_data(const Program& program, const ReferenceOptions& options) {
+  const auto make = [&](bool positive) {
+    std::vector<HostTensor> inputs = random_inputs(program, options.seed, positive);
+    const Reference reference(program, const_addresses_of(inputs), options);
+    return CheckData{std::move(inputs), reference};
+  };
+  CheckData mixed = make(false);
+  if (mixed.reference.finite_share() >= 0.75) return mixed;
+  CheckData positive = make(true);
+  return positive.reference.finite_share() > mixed.reference.finite_share() ? positive : mixed;
+}
+
+}  // namespace fw

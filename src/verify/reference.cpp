@@ -1,0 +1,311 @@
+#include "verify/reference.h"
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <mutex>
+
+#include "support/error.h"
+#include "verify/noise.h"
+#include "verify/rows.h"
+#include "verify/sample.h"
+
+namespace fw {
+namespace {
+
+/// The contract: rows this long are judged by themselves, against these multiples.
+constexpr i64 shortest_judged_row = 64;
+constexpr double times_as_written = 2;
+constexpr double times_roundoff = 4;
+
+constexpr double tuning_margin = 4;
+/// Long fp32 sums stay below this, so tuning seldom needs the run as written.
+constexpr double least_tuning_bound = 2e-5;
+/// Under the contract, an element's noise counts only if it is this many times what a typical one is allowed.
+constexpr double ill_conditioned = 16;
+/// Hardware may flush what is smaller to zero.
+constexpr double smallest_normal = 0x1p-126;
+
+/// The unit roundoff of the narrowest 16-bit type that the program reads, multiplies or writes; else that of fp32.
+double operand_roundoff(const Program& program) {
+  double roundoff = unit_roundoff(DType::Float32);
+  const auto include = [&](DType dtype) { roundoff = std::max(roundoff, is_half(dtype) ? unit_roundoff(dtype) : 0); };
+  std::vector<Expr> roots = program.values();
+  for (const Def& def : program.definitions()) roots.push_back(def->body);
+  for (const Expr& node : nodes_of(roots)) {
+    if (node->op == Op::Load || node->op == Op::Round) include(node->dtype);
+  }
+  for (const Output& output : program.outputs) include(output.type.dtype);
+  return roundoff;
+}
+
+i64 offset_of(const Shape& point, const TensorType& type) {
+  i64 offset = 0;
+  for (std::size_t d = 0; d < point.size(); ++d) offset += point[d] * type.strides[d];
+  return offset;
+}
+
+Shape point_at(const Region& region, i64 place) {
+  Shape point(region.size());
+  for (std::size_t d = region.size(); d-- > 0; place /= region[d].size())
+    point[d] = region[d][place % region[d].size()];
+  return point;
+}
+
+bool is_poisoned(const TensorType& type, const void* data) {
+  if (!is_float(type.dtype)) return false;
+  if (type.span() == type.elements()) return has_poison(type.dtype, data, 0, type.span());
+  Region starts;
+  i64 run = 1;
+  for (std::size_t d = 0; d < type.shape.size(); ++d) {
+    const bool is_run = type.strides[d] == 1 && run == 1;
+    starts.emplace_back(0, is_run ? 1 : type.shape[d]);
+    if (is_run) run = type.shape[d];
+  }
+  bool found = false;
+  for_each_point(
+      starts, [&](const Shape& point) { found = found || has_poison(type.dtype, data, offset_of(point, type), run); });
+  return found;
+}
+
+Cells read_region(const TensorType& type, const void* data, const Region& region) {
+  Cells cells;
+  for_each_point(region, [&](const Shape& point) {
+    if (is_float(type.dtype)) {
+      cells.reals.push_back(read_element(type.dtype, data, offset_of(point, type)));
+    } else {
+      cells.integers.push_back(read_integer(type.dtype, data, offset_of(point, type)));
+    }
+  });
+  return cells;
+}
+
+bool is_same_special(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+/// Judges one output. Each table that it is given can only excuse more.
+struct Judge {
+  DType dtype;
+  Tolerance tolerance;
+  double roundoff;
+  const Table& exact;
+  const Cells& got;
+  const Table* as_written = nullptr;
+  const Table* noise = nullptr;
+
+  [[nodiscard]] Comparison judge() const {
+    if (!is_float(dtype)) return judge_integers();
+    const auto count = static_cast<i64>(exact.reals.size());
+    Comparison whole = judge_span(0, count);
+    for (i64 i = 0; i < count; ++i) {
+      if (!is_special_right(i)) return {false, whole.error, mismatch(i)};
+    }
+    const i64 row = exact.region.empty() ? 1 : exact.region.back().size();
+    for (i64 first = 0; whole && row >= shortest_judged_row && row < count && first < count; first += row) {
+      if (const Comparison part = judge_span(first, first + row); !part) {
+        Shape point = point_at(exact.region, first);
+        point.pop_back();
+        return {false, whole.error, format("in row {}, {}", point, part.reason)};
+      }
+    }
+    return whole;
+  }
+
+ private:
+  [[nodiscard]] std::string mismatch(i64 i) const {
+    const Shape point = point_at(exact.region, i);
+    if (is_float(dtype)) return format("element {} is {} instead of {}", point, got.reals[i], exact.reals[i]);
+    return format("element {} is {} instead of {}", point, got.integers[i], wrap_to(dtype, exact.integers[i]));
+  }
+
+  [[nodiscard]] double radius(i64 i) const {
+    if (noise == nullptr) return 0;
+    const bool is_unbounded = std::isnan(noise->reals[i]) && std::isfinite(exact.number(i));
+    return is_unbounded ? INFINITY : noise->reals[i];
+  }
+
+  [[nodiscard]] Comparison judge_integers() const {
+    for (i64 i = 0; i < static_cast<i64>(exact.integers.size()); ++i) {
+      const i64 wanted = wrap_to(dtype, exact.integers[i]);
+      if (got.integers[i] == wanted) continue;
+      if (as_written != nullptr && got.integers[i] == wrap_to(dtype, as_written->integers[i])) continue;
+      const auto apart = static_cast<double>(evaluate_integer(Op::Sub, got.integers[i], wanted));
+      if (!(std::fabs(apart) <= radius(i))) return {false, 1, mismatch(i)};
+    }
+    return {};
+  }
+
+  /// Whether NaNs and infinities are where they belong.
+  [[nodiscard]] bool is_special_right(i64 i) const {
+    const double wanted = exact.reals[i];
+    const double value = got.reals[i];
+    if (std::isfinite(wanted) && std::isfinite(value)) return true;
+    // Just under the largest number, overflowing is within the error allowed.
+    const double stretched = (wanted * (1 + (4 * times_roundoff * roundoff))) + std::copysign(radius(i), wanted);
+    if (is_same_special(value, round_to(dtype, wanted)) || std::isinf(radius(i))) return true;
+    if (std::isfinite(wanted) && is_same_special(value, round_to(dtype, stretched))) return true;
+    if (as_written == nullptr) return false;
+    const double written = as_written->reals[i];
+    return !std::isfinite(written) && !std::isfinite(value) && !is_same_special(written, wanted);
+  }
+
+  [[nodiscard]] bool is_compared(i64 i) const { return std::isfinite(exact.reals[i]) && std::isfinite(got.reals[i]); }
+
+  /// The median of some amount, over the elements where it is finite and not 0.
+  template <class Amount>
+  static double median(i64 first, i64 end, Amount amount) {
+    std::vector<double> sizes{0};
+    for (i64 i = first; i < end; ++i) {
+      if (std::isfinite(amount(i)) && amount(i) != 0) sizes.push_back(std::fabs(amount(i)));
+    }
+    const auto middle = sizes.begin() + (count_of(sizes) / 2);
+    std::nth_element(sizes.begin(), middle, sizes.end());
+    return *middle;
+  }
+
+  /// The L2 norm of some amount, over the elements that are compared.
+  template <class Amount>
+  [[nodiscard]] double norm(i64 first, i64 end, Amount amount) const {
+    double squares = 0;
+    for (i64 i = first; i < end; ++i) {
+      const double each = is_compared(i) ? amount(i) : 0;
+      squares += each * each;
+    }
+    return std::sqrt(squares);
+  }
+
+  [[nodiscard]] double relative_bound(i64 first, i64 end, double size) const {
+    double bound = times_roundoff * roundoff;
+    if (as_written != nullptr && size > 0) {
+      const double error = norm(first, end, [&](i64 i) {
+        const double apart = round_to(dtype, as_written->reals[i]) - exact.reals[i];
+        return std::isfinite(apart) ? apart : 0;
+      });
+      bound = std::max(bound, times_as_written * error / size);
+    }
+    return tolerance == Tolerance::Contract ? bound : std::max(tuning_margin * bound, least_tuning_bound);
+  }
+
+  [[nodiscard]] Comparison judge_span(i64 first, i64 end) const {
+    const auto apart = [&](i64 i) { return std::fabs(got.reals[i] - exact.reals[i]); };
+    const double size = norm(first, end, [&](i64 i) { return exact.reals[i]; });
+    const double distance = norm(first, end, apart);
+    const double error = size > 0 ? distance / size : distance;
+    const double bound = relative_bound(first, end, size);
+    if (distance <= bound * size) return {true, error, ""};
+
+    if (noise != nullptr) {
+      const double threshold = least_noise_counted(first, end);
+      const double unexplained = norm(first, end, [&](i64 i) {
+        const double slack = radius(i) > threshold ? radius(i) : 0;
+        const double storing = std::fabs(round_to(dtype, exact.reals[i] + slack) - (exact.reals[i] + slack));
+        return std::max(0.0, apart(i) - slack - (slack > 0 && std::isfinite(storing) ? storing : 0) - smallest_normal);
+      });
+      if (unexplained <= bound * size) return {true, error, ""};
+    }
+    return {false, error, format("the relative error is {}, and at most {} is allowed", brief(error), brief(bound))};
+  }
+
+  [[nodiscard]] double least_noise_counted(i64 first, i64 end) const {
+    // Among few elements, even the error as written is a matter of luck.
+    if (tolerance == Tolerance::Tuning || end - first < shortest_judged_row) return 0;
+    const double size = median(first, end, [&](i64 i) { return exact.reals[i]; });
+    const double error = median(first, end, [&](i64 i) { return as_written->reals[i] - exact.reals[i]; });
+    return ill_conditioned * std::max(times_roundoff * roundoff * size, times_as_written * error);
+  }
+
+  static std::string brief(double value) {
+    std::array<char, 32> text{};
+    return {text.data(), std::to_chars(text.begin(), text.end(), value, std::chars_format::general, 3).ptr};
+  }
+};
+
+}  // namespace
+
+std::vector<std::vector<double>> evaluate_outputs(const Program& program, std::span<const void* const> inputs) {
+  std::vector<std::vector<double>> outputs;
+  for (Table& table : evaluate_sample(program, inputs, whole_sample(program), Precision::Float64)) {
+    const DType dtype = program.outputs[outputs.size()].type.dtype;
+    for (const i64 value : table.integers) table.reals.push_back(static_cast<double>(wrap_to(dtype, value)));
+    outputs.push_back(std::move(table.reals));
+  }
+  return outputs;
+}
+
+struct Reference::Data {
+  Program program;
+  std::vector<const void*> inputs;
+  Sample sample;
+  double roundoff = 0;
+  std::vector<Table> exact;
+  std::mutex mutex;
+  std::vector<Table> as_written;
+  std::vector<Table> noise;
+
+  const Table& as_written_of(std::size_t output) {
+    const std::scoped_lock lock(mutex);
+    if (as_written.empty()) as_written = evaluate_sample(program, inputs, sample, Precision::AsWritten);
+    return as_written[output];
+  }
+
+  const Table& noise_in(std::size_t output) {
+    const std::scoped_lock lock(mutex);
+    if (noise.empty())
+      noise = evaluate_sample(noise_of(program, Precision::AsWritten), inputs, sample, Precision::Float64);
+    return noise[output];
+  }
+
+  Comparison compare(std::size_t output, const void* data, Tolerance tolerance) {
+    const TensorType& type = program.outputs[output].type;
+    if (is_poisoned(type, data)) return {false, 1, "some of it was never written"};
+    const Cells got = read_region(type, data, sample[output]);
+    Judge judge{type.dtype, tolerance, std::max(roundoff, unit_roundoff(type.dtype)), exact[output], got};
+    if (Comparison result = judge.judge()) return result;
+    judge.as_written = &as_written_of(output);
+    if (Comparison result = judge.judge()) return result;
+    judge.noise = &noise_in(output);
+    return judge.judge();
+  }
+};
+
+Reference::Reference(const Program& program, std::span<const void* const> inputs, const ReferenceOptions& options)
+    : data_(std::make_shared<Data>()) {
+  data_->program = program;
+  data_->inputs.assign(inputs.begin(), inputs.end());
+  data_->sample = choose_sample(program, options.seconds, options.seed);
+  data_->roundoff = operand_roundoff(program);
+  data_->exact = evaluate_sample(program, inputs, data_->sample, Precision::Float64, options.deadline);
+}
+
+Comparison Reference::compare(std::span<const void* const> outputs, Tolerance tolerance) const {
+  ensure(outputs.size() == data_->exact.size(), "{} addresses for {} outputs", outputs.size(), data_->exact.size());
+  Comparison all;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Comparison one = data_->compare(i, outputs[i], tolerance);
+    all.error = std::max(all.error, one.error);
+    if (!one) return {false, all.error, format("output {}: {}", i, one.reason)};
+  }
+  return all;
+}
+
+bool Reference::is_whole() const {
+  for (std::size_t i = 0; i < data_->sample.size(); ++i) {
+    if (size_of(data_->sample[i]) < static_cast<double>(data_->program.outputs[i].type.elements())) return false;
+  }
+  return true;
+}
+
+double Reference::finite_share() const {
+  double finite = 0;
+  double all = 0;
+  for (std::size_t i = 0; i < data_->exact.size(); ++i) {
+    const double largest = largest_value(data_->program.outputs[i].type.dtype);
+    const Table& table = data_->exact[i];
+    const auto overflowing =
+        std::ranges::count_if(table.reals, [&](double value) { return !(std::fabs(value) <= largest); });
+    finite += size_of(table.region) - static_cast<double>(overflowing);
+    all += size_of(table.region);
+  }
+  return finite / all;
+}
+
+}  // namespace fw
