@@ -72,6 +72,16 @@ void check_launch(const std::string& name, const Launch& launch, const Module& m
          "its parameter has {} bytes, and the launch gives {}", module.parameter_bytes, parameter_bytes);
 }
 
+/// Adds dimensions of one element, as the runtime does. Their strides are never used.
+void pad_to_four_dimensions(TensorMapLayout& layout) {
+  for (std::vector<i64>* sizes : {&layout.extents, &layout.stride_bytes, &layout.box}) {
+    if (sizes->size() < 4) sizes->resize(4, 1);
+  }
+  for (int d = 1; d < 4; ++d) {
+    if (layout.extents[d] == 1) layout.stride_bytes[d] = 16;
+  }
+}
+
 class EmulatedFunction final : public Function {
  public:
   EmulatedFunction(const std::string& binary, std::string name, Launch launch, EmulatorOptions options,
@@ -85,6 +95,7 @@ class EmulatedFunction final : public Function {
     module_ = static_cast<const Module*>(dlsym(library, "fw_module"));
     require<BackendError>(module_ != nullptr, "emulator: {} was not compiled for the emulator", name_);
     check_launch(name_, launch_, *module_, is_hopper(options_));
+    for (TensorMapLayout& layout : launch_.maps) pad_to_four_dimensions(layout);
     for (const auto install : {install_memory, install_synchronisation, install_copies, install_matrices}) {
       install(*module_->hooks);
     }

@@ -1,0 +1,360 @@
+// Grows a recipe by phrases of a few operators, and takes back each phrase whose values are ill conditioned.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "fuzz/oracle.h"
+#include "fuzz/walk.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+namespace fw::fuzz {
+namespace {
+
+constexpr std::array<i64, 12> few_rows = {1, 1, 2, 3, 4, 5, 7, 8, 8, 9, 16, 17};
+constexpr std::array<i64, 20> any_widths = {1,  2,  3,  7,   8,   15,  16,  31,  33,  48,
+                                            63, 64, 65, 100, 127, 129, 147, 255, 257, 777};
+/// Rows of these start on 16 bytes, as the wide copies need.
+constexpr std::array<i64, 16> aligned_widths = {8, 16, 24, 32, 40, 64, 64, 72, 96, 128, 128, 136, 192, 256, 328, 1024};
+constexpr std::array float_types = {DType::Float16, DType::Float16, DType::BFloat16, DType::Float32};
+constexpr std::array integer_types = {DType::Int8, DType::UInt8, DType::Int32, DType::Int64};
+
+/// Ends a phrase that does not fit.
+struct Abandoned {};
+
+class Grower {
+ public:
+  Grower(u64 seed, i64 work)
+      : random_(seed),
+        work_(work),
+        dtype_(random_.pick(float_types)),
+        aligned_(random_.chance(0.6)),
+        wide_(random_.chance(0.6)) {}
+
+  Recipe grow() {
+    while (usable_.empty()) attempt([&] { return first_input(); });
+    const int phrases = 2 + static_cast<int>(random_.below(6));
+    for (int tries = 0; count_of(usable_) < phrases && tries < 40; ++tries) {
+      attempt([&] { return phrase(random_.chance(0.85) ? usable_.back() : random_.pick(usable_)); });
+    }
+    add_result(usable_.back());
+    while (count_of(recipe_.results) < 3 && random_.chance(0.25)) add_result(random_.pick(usable_));
+    Recipe recipe = without_unused(recipe_);
+    Operation& any = recipe.operations[random_.below(count_of(recipe.operations))];
+    if (any.name == "input" && is_float(any.dtype) && random_.chance(0.1)) any.filling.has_nan = true;
+    return recipe;
+  }
+
+ private:
+  template <class Phrase>
+  void attempt(const Phrase& grow_phrase) {
+    const std::size_t size = values_.size();
+    try {
+      const int t = grow_phrase();
+      const bool finite = std::ranges::none_of(values_[t].exact, [](double x) { return std::isnan(x); });
+      if (!finite || !is_well_conditioned(at(t), values_[t])) throw Abandoned();
+      usable_.push_back(t);
+    } catch (const Abandoned&) {
+      recipe_.operations.resize(size);
+      values_.resize(size);
+      tensors_.erase(tensors_.begin() + static_cast<i64>(size), tensors_.end());
+    }
+  }
+
+  [[nodiscard]] const Operation& at(int t) const { return recipe_.operations[t]; }
+  [[nodiscard]] Shape shape(int t) const { return at(t).shape; }
+  [[nodiscard]] int rank(int t) const { return count_of(at(t).shape); }
+  [[nodiscard]] bool is_real(int t) const { return is_float(at(t).dtype); }
+  i64 any_axis(int t) { return random_.chance(0.6) ? rank(t) - 1 : random_.below(rank(t)); }
+  i64 width() {
+    const i64 drawn = aligned_ && random_.chance(0.95) ? random_.pick(aligned_widths) : random_.pick(any_widths);
+    return wide_ && drawn < 48 && random_.chance(0.9) ? width() : drawn;
+  }
+  DType float_type() { return random_.chance(0.93) ? dtype_ : random_.pick(float_types); }
+
+  template <class T>
+  T one_of(std::initializer_list<T> options) {
+    return options.begin()[random_.below(count_of(options))];
+  }
+
+  int add(Operation operation) {
+    tensors_.push_back(add_operation(graph_, tensors_, operation));
+    if (elements_in(operation.shape) > work_ / 16) throw Abandoned();
+    recipe_.operations.push_back(std::move(operation));
+    values_.push_back(evaluate_next(recipe_, values_));
+    return count_of(values_) - 1;
+  }
+
+  int cast(int t, DType dtype) { return add({.name = "cast", .operands = {t}, .dtype = dtype}); }
+  int transposed(int t) { return add({"transpose", {t}, {}, {rank(t) - 2, rank(t) - 1}}); }
+
+  /// Row-major, or with the axes in another order and gaps between them.
+  Shape random_strides(const Shape& extents) {
+    if (random_.chance(0.6)) return {};
+    const int count = count_of(extents);
+    std::vector<int> order(count);
+    std::iota(order.rbegin(), order.rend(), 0);
+    if (count > 1 && random_.chance(0.7)) std::swap(order[0], order[1]);
+    if (count > 2 && random_.chance(0.3)) std::swap(order[1], order[2]);
+    Shape strides(count);
+    i64 stride = random_.chance(0.05) ? 2 : 1;
+    for (const int d : order) {
+      strides[d] = stride;
+      stride *= extents[d];
+      if (random_.chance(0.3)) stride = random_.chance(aligned_ ? 0.9 : 0.5) ? round_up(stride + 1, 8) : stride + 1;
+    }
+    return strides;
+  }
+
+  /// A new input, or a slice from the middle of a larger one.
+  int input(const Shape& extents, DType dtype, double mean, double spread) {
+    Operation operation{.name = "input", .dtype = dtype, .shape = extents, .filling = {random_.next(), mean, spread}};
+    const i64 axis = random_.below(count_of(extents));
+    const i64 start = random_.chance(0.1) ? one_of<i64>({1, 3, 8, 8, 16}) : 0;
+    operation.shape[axis] += 2 * start;
+    operation.strides = random_strides(operation.shape);
+    if (!operation.strides.empty() && random_.chance(0.03)) operation.strides[0] = 0;
+    const int t = add(operation);
+    return start == 0 ? t : add({"slice", {t}, {}, {axis, start, start + extents[axis], 1}});
+  }
+
+  int integer_input(const Shape& extents, DType dtype) {
+    const double spread = std::min(127.0, one_of({4.0, 127.0})) * (bytes_of(dtype) > 1 ? one_of({1.0, 1e7}) : 1);
+    return input(extents, dtype, dtype == DType::UInt8 ? spread : 0, spread);
+  }
+
+  int first_input() {
+    Shape extents{random_.chance(0.6) ? random_.pick(few_rows) : width(), width()};
+    while (extents.size() < 4 && random_.chance(0.2)) extents.insert(extents.begin(), 1 + random_.below(4));
+    if (random_.chance(0.03)) extents = {width()};
+    if (random_.chance(0.1)) return integer_input(extents, random_.pick(integer_types));
+    return input(extents, random_.chance(0.03) ? DType::Float8E4M3 : dtype_, one_of({0.0, 0.0, 0.5}), 2);
+  }
+
+  /// The shape of `t`, or one that broadcasts to it.
+  Shape narrower(int t) {
+    Shape extents = shape(t);
+    for (i64& extent : extents) extent = random_.chance(0.3) ? 1 : extent;
+    if (random_.chance(0.3)) extents.erase(extents.begin(), extents.end() - 1);
+    return extents;
+  }
+
+  /// An earlier value of this shape and kind, so that inputs and intermediates are shared.
+  std::optional<int> earlier(const Shape& extents, bool real) {
+    std::vector<int> found;
+    for (int t = 0; t < count_of(values_); ++t) {
+      const bool usable = at(t).name == "input" || std::ranges::count(usable_, t) > 0;
+      if (usable && at(t).shape == extents && is_real(t) == real && at(t).dtype != DType::Bool) found.push_back(t);
+    }
+    if (found.empty() || random_.chance(0.5)) return std::nullopt;
+    return random_.pick(found);
+  }
+
+  int partner(int t) {
+    if (const auto shared = earlier(shape(t), is_real(t))) return *shared;
+    const Shape extents = narrower(t);
+    return is_real(t) ? input(extents, float_type(), 0, 1.5) : integer_input(extents, random_.pick(integer_types));
+  }
+
+  /// A weight as it is stored: plain, transposed, or quantised with a scale.
+  int weight(Shape extents) {
+    if (const auto shared = earlier(extents, true)) return *shared;
+    const double spread = std::exp2(std::round(std::log2(1.7 / std::sqrt(extents.end()[-2]))));
+    if (random_.chance(0.1)) {
+      const int stored = input(extents, one_of({DType::Int8, DType::Float8E4M3}), 0, 8);
+      return add({"mul", {cast(stored, dtype_), input({extents.back()}, dtype_, spread / 8, spread / 16)}});
+    }
+    if (random_.chance(0.7)) return input(extents, float_type(), 0, spread);
+    std::swap(extents.back(), extents.end()[-2]);
+    return transposed(input(extents, float_type(), 0, spread));
+  }
+
+  int product(int a, int b) {
+    if (std::max(elements_in(shape(a)) * shape(b).back(), elements_in(shape(b)) * shape(a).end()[-2]) > work_)
+      throw Abandoned();
+    return add({"matmul", {a, b}});
+  }
+
+  int linear(int t, i64 columns) {
+    if (rank(t) < 2) throw Abandoned();
+    Shape extents = random_.chance(0.6) ? Shape{0, 0} : shape(t);
+    extents.end()[-2] = shape(t).back();
+    extents.back() = columns;
+    return product(t, is_real(t) ? weight(extents) : input(extents, DType::Int8, 0, 100));
+  }
+
+  int activation(int t) {
+    return add(
+        {one_of({"relu", "silu", "gelu", "tanh", "sigmoid", "erf", "exp", "sin", "cos", "abs", "neg", "square"}), {t}});
+  }
+
+  /// Only exact values are compared: near a threshold, a rounding would change the answer.
+  int mask(int t) {
+    const Shape extents = narrower(t);
+    switch (random_.below(4)) {
+      case 0: return input(extents, DType::Bool, 0.6, 0.5);
+      case 1: return add({one_of({"less", "greater_equal"}), {input(extents, float_type(), 0, 1)}, {0.25}});
+      case 2: return add({one_of({"equal", "not_equal", "greater"}), {input(extents, DType::Int32, 0, 2)}, {1}});
+      default: return triangle(t);
+    }
+  }
+
+  int triangle(int t) {
+    if (rank(t) < 2) throw Abandoned();
+    const auto position = [&](i64 axis) { return add({"iota", {}, {}, {axis}, DType::Int64, shape(t)}); };
+    const int column = position(rank(t) - 1);
+    const int limit = add({"add", {position(rank(t) - 2)}, {one_of({0.0, 5.0, 40.0})}});
+    return add({"less_equal", {column, limit}});
+  }
+
+  int contraction(int t) {
+    const i64 columns = random_.chance(0.1) ? random_.pick(few_rows) : width();
+    if (rank(t) < 2) throw Abandoned();
+    switch (random_.below(10)) {
+      case 0: return add({"mul", {activation(linear(t, columns)), linear(t, columns)}});
+      case 1: return add({"add", {linear(t, columns), linear(linear(t, one_of<i64>({4, 8, 16})), columns)}});
+      case 2: return product(weight({columns, shape(t).end()[-2]}), t);
+      case 3: return product(t, transposed(t));
+      case 4: return linear(softmax(linear(t, columns)), width());
+      case 5: return linear(norm(t), columns);
+      default: return linear(t, columns);
+    }
+  }
+
+  int softmax(int t) {
+    if (random_.chance(0.2)) {
+      const int weights = add({"exp", {t}});
+      return add({"div", {weights, add({"reduction", {weights}, {}, {rank(t) - 1}})}});
+    }
+    if (random_.chance(0.3)) t = add({"where", {triangle(t), t}, {-HUGE_VAL}});
+    return add({"softmax", {t}, {}, {any_axis(t)}});
+  }
+
+  int norm(int t) {
+    Operation operation{one_of({"rms_norm", "layer_norm"}), {t}};
+    const i64 affine = random_.below(operation.name == "rms_norm" ? 2 : 3);
+    for (i64 i = 0; i < affine; ++i)
+      operation.operands.push_back(input({shape(t).back()}, float_type(), i == 0 ? 1 : 0, 0.5));
+    return add(operation);
+  }
+
+  int reduction(int t) {
+    Shape axes{any_axis(t)};
+    if (axes[0] > 0 && random_.chance(0.2)) axes.push_back(random_.below(axes[0]));
+    const int reduced = add({one_of({"reduction", "reduce_max", is_real(t) ? "mean" : "reduction"}), {t}, {}, axes});
+    return random_.chance(0.5) ? reduced : add({one_of({"sub", "add", is_real(t) ? "mul" : "minimum"}), {t, reduced}});
+  }
+
+  int reshaped(int t) {
+    Shape extents = shape(t);
+    const i64 axis = random_.below(rank(t));
+    const i64 factor = std::gcd(extents[axis], one_of<i64>({2, 3, 4, 7, 8, 32}));
+    if (rank(t) < 4 && random_.chance(0.5)) {
+      extents[axis] /= factor;
+      extents.insert(extents.begin() + axis + random_.below(2), factor);
+    } else if (axis > 0 && rank(t) > 2) {
+      extents[axis - 1] *= extents[axis];
+      extents.erase(extents.begin() + axis);
+    } else {
+      extents[axis] /= factor;
+      extents[(axis + 1) % rank(t)] *= factor;
+    }
+    return add({.name = "reshape", .operands = {t}, .shape = extents});
+  }
+
+  int rearrangement(int t) {
+    const i64 axis = any_axis(t);
+    Shape extents = shape(t);
+    const i64 extent = extents[axis];
+    switch (random_.below(6)) {
+      case 0: return add({"transpose", {t}, {}, {axis, random_.below(rank(t))}});
+      case 1: {
+        const i64 start = random_.below(ceil_div(extent, 2));
+        return add({"slice",
+                    {t},
+                    {},
+                    {axis, start, extent - random_.below(ceil_div(extent - start, 2)), one_of<i64>({1, 1, 2, 3})}});
+      }
+      case 2: {
+        if (extent < 2) throw Abandoned();
+        const int low = add({"slice", {t}, {}, {axis, 0, extent / 2, 1}});
+        return add({"concat", {add({"slice", {t}, {}, {axis, extent / 2, extent, 1}}), low}, {}, {axis}});
+      }
+      case 3:
+        extents[axis] = axis == rank(t) - 1 ? width() : random_.pick(few_rows);
+        return add({"concat", {t, input(extents, at(t).dtype, 1, 1)}, {}, {axis}});
+      case 4:
+        if (rank(t) > 3) throw Abandoned();
+        extents.insert(extents.begin(), 2);
+        return add({.name = "broadcast_to", .operands = {t}, .shape = extents});
+      default: return reshaped(t);
+    }
+  }
+
+  int real_arithmetic(int t) {
+    const auto positive = [&] { return add({"add", {add({"square", {t}})}, {1.5}}); };
+    switch (random_.below(10)) {
+      case 0: return add({one_of({"mul", "add", "div", "maximum"}), {t}, {one_of({0.5, -1.25, 3.0, 0.1})}});
+      case 1: return add({one_of({"log", "sqrt", "rsqrt"}), {positive()}});
+      case 2: return add({"pow", {positive()}, {one_of({-1.0, 0.3, 2.0})}});
+      case 3: return add({"div", {partner(t), positive()}});
+      case 4: return add({"clamp", {t}, {-0.5, 1}});
+      case 5: return add({"where", {mask(t), t, partner(t)}});
+      case 6: return cast(t, random_.pick(float_types));
+      default: return add({one_of({"add", "add", "sub", "mul", "mul", "maximum", "minimum"}), {t, partner(t)}});
+    }
+  }
+
+  int integer_arithmetic(int t) {
+    if (at(t).dtype == DType::Bool) {
+      if (random_.chance(0.5)) return add({one_of({"bitwise_and", "bitwise_or", "bitwise_xor"}), {t, mask(t)}});
+      return cast(t, one_of({dtype_, DType::Int32}));
+    }
+    switch (random_.below(8)) {
+      case 0:
+        return add({one_of({"shift_left", "shift_right", "bitwise_and", "mul"}), {t}, {one_of({1.0, 4.0, 15.0})}});
+      case 1: return cast(t, random_.pick(integer_types));
+      case 2: return add({one_of({"less", "equal", "greater_equal"}), {t, partner(t)}});
+      case 3: return add({"where", {mask(t), t, partner(t)}});
+      case 4: return add({"mul", {cast(add({"bitwise_and", {t}, {15}}), dtype_)}, {0.125}});
+      case 5: return add({"add", {t, cast(input(narrower(t), float_type(), 0, 100), DType::Int32)}});
+      default: return add({one_of({"add", "sub", "mul", "maximum", "bitwise_xor", "bitwise_or"}), {t, partner(t)}});
+    }
+  }
+
+  int phrase(int t) {
+    const i64 roll = random_.below(100);
+    if (roll < 12) return rearrangement(t);
+    if (at(t).dtype == DType::Bool) return integer_arithmetic(t);
+    if (roll < 22) return reduction(t);
+    if (!is_real(t)) return roll < 35 ? linear(t, width()) : integer_arithmetic(t);
+    if (at(t).dtype == DType::Float8E4M3) return cast(t, dtype_);
+    if (roll < 60) return contraction(t);
+    if (roll < 68) return norm(t);
+    if (roll < 73) return softmax(t);
+    return roll < 82 ? activation(t) : real_arithmetic(t);
+  }
+
+  void add_result(int t) { recipe_.results.push_back({t, random_.chance(0.5) ? Shape{} : random_strides(shape(t))}); }
+
+  Random random_;
+  i64 work_;
+  /// What most reals are, and whether most widths are aligned or large: real programs are alike throughout.
+  DType dtype_;
+  bool aligned_;
+  bool wide_;
+  Recipe recipe_;
+  std::vector<Values> values_;
+  fusewright::Graph graph_;
+  std::vector<fusewright::Tensor> tensors_;
+  /// The ends of the phrases so far.
+  std::vector<int> usable_;
+};
+
+}  // namespace
+
+Recipe random_recipe(u64 seed, i64 work) { return Grower(seed, work).grow(); }
+
+}  // namespace fw::fuzz

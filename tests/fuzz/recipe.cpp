@@ -1,0 +1,87 @@
+#include "fuzz/recipe.h"
+
+#include <algorithm>
+
+#include "support/format.h"
+
+namespace fw::fuzz {
+
+using fusewright::Graph;
+using fusewright::Tensor;
+
+Tensor add_operation(Graph& graph, const std::vector<Tensor>& tensors, Operation& operation) {
+  const std::string& name = operation.name;
+  std::vector<Tensor> operands;
+  for (const int operand : operation.operands) operands.push_back(tensors[operand]);
+  std::vector<fusewright::Argument> arguments(operands.begin(), operands.end());
+  if (name == "concat") arguments = {operands};
+  if (name == "iota" || name == "reshape" || name == "broadcast_to") arguments.emplace_back(operation.shape);
+  if (name.ends_with("_norm")) arguments.insert(arguments.begin() + 1, std::monostate());
+  for (const double scalar : operation.scalars) {
+    if (is_float(operands.back().dtype())) {
+      arguments.emplace_back(scalar);
+    } else {
+      arguments.emplace_back(static_cast<i64>(scalar));
+    }
+  }
+  if (name == "reduction" || name == "reduce_max" || name == "mean") {
+    arguments.emplace_back(operation.integers);
+  } else {
+    arguments.insert(arguments.end(), operation.integers.begin(), operation.integers.end());
+  }
+  if (name == "iota" || name == "cast") arguments.emplace_back(operation.dtype);
+
+  Tensor tensor = name == "input" ? graph.new_input(operation.shape, operation.strides, operation.dtype)
+                                  : graph.apply(name, std::move(arguments));
+  operation.dtype = tensor.dtype();
+  operation.shape = tensor.shape();
+  return tensor;
+}
+
+Graph build_graph(Recipe& recipe) {
+  Graph graph;
+  std::vector<Tensor> tensors;
+  for (Operation& operation : recipe.operations) tensors.push_back(add_operation(graph, tensors, operation));
+  for (const Result& result : recipe.results) graph.mark_output(tensors[result.operation], result.strides);
+  return graph;
+}
+
+Recipe without_unused(const Recipe& recipe) {
+  const int count = count_of(recipe.operations);
+  std::vector<bool> used(count);
+  for (const Result& result : recipe.results) used[result.operation] = true;
+  for (int i = count - 1; i >= 0; --i) {
+    for (const int operand : recipe.operations[i].operands) used[operand] = used[operand] || used[i];
+  }
+  Recipe kept{{}, recipe.results};
+  std::vector<int> renamed(count);
+  for (int i = 0; i < count; ++i) {
+    if (!used[i]) continue;
+    renamed[i] = count_of(kept.operations);
+    for (int& operand : kept.operations.emplace_back(recipe.operations[i]).operands) operand = renamed[operand];
+  }
+  for (Result& result : kept.results) result.operation = renamed[result.operation];
+  return kept;
+}
+
+std::string to_string(const Recipe& recipe) {
+  const auto strides_text = [](const Shape& strides) { return strides.empty() ? "" : format(" strides {}", strides); };
+  std::string text;
+  for (int i = 0; i < count_of(recipe.operations); ++i) {
+    const Operation& operation = recipe.operations[i];
+    std::vector<std::string> arguments;
+    for (const int operand : operation.operands) arguments.push_back(format("t{}", operand));
+    for (const double scalar : operation.scalars) arguments.push_back(text_of(scalar));
+    for (const i64 integer : operation.integers) arguments.push_back(text_of(integer));
+    if (const Filling& filling = operation.filling; operation.name == "input") {
+      arguments.push_back(format("{} +- {}{}", filling.mean, filling.spread, filling.has_nan ? ", one NaN" : ""));
+    }
+    text += format("t{} = {}({}): {}{}{}\n", i, operation.name, join(arguments), operation.dtype, operation.shape,
+                   strides_text(operation.strides));
+  }
+  for (const Result& result : recipe.results)
+    text += format("output t{}{}\n", result.operation, strides_text(result.strides));
+  return text;
+}
+
+}  // namespace fw::fuzz

@@ -1,0 +1,44 @@
+#include "fuzz/target.h"
+
+#include <algorithm>
+#include <array>
+
+#include "driver/backends.h"
+#include "emulator/emulated_device.h"
+#include "runtime/cpu_device.h"
+#include "runtime/gpu_device.h"
+#include "runtime/nvrtc.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+namespace fw::fuzz {
+
+void check_target_name(const std::string& name) {
+  constexpr std::array names = {"interpreter", "cpu",        "emulated-sm_80", "emulated-sm_90a",
+                                "cuda",        "cuda-sm_80", "nvrtc"};
+  require(std::ranges::find(names, name) != names.end(), "there is no target '{}'; choose one of {}", name,
+          join(names));
+}
+
+Target target_named(const std::string& name, u64 seed) {
+  check_target_name(name);
+  Random random(seed);
+  if (name == "interpreter") {
+    return {Action::Interpret, chip_for_target(random.pick(std::array{"cpu", "sm_80", "sm_90a"})), nullptr, 3e6};
+  }
+  if (name == "nvrtc") {
+    nvrtc_version();
+    return {Action::Compile, chip_for_target(random.pick(std::array{"sm_80", "sm_90a"})), nullptr, 1e12};
+  }
+  if (name == "cpu") return {Action::Run, host_chip(), cpu_device(), 2e8};
+  const std::string generation = name.substr(name.find('-') + 1);
+  if (name.starts_with("emulated")) {
+    return {Action::Run, chip_for_target(generation), emulated_device({.target = generation, .seed = seed}), 4e7};
+  }
+  const Chip chip = name == "cuda" ? chip_of(gpu_properties(gpu::cuda_driver(), -1)) : chip_for_target(generation);
+  return {Action::Run, chip, cuda_device(-1), 1e10};
+}
+
+i64 default_work(const std::string& name) { return name == "interpreter" ? 1 << 18 : 1 << 22; }
+
+}  // namespace fw::fuzz
