@@ -36,7 +36,7 @@ class Foreign:
         if like.__dlpack_device__()[0] in DLPACK_CUDA:
             return self.export(self._device_bytes(size, like))
         # Some libraries copy memory that is less aligned than this.
-        memory = np.zeros(size + 64, np.uint8)
+        memory: Any = np.zeros(size + 64, np.uint8)
         return memory[-memory.ctypes.data % 64 :].__dlpack__()
 
     def adopt(self, result: Any, like: Any) -> Any:
