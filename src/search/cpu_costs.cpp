@@ -1,10 +1,8 @@
 #include "search/cpu_costs.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
-#include <span>
 
 #include "tile/cpu_layout.h"
 
@@ -15,19 +13,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double max_scratch_bytes = 64 << 20;
 /// What is assumed of the cache that the cores share.
 constexpr double shared_cache_bytes = 8 << 20;
-constexpr double line_bytes = 64;
-constexpr double multiply_add_latency = 4;
-/// The streams that an L1 cache can follow when their addresses differ by a large power of two.
-constexpr int cache_ways = 8;
-
-using GroupShape = std::pair<int, int>;
-
-/// Rows and columns of register tiles.
-std::span<const GroupShape> group_shapes(int registers) {
-  static constexpr std::array<GroupShape, 7> few = {{{4, 3}, {4, 2}, {2, 6}, {6, 2}, {3, 4}, {1, 8}, {8, 1}}};
-  static constexpr std::array<GroupShape, 7> many = {{{8, 3}, {8, 2}, {4, 6}, {6, 4}, {4, 4}, {2, 8}, {16, 1}}};
-  return registers >= 32 ? many : few;
-}
 
 double real(i64 number) { return static_cast<double>(number); }
 
@@ -36,9 +21,6 @@ double overlapped(double a, double b) {
   const auto [low, high] = std::minmax(a, b);
   return high == 0 ? 0 : high + (0.3 * low * low / high);
 }
-
-/// 0 while `bytes` fit the cache with room to spare, and 1 when they are far too many.
-double overflow(double bytes, i64 cache_bytes) { return std::clamp((bytes / real(cache_bytes)) - 0.5, 0.0, 1.0); }
 
 bool is_like(const CpuUpdate& a, const CpuUpdate& b) {
   if (a.vector_axis != b.vector_axis || a.registers.has_value() != b.registers.has_value()) return false;
@@ -87,7 +69,11 @@ bool CpuCosts::set_tiles(const std::vector<i64>& tiles) {
   const double sharing = std::max(std::min(std::ceil(blocks_), real(chip_.cores)), std::max(1.0, 0.7 * chip_.cores));
   memory_cycles_per_byte_ = hertz_ * sharing / chip_.memory_bytes_per_second;
   std::ranges::fill(repeats_, 0);
-  for (const auto& [reduction, loops] : *entry->second) repeats_[reduction] += tile_count(loops);
+  for (const auto& [reduction, loops] : *entry->second) {
+    // A short last step costs more than its share.
+    const double steps = tile_count(loops);
+    repeats_[reduction] += steps + (0.2 * (std::ceil(steps) - steps));
+  }
   for (int r = 0; r < count_of(traffic_); ++r) traffic_[r] = traffic(work_.reductions[r].accesses, repeats_[r]);
   store_traffic_ = traffic(work_.stores.accesses, 1);
   return true;
@@ -135,7 +121,8 @@ CpuCosts::Traffic CpuCosts::traffic(const std::vector<Access>& accesses, double 
     const double again = touched - fresh - shared;
     // Each run starts with a miss that no prefetcher foresees.
     const double run = run_bytes(access);
-    const double slowdown = run >= access.bytes ? 1 : 1 + (1500 / (run + (4 * line_bytes))) + (line_bytes / run);
+    const double slowdown =
+        run >= access.bytes ? 1 : 1 + (1500 / (run + (4 * cache_line_bytes))) + (cache_line_bytes / run);
     const auto add = [&](double bytes, double rate, double far_share) {
       sum.cycles += bytes * rate * (1 + (far_share * (slowdown - 1))) / repeats;
       sum.far_cycles += bytes * rate * far_share * slowdown / repeats;
@@ -160,7 +147,7 @@ double CpuCosts::arithmetic(const Arithmetic& work, int vector_axis, AxisBits ax
     cycles += part.cycles * ((part.axes & inner) != 0 ? vectors : std::min(vectors, points(part.axes & axes)));
   }
   // A short vector goes through memory an element at a time.
-  if (along != 0 && tiles_[vector_axis] % chip_.lanes != 0) cycles += 12 * points(axes & ~along);
+  if (along != 0 && tiles_[vector_axis] % chip_.lanes != 0) cycles += 6 * points(axes & ~along);
   return cycles + vectors + (along == 0 ? 0 : 2 * points(axes & ~along));
 }
 
@@ -179,71 +166,31 @@ CpuCosts::Cost CpuCosts::plain_cost(int reduction, int vector_axis) const {
   return {overlapped(cycles, waiting) + 20, 12 * chip_.lanes * sums};
 }
 
-CpuCosts::Cost CpuCosts::product_cost(int reduction, const ProductWork& product, const RegisterTile& tile) const {
-  const i64 lanes = chip_.lanes;
-  const double vector_bytes = 4.0 * real(lanes);
-  const i64 rows = static_cast<i64>(points(product.rows));
-  const i64 columns = tiles_[product.column];
-  const i64 depth = tiles_[product.depth];
-  const i64 steps = product.along_depth ? ceil_div(depth, lanes) : depth;
-  const i64 width = tile.columns * (product.along_depth ? 1 : lanes);
-  const double chains = real(ceil_div(steps, tile.chain));
+ProductTile CpuCosts::tile_of(const ProductWork& product) const {
+  return {.rows = static_cast<i64>(points(product.rows)),
+          .columns = tiles_[product.column],
+          .depth = tiles_[product.depth],
+          .along_depth = product.along_depth,
+          .stream_bytes = product.stream_bytes,
+          .is_plain_load = product.is_plain_load};
+}
+
+CpuCosts::Cost CpuCosts::product_cost(int reduction, const ProductWork& product, const RegisterTile& registers) const {
+  const AxisBits depth = axis_bit(product.depth);
+  const AxisBits face = axis_bit(product.column) | depth;
+  const ProductCost cost = register_tile_cost(tile_of(product), registers,
+                                              arithmetic(product.streamed, product.vector_axis(), face, face), chip_);
   const double other_depths = points(product.other_depths);
-  if (std::max(chains, other_depths * (product.along_depth ? 1 : chains)) > max_chains_per_step) return {infinity, 0};
+  if (std::max(cost.chains, other_depths * (product.along_depth ? 1 : cost.chains)) > max_chains_per_step)
+    return {infinity, 0};
 
-  const double panels = real(ceil_div(columns, width));
-  const double groups = real(ceil_div(rows, tile.rows));
-  const double packed_bytes = 4 * real(rows) * real(depth);
-  const double state_bytes = 4 * real(rows) * panels * real(width);
-  const double strip_bytes =
-      product.stream_bytes *
-      (product.along_depth ? real(depth * width) : real(columns * std::min<i64>(tile.chain, depth)));
-  const double l2_overflow =
-      overflow((1.5 * strip_bytes) + (product.along_depth ? packed_bytes : state_bytes + (packed_bytes / chains)),
-               chip_.l2_bytes);
-
-  // Along the depth the packed side passes through L1 at each step; along the columns the state does at each chain.
-  const double packed_misses =
-      product.along_depth ? overflow(packed_bytes, chip_.local_bytes) * (2.4 + l2_overflow) : 0;
-  const double state_misses =
-      product.along_depth ? 0 : (0.3 * overflow(state_bytes + strip_bytes, chip_.local_bytes)) + (2 * l2_overflow);
-  const auto group_cycles = [&](i64 count) {
-    const double sums = real(count * tile.columns);
-    const double step =
-        std::max({sums / 2, 0.6 * real(count + tile.columns), multiply_add_latency, packed_misses * real(count)});
-    return count == 0 ? 0 : (real(steps) * (step + 0.15)) + (chains * (3 + (sums * (0.4 + state_misses))));
-  };
-  double cycles = panels * ((real(rows / tile.rows) * group_cycles(tile.rows)) + group_cycles(rows % tile.rows));
-  if (product.along_depth) cycles += panels * real(rows * tile.columns) * 5;
-
-  // The streamed side: its load is counted above, and part of the rest hides behind the multiplications.
-  const AxisBits face = axis_bit(product.column) | axis_bit(product.depth);
-  const double vectors = panels * real(steps * tile.columns);
-  const double computing = arithmetic(product.streamed, product.vector_axis(), face, face);
-  const double extra = 0.5 * std::max(0.0, computing - (1.5 * vectors));
-  const double streams = product.along_depth ? tile.columns : std::min<double>(tile.chain, real(depth));
-  const double evictions = streams > cache_ways ? 2 * vectors : 0;
-  cycles += tile.keep_panel && groups > 1 ? extra + (0.5 * vectors)
-                                          : (groups * extra) + ((groups - 1) * (evictions + (0.1 * vectors)));
-  cycles += groups * vectors * overflow(real(tile.chain * tile.columns) * vector_bytes * 2, chip_.local_bytes);
-  if (!product.along_depth && std::fmod(real(width) * product.stream_bytes, line_bytes) != 0) cycles += 0.5 * vectors;
-  if (columns % width != 0) cycles += 4 * vectors / panels;
-  if (product.along_depth && depth % lanes != 0) cycles += 3 * vectors / chains;
-  if (tile.prefetch) cycles += real(columns * depth) * product.stream_bytes / line_bytes * 0.5;
-
-  const double packs = points(product.batch) * other_depths;
-  const double packing =
-      arithmetic(product.packed, product.depth, product.rows | axis_bit(product.depth), axis_bit(product.depth));
-  cycles = packs * ((points(product.other_columns) * (cycles + 30)) + packing);
-
-  // The hardware follows a few streams by itself, but only while they are being read.
+  const double packing = arithmetic(product.packed, product.depth, product.rows | depth, depth) +
+                         (cost.packed_bytes * cycles_per_byte(cost.packed_bytes + cost.state_bytes));
+  const double cycles =
+      points(product.batch) * other_depths * (packing + (points(product.other_columns) * cost.cycles));
   const Traffic& traffic = traffic_[reduction];
-  const bool followed = product.stream_bytes > 0 && streams <= cache_ways && groups == 1;
-  const bool hidden = followed || (tile.prefetch && product.stream_bytes > 0);
-  const double waiting = traffic.cycles + (tile.prefetch ? 0.1 + l2_overflow : 0) * traffic.far_cycles;
-  const double stall = hidden ? 0 : traffic.far_cycles * (streams <= cache_ways ? 0.6 : 1.5);
-  return {overlapped(cycles, waiting) + stall, (3 * state_bytes * points(product.batch | product.other_columns)) +
-                                                   (2 * packed_bytes) + (real(rows * tile.columns) * vector_bytes)};
+  return {overlapped(cycles, traffic.cycles) + (cost.exposed * traffic.far_cycles),
+          (3 * cost.state_bytes * points(product.batch | product.other_columns)) + (2 * cost.packed_bytes)};
 }
 
 CpuCosts::Cost CpuCosts::update_cost(int reduction, const CpuUpdate& update) const {
@@ -268,40 +215,18 @@ double CpuCosts::store_cycles(int vector_axis) const {
 
 // Mappings.
 
-/// Completes a shape with the chain and the buffering that usually suit it.
-RegisterTile CpuCosts::register_tile(const ProductWork& product, int rows, int columns) const {
-  const i64 all_rows = static_cast<i64>(points(product.rows));
-  const i64 depth = tiles_[product.depth];
-  const i64 length = tiles_[product.column];
-  RegisterTile tile{.column_axis = product.column, .depth_axis = product.depth};
-  tile.rows = static_cast<int>(std::min<i64>(rows, all_rows));
-  tile.columns = static_cast<int>(std::min<i64>(columns, product.along_depth ? length : ceil_div(length, chip_.lanes)));
-  const i64 groups = ceil_div(all_rows, tile.rows);
-  const i64 steps = product.along_depth ? ceil_div(depth, chip_.lanes) : depth;
-
-  // The panel must stay in L1. Along the columns, two strips must also stay in L2, and with few rows the arithmetic
-  // cannot hide more streams than the cache has ways.
-  i64 limit = chip_.local_bytes / (product.along_depth && groups <= 4 ? 5 : 2) / (4 * chip_.lanes * tile.columns);
-  if (!product.along_depth && product.stream_bytes > 0) {
-    limit = std::min(limit, static_cast<i64>(real(chip_.l2_bytes) / 4 / (real(length) * product.stream_bytes)));
-    if (groups <= 2 && length * 4 > 512) limit = cache_ways;
-  }
-  const i64 chain = std::max(i64{1} << log2_of(std::max<i64>(limit, cache_ways)), ceil_div(steps, max_chains_per_step));
-  tile.chain = static_cast<int>(std::min({chain, steps, i64{max_chain}}));
-  tile.keep_panel =
-      groups > 1 && !(product.streams_directly && groups <= 4 && (product.along_depth || tile.chain <= cache_ways));
-  tile.prefetch = product.stream_bytes > 0 && (groups > 1 || tile.rows > 2);
-  return tile;
-}
-
 template <class Visit>
 void CpuCosts::each_update(int reduction, const Visit& visit) const {
   const PassWork& work = work_.reductions[reduction];
   if ((work.axes | work.over) == 0) visit(CpuUpdate());
   each_axis(work.axes | work.over, [&](int id) { visit(CpuUpdate{.vector_axis = id}); });
   for (const ProductWork& product : work.products) {
-    for (const auto& [rows, columns] : group_shapes(chip_.registers)) {
-      visit(CpuUpdate{product.vector_axis(), register_tile(product, rows, columns)});
+    const ProductTile tile = tile_of(product);
+    for (const GroupShape shape : group_shapes(chip_)) {
+      RegisterTile registers = usual_register_tile(tile, shape, chip_);
+      registers.column_axis = product.column;
+      registers.depth_axis = product.depth;
+      visit(CpuUpdate{product.vector_axis(), registers});
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "chip/chip.h"
+#include "search/cpu_register_tiles.h"
 #include "search/cpu_work.h"
 #include "tile/cpu_mapping.h"
 #include "tile/tile_program.h"
@@ -57,7 +58,7 @@ class CpuCosts {
   static void list_placements(const std::vector<Loop>& loops, AxisBits around, std::vector<Placement>& placements);
   template <class Visit>
   void each_update(int reduction, const Visit& visit) const;
-  [[nodiscard]] RegisterTile register_tile(const ProductWork& product, int rows, int columns) const;
+  [[nodiscard]] ProductTile tile_of(const ProductWork& product) const;
 
   [[nodiscard]] double points(AxisBits axes) const;
   [[nodiscard]] double tile_count(AxisBits axes) const;
@@ -66,7 +67,7 @@ class CpuCosts {
   [[nodiscard]] Traffic traffic(const std::vector<Access>& accesses, double repeats) const;
   [[nodiscard]] double arithmetic(const Arithmetic& work, int vector_axis, AxisBits axes, AxisBits inner) const;
   [[nodiscard]] Cost plain_cost(int reduction, int vector_axis) const;
-  [[nodiscard]] Cost product_cost(int reduction, const ProductWork& product, const RegisterTile& tile) const;
+  [[nodiscard]] Cost product_cost(int reduction, const ProductWork& product, const RegisterTile& registers) const;
   [[nodiscard]] Cost update_cost(int reduction, const CpuUpdate& update) const;
   [[nodiscard]] double store_cycles(int vector_axis) const;
   void commit(int reduction, const CpuUpdate& update, const Cost& cost);

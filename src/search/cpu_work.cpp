@@ -155,7 +155,7 @@ class Counter {
       const std::optional<Stream> stream = stream_of(product, along);
       way.along_depth = along == product.depth;
       way.stream_bytes = stream ? stream->bits / 8.0 : 0;
-      way.streams_directly = stream && side.op == Op::Load && conversion_cycles(side.dtype) <= simple_cycles;
+      way.is_plain_load = stream && side.op == Op::Load && side.dtype == DType::Float32;
       work.products.push_back(way);
     }
   }

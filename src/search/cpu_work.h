@@ -65,8 +65,8 @@ struct ProductWork {
   Arithmetic streamed;
   /// What the streamed side loads for one element, if it can be prefetched.
   double stream_bytes = 0;
-  /// Whether the streamed side is a load that needs at most one instruction more.
-  bool streams_directly = false;
+  /// Whether the streamed side is a load that needs no conversion.
+  bool is_plain_load = false;
 
   [[nodiscard]] int vector_axis() const { return along_depth ? depth : column; }
 };

@@ -73,16 +73,17 @@ class ProductUpdate final : public Update {
 
   void write_shape(int prefetch_bits) const {
     Code& code = kernel_.code;
-    const bool ragged = !divides_tiles(panel_width_, product_.column) ||
-                        (along_depth_ && !divides_tiles(kernel_.lanes, product_.depth));
     const bool deeper_next = program_.tile_count(product_.depth) > 1;
     code.open("struct Shape");
     code.line("enum : i64 { rows = {}, columns = {}, depth = {} };", rows_, length(product_.column),
               length(product_.depth));
     code.line("enum : i64 { group_rows = {}, group_columns = {}, chain = {} };", std::min<i64>(tile_.rows, rows_),
               tile_.columns, tile_.chain);
-    code.line("enum : bool { along_depth = {}, keep_panel = {}, ragged = {}, short_chains = {} };", along_depth_,
-              tile_.keep_panel, ragged, !divides_tiles(panel_depth_, product_.depth));
+    code.line("enum : bool { along_depth = {}, keep_panel = {} };", along_depth_, tile_.keep_panel);
+    code.line("enum : bool { narrow_panels = {}, short_vectors = {}, short_chains = {} };",
+              !divides_tiles(panel_width_, product_.column),
+              along_depth_ && !divides_tiles(kernel_.lanes, product_.depth),
+              !divides_tiles(panel_depth_, product_.depth));
     code.line("enum : i64 { packed_pitch = {}, state_pitch = {} };", packed_.pitch, kernel_.states[id_].pitch);
     code.line("enum : i64 { prefetch_bits = {}, next_depth = {}, next_column = {} };", prefetch_bits,
               deeper_next ? "depth" : "0", deeper_next ? "0" : "columns");

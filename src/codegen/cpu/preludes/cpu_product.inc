@@ -7,7 +7,8 @@
 //   chain                         the terms that a lane sums before it adds to memory
 //   along_depth                   whether lanes run along the depth, and not along the columns
 //   keep_panel                    whether the first group of rows leaves the streamed vectors for the other groups
-//   ragged                        whether a panel can cross the tile's last column or, along the depth, its last lane
+//   narrow_panels                 whether a panel can cross the tile's last column
+//   short_vectors                 whether lanes along the depth can cross the tile's end
 //   short_chains                  whether a chain can be cut short
 //   packed_pitch, state_pitch     the elements from a row to the next
 //   prefetch_bits                 what the streamed side loads for one element, or 0 for no prefetch
@@ -34,6 +35,7 @@ class Prefetcher {
 
   FW_INLINE void begin_call() {
     if constexpr (RunBytes != 0) {
+      next_ = run_ - pitch_;  // Steps that outlast the runs ask for what is already there.
       FW_NO_UNROLL for (i64 i = 0; i < runs_per_call && runs_left_ > 0; ++i) {
         next_ = run_ + done_;
         if (!by_step) {
@@ -88,37 +90,60 @@ struct Product {
   using Ahead = Prefetcher<(along_depth ? group_columns : chain), strip_length * Shape::prefetch_bits / 8,
                            strip_panels * groups, chain>;
 
-  template <int Rows, class Right, class Fetcher>
-  static FW_INLINE void multiply_group(const float* packed, float* sums, int steps, Fetcher& ahead, Right right) {
-    packed = detached(packed);
-    sums = detached(sums);
-    const auto left = [packed](i64 step, int row) FW_LAMBDA {
+  /// Where one panel's work lies. Its `steps` whole vectors may be followed by a short one, which is in `buffer`.
+  struct Panel {
+    const float* packed;
+    float* sums;
+    float* buffer;
+    i64 rows;
+    int steps;
+    bool has_tail;
+
+    FW_INLINE float* at(i64 step, int j) const { return buffer + (step * group_columns + j) * lanes; }
+    FW_INLINE auto reader() const {
+      return [*this](i64 step, int j) FW_LAMBDA { return read(at(step, j)); };
+    }
+  };
+
+  /// The shorter side is held in registers while the longer one passes by.
+  template <int Rows, class Right>
+  static FW_INLINE void multiply_step(Reals (&sums)[Rows][group_columns], const float* packed, i64 step, Right right) {
+    const auto left = [=](int row) FW_LAMBDA {
       const float* from = packed + row * Shape::packed_pitch + step * depth_step;
       return along_depth ? read(from) : splat(*from);
     };
+    if constexpr (group_columns <= Rows) {
+      Reals held[group_columns];
+      FW_UNROLL for (int j = 0; j < group_columns; ++j) held[j] = right(step, j);
+      FW_UNROLL for (int i = 0; i < Rows; ++i) {
+        const Reals x = left(i);
+        FW_UNROLL for (int j = 0; j < group_columns; ++j) sums[i][j] = multiply_add(x, held[j], sums[i][j]);
+      }
+    } else {
+      Reals held[Rows];
+      FW_UNROLL for (int i = 0; i < Rows; ++i) held[i] = left(i);
+      FW_UNROLL for (int j = 0; j < group_columns; ++j) {
+        const Reals x = right(step, j);
+        FW_UNROLL for (int i = 0; i < Rows; ++i) sums[i][j] = multiply_add(held[i], x, sums[i][j]);
+      }
+    }
+  }
+
+  template <int Rows, class Fetcher, class Right>
+  static FW_INLINE void multiply_group(Panel panel, i64 row, Fetcher& ahead, Right right) {
+    const float* packed = detached(panel.packed + row * Shape::packed_pitch);
+    float* sums = detached(panel.sums + row * sums_pitch);
     Reals fresh[Rows][group_columns];
     FW_UNROLL for (int i = 0; i < Rows; ++i) {
       FW_UNROLL for (int j = 0; j < group_columns; ++j) fresh[i][j] = Reals{};
     }
     ahead.begin_call();
-    FW_NO_UNROLL for (i64 step = 0; step < steps; ++step) {
+    FW_NO_UNROLL for (i64 step = 0; step < panel.steps; ++step) {
       ahead.step();
-      // The shorter side is held in registers while the longer one passes by.
-      if constexpr (group_columns <= Rows) {
-        Reals held[group_columns];
-        FW_UNROLL for (int j = 0; j < group_columns; ++j) held[j] = right(step, j);
-        FW_UNROLL for (int i = 0; i < Rows; ++i) {
-          const Reals x = left(step, i);
-          FW_UNROLL for (int j = 0; j < group_columns; ++j) fresh[i][j] = multiply_add(x, held[j], fresh[i][j]);
-        }
-      } else {
-        Reals held[Rows];
-        FW_UNROLL for (int i = 0; i < Rows; ++i) held[i] = left(step, i);
-        FW_UNROLL for (int j = 0; j < group_columns; ++j) {
-          const Reals x = right(step, j);
-          FW_UNROLL for (int i = 0; i < Rows; ++i) fresh[i][j] = multiply_add(held[i], x, fresh[i][j]);
-        }
-      }
+      multiply_step(fresh, packed, step, right);
+    }
+    if constexpr (Shape::short_vectors) {
+      if (panel.has_tail) multiply_step(fresh, packed, panel.steps, panel.reader());
     }
     FW_UNROLL for (int i = 0; i < Rows; ++i) {
       FW_UNROLL for (int j = 0; j < group_columns; ++j) {
@@ -128,67 +153,66 @@ struct Product {
     }
   }
 
-  /// Multiplies the groups from row `First` on. The last may run past `rows`, into parts of the tiles that nothing
+  /// Multiplies the groups from row `First` on. The last may run past the rows, into parts of the tiles that nothing
   /// uses.
-  template <int First, class Right, class Fetcher>
-  static FW_INLINE void multiply_groups(const float* packed, float* sums, i64 rows, int steps, Fetcher& ahead,
-                                        Right right) {
+  template <int First, class Fetcher, class Right>
+  static FW_INLINE void multiply_groups(Panel panel, Fetcher& ahead, Right right) {
     constexpr i64 whole = Shape::rows / group_rows * group_rows;
     if constexpr (First < whole) {
-      FW_NO_UNROLL for (i64 row = First; row < smaller(rows, whole); row += group_rows) {
-        multiply_group<group_rows>(packed + row * Shape::packed_pitch, sums + row * sums_pitch, steps, ahead, right);
+      FW_NO_UNROLL for (i64 row = First; row < smaller(panel.rows, whole); row += group_rows) {
+        multiply_group<group_rows>(panel, row, ahead, right);
       }
     }
     if constexpr (whole < Shape::rows) {
-      if (rows <= whole) return;
-      multiply_group<Shape::rows - whole>(packed + whole * Shape::packed_pitch, sums + whole * sums_pitch, steps, ahead,
-                                          right);
+      if (panel.rows > whole) multiply_group<Shape::rows - whole>(panel, whole, ahead, right);
     }
   }
 
-  static FW_INLINE auto reader(const float* panel) {
-    return [panel](i64 step, int j) FW_LAMBDA { return read(panel + (step * group_columns + j) * lanes); };
-  }
-
-  /// A panel on the edge is computed first, with zeros outside the `depth` by `columns` elements that exist.
+  /// Computes the vectors from step `first` on into the buffer, with zeros outside the `depth` by `columns` elements
+  /// that exist.
   template <class Streamed>
-  static __attribute__((noinline)) void multiply_edge(const float* packed, float* sums, float* panel, i64 rows,
-                                                      i64 depth, i64 columns, Streamed streamed) {
-    const int steps = ceil_div(depth, depth_step);
+  static __attribute__((noinline)) void fill_edge(float* buffer, int first, i64 depth, i64 columns, Streamed streamed) {
     FW_NO_UNROLL for (int j = 0; j < group_columns; ++j) {
-      for (int step = 0; step < steps; ++step) {
+      for (i64 step = first; step * depth_step < depth; ++step) {
         const int count = smaller(lanes, along_depth ? depth - step * lanes : columns - j * lanes);
         Reals x{};
         if (j * column_step < columns) x = first_lanes(count, streamed(step * depth_step, j * column_step, count), x);
-        write(panel + (step * group_columns + j) * lanes, x);
+        write(buffer + (step * group_columns + j) * lanes, x);
       }
     }
+  }
+
+  static __attribute__((noinline)) void multiply_buffer(Panel panel) {
     Prefetcher<1, 0, 1, 1> nothing(0, 0);
-    multiply_groups<0>(packed, sums, rows, steps, nothing, reader(panel));
+    multiply_groups<0>(panel, nothing, panel.reader());
   }
 
   /// The panel that starts at depth `k` and column `n`, in a tile of `depth` by `columns`.
   template <class Streamed>
-  static FW_INLINE void multiply_panel(const float* packed, float* sums, float* panel, i64 rows, i64 depth, i64 columns,
-                                       i64 k, i64 n, Ahead& ahead, Streamed streamed) {
+  static FW_INLINE void multiply_panel(const float* packed, float* sums, float* buffer, i64 rows, i64 depth,
+                                       i64 columns, i64 k, i64 n, Ahead& ahead, Streamed streamed) {
     const i64 length = Shape::short_chains ? smaller(depth - k, panel_depth) : panel_depth;
+    const Panel panel{packed + k, sums, buffer, rows, int(length / depth_step), length % depth_step != 0};
     const auto shifted = [=](i64 dk, i64 dn, int count) FW_LAMBDA { return streamed(k + dk, n + dn, count); };
-    if constexpr (Shape::ragged) {
-      if (__builtin_expect(n + panel_width > columns || length % depth_step != 0, 0)) {
-        return multiply_edge(packed + k, sums, panel, rows, length, columns - n, shifted);
+    if constexpr (Shape::narrow_panels) {
+      if (__builtin_expect(n + panel_width > columns, 0)) {
+        fill_edge(buffer, 0, length, columns - n, shifted);
+        return multiply_buffer(panel);
       }
     }
-    const int steps = length / depth_step;
+    if constexpr (Shape::short_vectors) {
+      if (panel.has_tail) fill_edge(buffer, panel.steps, length, columns - n, shifted);
+    }
     const auto computed = [=](i64 step, int j) FW_LAMBDA { return shifted(step * depth_step, j * column_step, lanes); };
     if constexpr (Shape::keep_panel && groups > 1) {
-      multiply_group<group_rows>(packed + k, sums, steps, ahead, [=](i64 step, int j) FW_LAMBDA {
+      multiply_group<group_rows>(panel, 0, ahead, [=](i64 step, int j) FW_LAMBDA {
         const Reals x = computed(step, j);
-        write(panel + (step * group_columns + j) * lanes, x);
+        write(panel.at(step, j), x);
         return x;
       });
-      multiply_groups<group_rows>(packed + k, sums, rows, steps, ahead, reader(panel));
+      multiply_groups<group_rows>(panel, ahead, panel.reader());
     } else {
-      multiply_groups<0>(packed + k, sums, rows, steps, ahead, computed);
+      multiply_groups<0>(panel, ahead, computed);
     }
   }
 

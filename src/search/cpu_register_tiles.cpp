@@ -1,0 +1,159 @@
+#include "search/cpu_register_tiles.h"
+
+#include <array>
+#include <cmath>
+
+#include "tile/cpu_layout.h"
+
+namespace fw {
+namespace {
+
+/// The streams that an L1 cache can hold when their addresses differ by a large power of two.
+constexpr i64 cache_ways = 8;
+constexpr double multiply_add_latency = 4;
+/// To bring a vector from L2.
+constexpr double miss_cycles = 2.1;
+constexpr double call_cycles = 40;
+
+double real(i64 number) { return static_cast<double>(number); }
+
+i64 steps_of(const ProductTile& tile, const Chip& chip) {
+  return tile.along_depth ? ceil_div(tile.depth, chip.lanes) : tile.depth;
+}
+
+/// The words are those of the prelude: groups of rows pass over a panel, and panels along the lanes make a strip.
+class ProductModel {
+ public:
+  ProductModel(const ProductTile& tile, const RegisterTile& registers, const Chip& chip)
+      : tile_(tile),
+        registers_(registers),
+        chip_(chip),
+        width_(i64{registers.columns} * (tile.along_depth ? 1 : chip.lanes)),
+        streams_(tile.along_depth ? registers.columns : std::min<i64>(registers.chain, tile.depth)),
+        steps_(real(steps_of(tile, chip))),
+        chains_(std::ceil(steps_ / registers.chain)),
+        panels_(real(ceil_div(tile.columns, width_))),
+        groups_(real(ceil_div(tile.rows, registers.rows))),
+        vectors_(panels_ * steps_ * registers.columns),
+        packed_bytes_(4 * real(tile.rows) * real(tile.depth)),
+        state_bytes_(4 * real(tile.rows) * panels_ * real(width_)),
+        strip_bytes_(tile.stream_bytes * real(streams_) * real(tile.along_depth ? tile.depth : tile.columns)),
+        l2_overflow_(
+            overflow(strip_bytes_ + (tile.along_depth ? packed_bytes_ : state_bytes_ + (packed_bytes_ / chains_)),
+                     chip.l2_bytes)) {}
+
+  [[nodiscard]] ProductCost cost(double streamed_cycles) const {
+    const double groups = (real(tile_.rows / registers_.rows) * group_cycles(registers_.rows)) +
+                          group_cycles(tile_.rows % registers_.rows);
+    const double lane_sums = tile_.along_depth ? 5 * real(tile_.rows) * registers_.columns : 0;
+    return {
+        .cycles = call_cycles + (panels_ * (groups + lane_sums)) + streaming_cycles(streamed_cycles) + edge_cycles(),
+        .exposed = exposed(),
+        .chains = chains_,
+        .packed_bytes = packed_bytes_,
+        .state_bytes = state_bytes_};
+  }
+
+ private:
+  /// One group of rows over the whole depth. Along the depth the packed side passes through L1 at each step; along
+  /// the columns the state does at each chain.
+  [[nodiscard]] double group_cycles(i64 rows) const {
+    if (rows == 0) return 0;
+    const double sums = real(rows * registers_.columns);
+    double step = std::max({sums / 2, 0.6 * real(rows + registers_.columns), multiply_add_latency});
+    double flush = 0.4;
+    if (tile_.along_depth) {
+      step = std::max(step, real(rows) * overflow(2 * packed_bytes_, chip_.local_bytes) * (miss_cycles + l2_overflow_));
+    } else {
+      flush += (0.2 * overflow(state_bytes_ + strip_bytes_, chip_.local_bytes)) + (miss_cycles * l2_overflow_);
+    }
+    return (steps_ * (step + 0.15)) + (chains_ * (3 + (sums * flush)));
+  }
+
+  /// What the streamed side costs beyond a load from L1. About half of its arithmetic hides behind the multiplications,
+  /// and more of its misses do the more rows the first group has.
+  [[nodiscard]] double streaming_cycles(double streamed_cycles) const {
+    const double computing = 0.5 * std::max(0.0, streamed_cycles - (1.5 * vectors_));
+    const double misses = vectors_ * miss_cycles / registers_.rows;
+    const double panel_bytes = 4.0 * registers_.chain * registers_.columns * chip_.lanes;
+    const double evicted = miss_cycles * std::clamp(real(streams_ - cache_ways + 2) / 6, 0.05, 1.0);
+    double cycles = computing + misses + (groups_ * vectors_ * overflow(1.3 * panel_bytes, chip_.local_bytes));
+    if (groups_ > 1)
+      cycles += registers_.keep_panel ? 0.4 * vectors_ : (groups_ - 1) * ((2 * computing) + (evicted * vectors_));
+    // A line that two panels share is often fetched twice.
+    if (!tile_.along_depth && std::fmod(real(width_) * tile_.stream_bytes, cache_line_bytes) != 0)
+      cycles += 0.3 * vectors_;
+    if (registers_.prefetch) cycles += 0.5 * real(tile_.columns * tile_.depth) * tile_.stream_bytes / cache_line_bytes;
+    return cycles;
+  }
+
+  [[nodiscard]] double edge_cycles() const {
+    return tile_.columns % width_ == 0 ? 0 : (4 * vectors_ / panels_) + (call_cycles * chains_);
+  }
+
+  /// The hardware follows a few long streams by itself, but only while they are being read.
+  [[nodiscard]] double exposed() const {
+    if (tile_.stream_bytes == 0 || (!registers_.prefetch && streams_ > cache_ways)) return 1.5;
+    if (registers_.prefetch) return 0.05 + l2_overflow_;
+    return groups_ == 1 && strip_bytes_ >= 2048 * real(streams_) ? 0 : 0.5;
+  }
+
+  const ProductTile& tile_;
+  const RegisterTile& registers_;
+  const Chip& chip_;
+  i64 width_;
+  i64 streams_;
+  double steps_;
+  double chains_;
+  double panels_;
+  double groups_;
+  double vectors_;
+  double packed_bytes_;
+  double state_bytes_;
+  double strip_bytes_;
+  double l2_overflow_;
+};
+
+/// The panel must stay in L1. Along the columns the next strip must fit L2 as well, and a single group of rows has too
+/// little arithmetic to hide more streams than the cache has ways.
+i64 longest_chain(const ProductTile& tile, i64 groups, int columns, const Chip& chip) {
+  const i64 panel_bytes = chip.local_bytes / (tile.along_depth && groups <= 4 ? 5 : 2);
+  i64 limit = panel_bytes / (i64{4} * chip.lanes * columns);
+  if (!tile.along_depth && tile.stream_bytes > 0) {
+    const double run_bytes = real(tile.columns) * tile.stream_bytes;
+    limit = groups == 1 && run_bytes >= 2048 ? cache_ways
+                                             : std::min(limit, static_cast<i64>(real(chip.l2_bytes) / 4 / run_bytes));
+  }
+  return i64{1} << log2_of(std::clamp<i64>(limit, cache_ways, max_chain));
+}
+
+}  // namespace
+
+std::span<const GroupShape> group_shapes(const Chip& chip) {
+  static constexpr std::array<GroupShape, 7> few = {{{4, 3}, {4, 2}, {2, 6}, {6, 2}, {3, 4}, {1, 8}, {8, 1}}};
+  static constexpr std::array<GroupShape, 7> many = {{{8, 3}, {8, 2}, {4, 6}, {6, 4}, {4, 4}, {2, 8}, {16, 1}}};
+  return chip.registers >= 32 ? many : few;
+}
+
+RegisterTile usual_register_tile(const ProductTile& tile, GroupShape shape, const Chip& chip) {
+  const i64 rows = std::min<i64>(shape.rows, tile.rows);
+  const i64 columns =
+      std::min<i64>(shape.columns, tile.along_depth ? tile.columns : ceil_div(tile.columns, chip.lanes));
+  const i64 groups = ceil_div(tile.rows, rows);
+  const i64 steps = steps_of(tile, chip);
+  const i64 chains =
+      std::min<i64>(ceil_div(steps, longest_chain(tile, groups, static_cast<int>(columns), chip)), max_chains_per_step);
+  const double run_bytes = real(tile.along_depth ? tile.depth : tile.columns) * tile.stream_bytes;
+  return {.rows = static_cast<int>(rows),
+          .columns = static_cast<int>(columns),
+          .chain = static_cast<int>(std::min<i64>(ceil_div(steps, chains), max_chain)),
+          .keep_panel = groups > 1 && !(tile.is_plain_load && tile.along_depth && groups <= 4),
+          .prefetch = tile.stream_bytes > 0 && (tile.rows > 2 || groups > 1 || run_bytes < 2048)};
+}
+
+ProductCost register_tile_cost(const ProductTile& tile, const RegisterTile& registers, double streamed_cycles,
+                               const Chip& chip) {
+  return ProductModel(tile, registers, chip).cost(streamed_cycles);
+}
+
+}  // namespace fw
