@@ -80,10 +80,8 @@ class GpuSchedules final : public ScheduleSpace {
                                .prefetch_steps = chip_.has_dependent_launch ? static_cast<int>(random.below(4)) : 0,
                                .early_release = chip_.has_dependent_launch && random.chance(0.5)};
       // Tiny tiles of a large nest would take an emulator minutes.
-      if (retile(program_, tiling) && std::isfinite(seconds(mapping)) &&
-          (attempt > 150 || program_.tile_count(program_.nest.axes) < 300)) {
-        return Schedule{tiling, mapping};
-      }
+      if (!retile(program_, tiling) || (attempt < 150 && program_.tile_count(program_.nest.axes) > 300)) continue;
+      if (const RankedSchedule found = ranked(mapping); std::isfinite(found.modelled_seconds)) return found.schedule;
     }
     const std::vector<RankedSchedule> first = best(1);
     return first.empty() ? std::nullopt : std::optional(first[0].schedule);
@@ -114,11 +112,13 @@ class GpuSchedules final : public ScheduleSpace {
     });
   }
 
-  /// Of the current tiling.
-  [[nodiscard]] double seconds(const GpuMapping& mapping) const {
+  /// The current tiling with a mapping, which then names only a unit that is used.
+  [[nodiscard]] RankedSchedule ranked(GpuMapping mapping) const {
     const GpuPlacement placement = place_on_gpu(program_, facts_, mapping, chip_.lanes);
-    if (!placement.refusal.empty()) return never;
-    return gpu_seconds(chip_, demand_of(program_, facts_, mapping, placement, chip_));
+    mapping.unit = MatrixUnit::None;
+    for (const MatrixUse& use : placement.uses) mapping.unit = std::max(mapping.unit, use.unit);
+    if (!placement.refusal.empty()) return {{program_.tiling, mapping}, never};
+    return {{program_.tiling, mapping}, gpu_seconds(chip_, demand_of(program_, facts_, mapping, placement, chip_))};
   }
 
   [[nodiscard]] i64 main_steps() const {
@@ -185,11 +185,8 @@ class GpuSchedules final : public ScheduleSpace {
   const RankedSchedule& visit(const Tiling& tiling) {
     const auto [entry, is_new] = visited_.try_emplace({tiling.tiles, tiling.split});
     if (is_new) {
-      entry->second = {{tiling, GpuMapping{}}, never};
-      if (retile(program_, tiling)) {
-        const GpuMapping mapping = usual_mapping();
-        entry->second = {{tiling, mapping}, seconds(mapping)};
-      }
+      entry->second =
+          retile(program_, tiling) ? ranked(usual_mapping()) : RankedSchedule{{tiling, GpuMapping{}}, never};
     }
     return entry->second;
   }
@@ -225,9 +222,10 @@ class GpuSchedules final : public ScheduleSpace {
       mapping.*field = value;
       if (mapping.copy != from.copy) mapping.stages = mapping.copy == Copy::Direct ? 1 : std::max(from.stages, 3);
       if (mapping.copy != Copy::Engine) mapping.prefetch_steps = std::min(mapping.prefetch_steps, 1);
-      const Schedule next{schedule.tiling, mapping};
-      if (mapping != from && std::ranges::find(found, next, &RankedSchedule::schedule) == found.end()) {
-        found.push_back({next, seconds(mapping)});
+      const RankedSchedule next = ranked(mapping);
+      if (next.schedule != schedule &&
+          std::ranges::find(found, next.schedule, &RankedSchedule::schedule) == found.end()) {
+        found.push_back(next);
       }
     };
     const int steps = static_cast<int>(std::min<i64>(main_steps(), 256));

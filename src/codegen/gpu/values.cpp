@@ -18,35 +18,51 @@ Bits partial_bits(const Emitter& emitter, int id) {
 int state_bytes(Kind kind) { return kind == Kind::Real ? 4 : 8; }
 std::string state_type(Kind kind) { return kind == Kind::Real ? "float" : "i64"; }
 
-/// In shared memory a state is row-major over its tile, and the partial states of an element are neighbours.
-std::string shared_address(const Emitter& emitter, int id, const Layout& layout) {
-  const Reduction& reduction = emitter.nest.reductions[id];
-  const Bits parts = partial_bits(emitter, id);
-  const i64 bytes = state_bytes(reduction.term->kind);
-  const auto weight = [&](Bit bit) -> i64 {
-    if (const auto part = std::ranges::find(parts, bit); part != parts.end()) return bytes << (part - parts.begin());
-    i64 stride = bytes << parts.size();
+/// A state in shared memory: row-major over its tile, with rows padded against bank conflicts. The partial states of a
+/// few elements lie side by side, to be read as vectors; those of many lie a whole tile apart.
+struct SharedState {
+  SharedState(const Emitter& emitter, int id) : parts(partial_bits(emitter, id)) {
+    const Reduction& reduction = emitter.nest.reductions[id];
+    const i64 element_bytes = state_bytes(reduction.term->kind);
+    const bool side_by_side = emitter.program.tile_volume(reduction.axes) <= emitter.chip.lanes;
+    bytes = side_by_side ? element_bytes << parts.size() : element_bytes;
     for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
-      if (axis->id == bit.axis) return stride * bit.weight;
-      stride *= emitter.program.tile(*axis);
+      if (bytes % 64 == 0 && emitter.program.tile(*axis) > 1) bytes += 16;
+      strides[axis->id] = bytes;
+      bytes *= emitter.program.tile(*axis);
     }
-    return 0;
-  };
-  return format("shared + {} + {}", emitter.states[id].shared_offset, weighted_position(layout, weight));
-}
+    part_stride = side_by_side ? element_bytes : bytes;
+    if (!side_by_side) bytes <<= parts.size();
+  }
+
+  [[nodiscard]] std::string address(i64 offset, const Layout& layout) const {
+    const auto weight = [&](Bit bit) -> i64 {
+      if (const auto stride = strides.find(bit.axis); stride != strides.end()) return stride->second * bit.weight;
+      const auto part = std::ranges::find(parts, bit);
+      return part == parts.end() ? 0 : part_stride << (part - parts.begin());
+    };
+    return format("shared + {} + {}", offset, weighted_position(layout, weight));
+  }
+
+  Bits parts;
+  /// In bytes, by axis id.
+  std::map<int, i64> strides;
+  i64 part_stride = 0;
+  i64 bytes = 0;
+};
 
 void publish(Emitter& emitter, int id) {
   State& state = emitter.states[id];
   if (state.shared_offset >= 0) return;
   const Reduction& reduction = emitter.nest.reductions[id];
   const Kind kind = reduction.term->kind;
-  const i64 elements = emitter.program.tile_volume(reduction.axes) << partial_bits(emitter, id).size();
-  state.shared_offset = emitter.allocate_shared(elements * state_bytes(kind), 16);
+  const SharedState shared(emitter, id);
+  state.shared_offset = emitter.allocate_shared(shared.bytes, 16);
   Layout layout = state.layout;
   layout.registers = project(layout, reduction.axes).registers;
   state.publication->line("FW_EACH(r, {}) if ({}) store_shared({}, Pack<{}, 1>{{{}[{}]}});", layout.register_count(),
-                          all_of({is_owner(layout)}), shared_address(emitter, id, layout), state_type(kind), state.name,
-                          register_for(layout, state.layout.registers));
+                          all_of({is_owner(layout)}), shared.address(state.shared_offset, layout), state_type(kind),
+                          state.name, register_for(layout, state.layout.registers));
   for (Code* place : {state.barrier_before, state.barrier_after}) {
     if (place != nullptr && place->empty()) emitter.barrier(*place);
   }
@@ -59,13 +75,13 @@ Value read_state(Emitter& emitter, const Expr& expr, const Layout& layout) {
     return {state.layout.registers.empty() ? state.name + "[0]" : state.name, state.layout.registers};
   }
   publish(emitter, expr->id);
-  Layout reader = layout;
-  std::erase_if(reader.variables, [&](const auto& variable) { return !is_on({variable.first}, expr->axes); });
+  const SharedState shared(emitter, expr->id);
   const std::string type = state_type(expr->kind);
+  const std::string address = shared.address(state.shared_offset, layout);
+  if (parts == 1) return define(emitter, expr->kind, layout, format("load_shared<1, {}>({}).at[0]", type, address));
   return define(emitter, expr->kind, layout,
-                format("merge_parts<{}, {}>({}, []({} a, {} b) { return {}; })", type, parts,
-                       shared_address(emitter, expr->id, reader), type, type,
-                       merged(emitter.nest.reductions[expr->id].monoid, "a", "b")));
+                format("merge_parts<{}, {}, {}>({}, []({} a, {} b) { return {}; })", type, parts, shared.part_stride,
+                       address, type, type, merged(emitter.nest.reductions[expr->id].monoid, "a", "b")));
 }
 
 Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
@@ -105,7 +121,8 @@ Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout) {
 std::optional<Layout> layout_of_state(const Emitter& emitter, const Work& work, const Axes& axes) {
   std::optional<Layout> best;
   for (const Expr& state : work.states) {
-    if (state->axes != axes || !partial_bits(emitter, state->id).empty()) continue;
+    if (state->axes != axes) continue;
+    if (!partial_bits(emitter, state->id).empty()) return std::nullopt;
     if (!best || emitter.placement.uses[state->id].unit != MatrixUnit::None) {
       best = project(emitter.states[state->id].layout, axes);
     }

@@ -15,8 +15,8 @@ Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout);
 /// A new value, whose element in register `r` is given as source.
 Value define(Emitter& emitter, Kind kind, const Layout& layout, const std::string& element);
 
-/// The layout of a state that the work uses, that has just these axes, and that is whole in its threads' registers.
-/// Computing in it moves no data.
+/// The layout of a state that the work uses and that has just these axes, in which computing moves no data. There is
+/// none if such a state must pass through shared memory anyway.
 std::optional<Layout> layout_of_state(const Emitter& emitter, const Work& work, const Axes& axes);
 
 }  // namespace fw::gpu

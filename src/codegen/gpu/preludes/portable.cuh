@@ -158,13 +158,14 @@ FW_DEVICE u32 swizzle(u32 offset) {
   return offset ^ (offset >> 3 & (SpanBytes - 16));
 }
 
-/// Merges `Parts` neighbouring values of shared memory, in order.
-template <class T, int Parts, class Merge>
+/// Merges `Parts` values of shared memory, in order.
+template <class T, int Parts, int StrideBytes, class Merge>
 FW_DEVICE T merge_parts(u32 from, Merge merge) {
-  constexpr int width = Parts * sizeof(T) < 16 ? Parts : 16 / sizeof(T);
+  constexpr int widest = StrideBytes == sizeof(T) ? 16 / sizeof(T) : 1;
+  constexpr int width = Parts < widest ? Parts : widest;
   T parts[Parts];
   FW_EACH_BY(i, Parts, width) {
-    const Pack<T, width> pack = load_shared<width, T>(from + i * sizeof(T));
+    const Pack<T, width> pack = load_shared<width, T>(from + i * StrideBytes);
     FW_EACH(j, width) parts[i + j] = pack.at[j];
   }
   FW_EACH(i, Parts - 1) parts[0] = merge(parts[0], parts[i + 1]);
