@@ -31,6 +31,15 @@ void settle_rounding(Reduction& reduction) {
   if (reduction.exact_term) reduction.exact_term = without_rounding(reduction.exact_term);
 }
 
+/// Under a `Select` a definition may be applied out of range. A state has no such guard: its terms would be read there.
+bool is_reduced_out_of_range(const Expr& applied) {
+  if (applied->def->bound.empty()) return false;
+  return std::ranges::any_of(applied->def->parameters, [&](Axis parameter) {
+    const IndexRange range = applied->indices[parameter.id].range();
+    return range.low < 0 || range.high >= parameter.extent;
+  });
+}
+
 class Fuser {
  public:
   Fuser(const Values& values, const std::vector<bool>& kept) : values_(values), kept_(kept) {}
@@ -97,6 +106,7 @@ class Fuser {
     const int position = values_.position.at(applied->def);
     const Value& value = values_.all[position];
     if (++inlined_ > max_inlined || (value.compute_once && !seen_.insert(position).second)) refused_ = true;
+    if (is_reduced_out_of_range(applied)) refused_ = true;
     if (refused_) return applied;
 
     Substitution substitution = arguments_of(applied);
