@@ -1,0 +1,74 @@
+#include "driver/fake_device.h"
+
+#include "driver/loaded_plan.h"
+#include "driver/shortlist.h"
+#include "runtime/cpu_device.h"
+#include "search/schedule_space.h"
+#include "support/error.h"
+#include "support/sha256.h"
+#include "verify/interpreter.h"
+
+namespace fw {
+namespace {
+
+using Fault = FakeDevice::Fault;
+
+struct FakeFunction final : Function {
+  TileProgram program;
+  std::string digest;
+  Fault fault = Fault::None;
+
+  void launch(std::span<void* const> arguments, const Queue& /*queue*/) const override {
+    if (fault == Fault::DoesNotLaunch) throw BackendError("the fake cannot launch this");
+    if (fault == Fault::LosesTheDevice) throw DeviceLost("the fake has faulted");
+    if (fault != Fault::WritesNothing) interpret(program, arguments);
+  }
+};
+
+}  // namespace
+
+FakeDevice::FakeDevice(const Program& program, Chip chip) : chip_(std::move(chip)) {
+  for (const bool algebraic_moves : {true, false}) {
+    Monitor monitor({.algebraic_moves = algebraic_moves}, "fake");
+    for (const ListedPlan& listed : make_shortlist(program, chip_, monitor).plans) {
+      for (const Step& step : listed.plan.steps) {
+        const Tiling tiling = schedule_space(step.nest, chip_)->best(1).at(0).schedule.tiling;
+        programs_[kernel_name(step.nest)] = tile_program(step.nest, tiling);
+      }
+    }
+  }
+}
+
+std::string FakeDevice::compile(const KernelSource& source) const {
+  const Fault fault = fault_of(compiles_++);
+  std::string digest = sha256(source.text());
+  const std::scoped_lock lock(mutex_);
+  faults_[digest] = fault;
+  if (fault == Fault::DoesNotCompile) throw BackendError("the fake compiler refuses this");
+  return digest;
+}
+
+std::shared_ptr<const Function> FakeDevice::load(const std::string& binary, const std::string& name,
+                                                 const Launch& /*launch*/) {
+  auto function = std::make_shared<FakeFunction>();
+  function->program = programs_.at(name);
+  function->digest = binary;
+  function->fault = faults_.contains(binary) ? faults_.at(binary) : Fault::None;
+  return function;
+}
+
+Allocation FakeDevice::allocate(i64 bytes) { return cpu_device()->allocate(bytes); }
+void FakeDevice::upload(void* to, const void* from, i64 bytes) { cpu_device()->upload(to, from, bytes); }
+void FakeDevice::download(void* to, const void* from, i64 bytes) { cpu_device()->download(to, from, bytes); }
+void FakeDevice::fill(void* to, unsigned char byte, i64 bytes) { cpu_device()->fill(to, byte, bytes); }
+
+std::vector<double> FakeDevice::time(std::span<const Call> calls, int rounds, int /*threads*/) {
+  double seconds = 0;
+  for (const Call& call : calls) {
+    const std::string& digest = dynamic_cast<const FakeFunction&>(*call.function).digest;
+    seconds += timed_[digest] = 1e-4 * (1 + Random(hash_text(digest)).uniform());
+  }
+  return std::vector<double>(rounds, seconds);
+}
+
+}  // namespace fw
