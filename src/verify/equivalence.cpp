@@ -166,6 +166,25 @@ std::vector<Split> possible_splits(const std::vector<Def>& definitions) {
   return splits;
 }
 
+/// Roughly the least work that one element takes when every reduction is run over in full.
+double work_to_run_over(const std::vector<Def>& definitions) {
+  std::unordered_map<Def, double> elements;
+  double work = 0;
+  for (auto def = definitions.rbegin(); def != definitions.rend(); ++def) {
+    const double calls = std::max(elements[*def], 1.0);
+    const std::vector<Expr> nodes = nodes_of({(*def)->body});
+    work += calls * static_cast<double>(volume((*def)->bound)) * count_of(nodes);
+    for (const Expr& node : nodes) {
+      if (node->op != Op::Apply) continue;
+      const double repeats = set_intersection(node->axes, (*def)->parameters).empty() ? 1 : calls;
+      const double needed = repeats * static_cast<double>(volume(set_intersection(node->axes, (*def)->bound)));
+      const double distinct = std::min(needed, static_cast<double>(volume(node->def->parameters)));
+      elements[node->def] = std::max(elements[node->def], distinct);
+    }
+  }
+  return work;
+}
+
 class Question {
  public:
   Question(const Expr& a, const Expr& b, Effort effort, u64 seed)
@@ -179,6 +198,7 @@ class Question {
     if (a_.body == b_.body) return true;
     Attempt sharing{.opaque = shared_definitions()};
     if (prove_symbolically(sharing) || (!sharing.opaque.empty() && prove_symbolically({}))) return true;
+    if (work_to_run_over(definitions_) > static_cast<double>(effort_.exhaustive)) return false;
     return succeeds({.runs_over_reductions = true}, effort_.exhaustive) ||
            succeeds({.runs_over_reductions = true, .runs_over_outputs = true}, effort_.exhaustive);
   }
