@@ -9,6 +9,9 @@
 #include <unordered_map>
 
 #include "algebra/build.h"
+#include "algebra/check.h"
+#include "algebra/print.h"
+#include "graph/lower.h"
 #include "search/form_programs.h"
 #include "search/moves/rewriter.h"
 #include "support/hash.h"
@@ -251,6 +254,59 @@ TEST(Accuracy, ANanReachesItsRowAndNoOther) {
     const Numbers result = computed(form, inputs);
     for (int i = 0; i < 8; ++i) EXPECT_EQ(std::isnan(result[i]), i < 4);
   }
+}
+
+/// A few random layers on a small matrix.
+Program random_program(Random& random) {
+  Graph graph;
+  const DType type = random.pick(std::vector{DType::Float16, DType::Float16, DType::BFloat16, DType::Float32});
+  const auto width = [&] { return random.pick(std::vector<i64>{1, 3, 8, 26, 40}); };
+  const auto input = [&](const Shape& shape) { return graph.new_input(shape, type); };
+  Tensor x = input({random.pick(std::vector<i64>{1, 2, 6}), random.chance(0.1) ? 530 : width()});
+  for (i64 layers = 2 + random.below(4); layers > 0; --layers) {
+    const i64 m = x.shape()[0];
+    const i64 k = x.shape()[1];
+    const i64 n = width();
+    switch (random.below(14)) {
+      case 0: x = graph.rms_norm(x, {}, input({k})); break;
+      case 1: x = graph.layer_norm(x, {}, input({k}), input({k})); break;
+      case 2: x = graph.softmax(x, random.below(2)); break;
+      case 3: x = graph.exp(x * 0.125) / graph.reduction(graph.exp(x * 0.125), random.below(2)); break;
+      case 4: x = graph.matmul(x, input({k, n})) - graph.matmul(x, input({k, n})) * 0.3; break;
+      case 5: x = x + input({k}); break;
+      case 6: x = x * input(random.chance(0.5) ? Shape{m, 1} : Shape{k}); break;
+      case 7: x = random.chance(0.5) ? graph.transpose(x, 0, 1) : graph.reshape(x, {k, m}); break;
+      case 8: x = graph.matmul(input({n, m}), x); break;
+      case 9: x = graph.concat({x, input({2, k})}, 0); break;
+      default: x = graph.matmul(x, input({k, n}));
+    }
+  }
+  graph.mark_output(x);
+  return program_of(graph);
+}
+
+TEST(Accuracy, RandomMovesOnRandomProgramsKeepTheirValue) {
+  std::map<std::string_view, int> uses;
+  for (u64 seed = 0; seed < 200; ++seed) {
+    Random random(seed);
+    const Program program = random_program(random);
+    Rewriter rewriter(chip);
+    Program form = program;
+    for (int step = 0; step < 20; ++step) {
+      const Move& move = all_moves()[random.below(count_of(all_moves()))];
+      const std::vector<Proposal*> sites = rewriter.sites(form, move);
+      const auto next = sites.empty() ? std::nullopt : rewriter.apply_at(form, *random.pick(sites));
+      if (!next) continue;
+      ++uses[move.name];
+      form = next->program;
+      EXPECT_TRUE(rewriter.is_proved(*next->taken[0])) << "seed " << seed << ", " << move.name;
+    }
+    check_program(form);
+    const Inputs inputs = make_inputs(program, [](double v, int, i64) { return v / 2; });
+    const Numbers exact = Machine(program, inputs, true).run();
+    EXPECT_LT(error_of(Machine(form, inputs, true).run(), exact, 0, count_of(exact)), 1e-9) << to_string(form);
+  }
+  EXPECT_EQ(uses.size(), all_moves().size());
 }
 
 /// The gate refuses `unsafe` for this reason, and it is right to: on this data the form breaks the contract.

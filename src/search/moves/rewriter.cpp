@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "algebra/build.h"
+#include "algebra/check.h"
 #include "search/moves/product.h"
 #include "verify/equivalence.h"
 #include "verify/safeguards.h"
@@ -29,6 +30,33 @@ Program rewrite_reductions(const Program& program, const std::function<Expr(cons
   return result;
 }
 
+/// An axis for each argument that may leave its definition's range, where the `Select` that guards it is outside
+/// `expr`. A move must see that axis instead: a definition opened at the argument and closed again would read out of
+/// bounds.
+Substitution stray_arguments(const Expr& expr) {
+  Substitution strays;
+  for (const Expr& applied : unguarded_leaves({expr})) {
+    if (applied->op != Op::Apply) continue;
+    for (const auto& [parameter, argument] : arguments_of(applied)) {
+      const IndexRange range = argument.range();
+      if (range.low >= 0 && range.high < parameter.extent) continue;
+      if (std::ranges::find(strays, argument, &Substitution::value_type::second) != strays.end()) continue;
+      strays.emplace_back(Axis{next_axis_id(expr->axes) + count_of(strays), parameter.extent}, argument);
+    }
+  }
+  return strays;
+}
+
+/// The expression with those axes in place of their arguments.
+Expr generalised(const Expr& expr, const Substitution& strays) {
+  if (strays.empty()) return expr;
+  return rewrite(expr, [&](const Expr& node) {
+    std::vector<Index> indices = node->indices;
+    for (const auto& [axis, argument] : strays) std::ranges::replace(indices, argument, Index(axis));
+    return with_indices(node, std::move(indices));
+  });
+}
+
 }  // namespace
 
 std::vector<Proposal>& Rewriter::proposals(const Move& move, const Expr& expr) {
@@ -52,8 +80,8 @@ std::vector<Proposal*> Rewriter::sites(const Program& program, const Move& move)
   std::unordered_set<u64> skeletons;
   for (const Expr& node : nodes_of(roots)) {
     if (!is_offered(move, node)) continue;
-    std::vector<Proposal>& here = proposals(move, node);
-    if (here.empty() || !skeletons.insert(skeleton_of(node)).second) continue;
+    std::vector<Proposal>& here = proposals(move, generalised(node, stray_arguments(node)));
+    if (here.empty() || !skeletons.insert(skeleton_of(here[0].before)).second) continue;
     for (Proposal& proposal : here) found.push_back(&proposal);
   }
   return found;
@@ -63,11 +91,12 @@ std::optional<Rewritten> Rewriter::apply(const Program& program, const Move& mov
   std::vector<Proposal*> taken;
   const auto change = [&](const Expr& node) {
     if (!is_offered(move, node)) return node;
-    std::vector<Proposal>& here = proposals(move, node);
+    const Substitution strays = stray_arguments(node);
+    std::vector<Proposal>& here = proposals(move, generalised(node, strays));
     Proposal* const chosen = here.empty() ? nullptr : choose(here);
     if (chosen == nullptr) return node;
     taken.push_back(chosen);
-    return chosen->rewrite.value;
+    return substitute(chosen->rewrite.value, strays);
   };
   Program result = move.scope == Scope::Nodes ? rewrite_nodes(program, change) : rewrite_reductions(program, change);
   if (taken.empty()) return std::nullopt;
