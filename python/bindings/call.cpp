@@ -25,6 +25,16 @@ TensorView view_on(dlpack::Device device, void* data, DType dtype, std::span<con
   return {data, dtype, shape, strides, device.type == dlpack::cuda ? Memory::Cuda : Memory::Host, device.index};
 }
 
+/// Makes a TypeError from Python one of ours, which can then say which input it is about.
+Framework& borrow(nb::handle tensor, Borrowed& input) try {
+  Framework& owner = framework_of(tensor);
+  owner.borrow(tensor, input);
+  return owner;
+} catch (const nb::python_error& error) {
+  if (error.matches(PyExc_TypeError)) throw TypeError(nb::str(error.value()).c_str());
+  throw;
+}
+
 /// The inputs of one call, and the framework and place that they decide.
 struct Inputs {
   Inputs(const nb::tuple& tensors, const std::vector<TensorType>& expected) : borrowed(expected.size()) {
@@ -40,8 +50,7 @@ struct Inputs {
   }
 
   void add(nb::handle tensor, const TensorType& expected, Borrowed& input) {
-    Framework& owner = framework_of(tensor);
-    owner.borrow(tensor, input);
+    Framework& owner = borrow(tensor, input);
     if (!input.dtype) {
       throw TypeError(format("expected {}, but got {}; convert it first", type_text(expected.dtype, expected.shape),
                              nb::cast<std::string>(helper("describe")(tensor))));

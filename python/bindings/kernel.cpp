@@ -35,6 +35,7 @@ void bind_report(nb::module_& module) {
       .def_ro("kernels", &Report::kernels)
       .def_ro("derivation", &Report::derivation)
       .def_ro("derivation_sites", &Report::derivation_sites)
+      .def_ro("structure", &Report::structure)
       .def_ro("program", &Report::program)
       .def_ro("form", &Report::form)
       .def_ro("checks", &Report::checks)

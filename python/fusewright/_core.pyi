@@ -186,6 +186,7 @@ class Report:
     kernels: list[KernelReport]
     derivation: list[str]
     derivation_sites: list[int]
+    structure: list[str]
     program: str
     form: str
     checks: list[str]

@@ -57,7 +57,8 @@ Value reshape(const Arguments& arguments) {
   require(elements_of(shape) == elements, "the new shape must hold the same {} elements; -1 stands for what is left",
           elements);
   const Index flat = flat_offset(subscripts_of(shape), row_major_strides(shape));
-  return {t.dtype, shape, element(t, unflatten(flat, t.shape))};
+  const auto source = t.before_reshape ? t.before_reshape : std::make_shared<const Value>(t);
+  return {t.dtype, shape, element(*source, unflatten(flat, source->shape)), std::nullopt, source};
 }
 
 Value broadcast_to(const Arguments& arguments) {

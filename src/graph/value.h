@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Value {
   Expr expr;
   /// Set for a scalar that the user wrote. It takes the type of the tensor that it meets, but is not rounded to it.
   std::optional<double> scalar;
+  /// Set on the result of a reshape, so that another can start from the same place and keep its subscripts simple.
+  std::shared_ptr<const Value> before_reshape;
 
   [[nodiscard]] int rank() const { return count_of(shape); }
   [[nodiscard]] Axis axis(int d) const { return {d, shape[d]}; }
