@@ -1,6 +1,7 @@
 #include "verify/plan_equivalence.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <set>
@@ -16,11 +17,13 @@ namespace fw {
 namespace {
 
 /// In operations, for the kernel's side of one step.
-constexpr double wanted_work = 300'000;
+constexpr double wanted_work = 120'000;
 constexpr i64 most_work = 50'000'000;
 constexpr int fewest_elements = 3;
 constexpr int most_elements = 24;
-constexpr int most_orders = 24;
+constexpr int most_permuted_axes = 4;
+constexpr i64 all_terms = std::numeric_limits<i64>::max();
+constexpr i64 most_thinned_terms = 512;
 
 /// For the volume of a thinned reduction, the row-major positions at which both sides take terms.
 using Supports = std::map<i64, std::set<i64>>;
@@ -214,12 +217,12 @@ class KernelSide : public FieldEvaluator {
 };
 
 /// The operations for one stored element, if no reduction takes more than `limit` terms.
-double work_for_element(const Nest& nest, double limit) {
+double work_for_element(const Nest& nest, i64 limit) {
   std::vector<double> elements(nest.reductions.size(), 1);
   double work = count_of(nodes_of(nest.roots()));
   for (int id = count_of(nest.reductions) - 1; id >= 0; --id) {
     const Reduction& reduction = nest.reductions[id];
-    const double terms = elements[id] * std::min(static_cast<double>(volume(reduction.over)), limit);
+    const double terms = elements[id] * static_cast<double>(std::min(volume(reduction.over), limit));
     for (const Expr& node : nodes_of({reduction.term})) {
       const double times = depends_on(node, reduction.over) ? terms : elements[id];
       work += times * (node->op == Op::Recip || node->op == Op::Tanh ? 20 : 1);
@@ -229,6 +232,23 @@ double work_for_element(const Nest& nest, double limit) {
     }
   }
   return work;
+}
+
+/// The most terms that each reduction can be given.
+i64 affordable_terms(const Nest& nest) {
+  i64 limit = all_terms;
+  while (limit > 4 && work_for_element(nest, limit) * fewest_elements > wanted_work) {
+    limit = std::min(limit / 2, most_thinned_terms);
+  }
+  return limit;
+}
+
+int orders_of_bound_axes(const Program& form) {
+  int rank = 0;
+  for (const Def& def : form.definitions()) rank = std::max(rank, count_of(def->bound));
+  int orders = 1;
+  for (int i = 2; i <= std::min(rank, most_permuted_axes); ++i) orders *= i;
+  return orders;
 }
 
 /// For each reduction of more than `limit` terms: its ends, the edges of its shares, and random positions.
@@ -270,6 +290,11 @@ std::vector<Shape> sample_elements(const TileProgram& program, int count, Random
   return elements;
 }
 
+Verdict verdict_of(const std::string& fault) {
+  if (!fault.empty()) return {Verdict::Outcome::Different, fault};
+  return {Verdict::Outcome::Equal, "the tile programs agree with their form in a finite field"};
+}
+
 class StepCheck {
  public:
   StepCheck(const Setting& setting, u64 seed) : setting_(setting), nest_(setting.program.nest), seed_(seed) {
@@ -285,32 +310,28 @@ class StepCheck {
     }
   }
 
-  /// The first difference, or nothing.
-  std::string run() {
+  Verdict run() {
     Random random(seed_);
-    i64 limit = i64{1} << 17;
-    while (limit > 4 && work_for_element(nest_, static_cast<double>(limit)) * fewest_elements > wanted_work) {
-      limit = limit > 1024 ? 1024 : limit / 2;
-    }
-    const double affordable = wanted_work / work_for_element(nest_, static_cast<double>(limit));
-    const Supports supports =
-        thin(setting_, limit > 1024 && is_short(limit) ? limit : std::min<i64>(limit, 1024), random);
+    const i64 limit = affordable_terms(nest_);
+    const Supports supports = thin(setting_, limit, random);
+    const double affordable = wanted_work / work_for_element(nest_, limit);
     const int count = static_cast<int>(std::clamp<double>(affordable, fewest_elements, most_elements));
-    const std::vector<Shape> elements = sample_elements(setting_.program, count, random);
-
-    // A kernel may walk a definition's bound axes in another order, or as one, which moves the thinned positions.
+    std::vector<Shape> elements = sample_elements(setting_.program, count, random);
     const std::string fault = compare(elements, supports, 0);
-    for (int order = 1; !fault.empty() && !supports.empty() && order < most_orders; ++order) {
-      if (compare(elements, supports, order).empty()) return "";
+    if (fault.empty() || supports.empty()) return verdict_of(fault);
+
+    // A kernel may take a definition's terms in another order, and then the same positions are other terms.
+    for (int order = 1; order < orders_of_bound_axes(setting_.plan.form); ++order) {
+      if (compare(elements, supports, order).empty()) return verdict_of("");
     }
-    return fault;
+    elements.resize(std::min(count_of(elements), fewest_elements));
+    if (work_for_element(nest_, all_terms) * fewest_elements < most_work / 4)
+      return verdict_of(compare(elements, {}, 0));
+    return {Verdict::Outcome::NotProved, "not proved: on a sample of its terms, " + fault};
   }
 
  private:
-  [[nodiscard]] bool is_short(i64 limit) const {
-    return std::ranges::all_of(nest_.reductions, [&](const Reduction& each) { return volume(each.over) <= limit; });
-  }
-
+  /// The first difference, or nothing.
   [[nodiscard]] std::string compare(const std::vector<Shape>& elements, const Supports& supports, int order) const {
     Field field(seed_, false);
     FormSide form(field, setting_, supports, order);
@@ -345,15 +366,10 @@ class StepCheck {
   std::vector<Definition> wanted_;
 };
 
-Verdict refused(int step, std::string_view reason) {
-  return {Verdict::Outcome::NotProved, format("kernel {}: {}", step, reason)};
-}
-
-Verdict verified() { return {Verdict::Outcome::Equal, "the tile programs agree with their form in a finite field"}; }
-
 }  // namespace
 
 Verdict verify_step(const Plan& plan, int step, const TileProgram& program, u64 seed) {
+  Verdict verdict;
   try {
     check_tile_program(program);
     const Step& planned = plan.steps.at(step);
@@ -368,27 +384,29 @@ Verdict verify_step(const Plan& plan, int step, const TileProgram& program, u64 
           "its store does not cover tensor {}, or that is an input", tensor);
     }
     setting.find_loops(program.loops);
-    const std::string fault = StepCheck(setting, seed).run();
-    return fault.empty() ? verified() : refused(step, fault);
+    verdict = StepCheck(setting, seed).run();
   } catch (const Rejection& fault) {
-    return refused(step, fault.what());
+    verdict = verdict_of(fault.what());
   } catch (const OutOfWork&) {
-    return refused(step, "not proved within the work allowed");
+    verdict = {Verdict::Outcome::NotProved, "not proved within the work allowed"};
   }
+  if (!verdict) verdict.reason = format("kernel {}: {}", step, verdict.reason);
+  return verdict;
 }
 
 Verdict verify_plan(const Plan& plan, std::span<const Tiling> tilings, u64 seed) {
   ensure(tilings.size() == plan.steps.size(), "{} tilings for {} kernels", tilings.size(), plan.steps.size());
+  Verdict worst = verdict_of("");
   try {
     check_plan(plan);
-    for (int step = 0; step < count_of(plan.steps); ++step) {
-      Verdict verdict = verify_step(plan, step, tile_program(plan.steps[step].nest, tilings[step]), seed);
-      if (!verdict) return verdict;
+    for (int step = 0; step < count_of(plan.steps) && worst.outcome != Verdict::Outcome::Different; ++step) {
+      const Verdict verdict = verify_step(plan, step, tile_program(plan.steps[step].nest, tilings[step]), seed);
+      if (!verdict) worst = verdict;
     }
   } catch (const Rejection& fault) {
-    return {Verdict::Outcome::NotProved, fault.what()};
+    return verdict_of(fault.what());
   }
-  return verified();
+  return worst;
 }
 
 }  // namespace fw

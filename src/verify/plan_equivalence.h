@@ -12,7 +12,7 @@ namespace fw {
 
 /// Whether a tile program stores what step `step` of the plan must. Runs `check_tile_program`, then follows the loops
 /// in the finite field for some stored elements, those at the edges among them. Temporaries are opaque.
-/// A fault is a verdict, not an exception.
+/// A fault is the verdict `Different`, not an exception. `NotProved` is for kernels too large to settle a doubt.
 Verdict verify_step(const Plan& plan, int step, const TileProgram& program, u64 seed = 0);
 
 /// Runs `check_plan`, and `verify_step` for each step with its tiling.

@@ -55,9 +55,11 @@ Window::Window(const Axes& axes, const Region& region, int kept) : coordinates_(
     if (region[i].size() > 1) dims_.push_back({axes[i], region[i], i < kept ? table_stride : 0});
     if (i < kept) table_stride *= region[i].size();
   }
-  // Rows along a kept axis let each element take its terms in order while vectors work on many.
+  // Rows along a kept axis let each element take its terms in order while vectors work on many. Of long reduced axes,
+  // the last is the likeliest to be contiguous.
   const auto merit = [](const Dimension& dim) {
-    return std::pair(dim.table_stride != 0 && dim.points.size() >= shortest_row, dim.points.size());
+    const bool is_good = dim.table_stride != 0 && dim.points.size() >= shortest_row;
+    return std::pair(is_good, is_good ? dim.points.size() : std::min(dim.points.size(), first_row_capacity));
   };
   if (!dims_.empty()) {
     const auto best = std::ranges::max_element(dims_, {}, merit);

@@ -122,7 +122,7 @@ TEST(TileProgram, EachMutationIsRejectedForItsReason) {
     TileProgram program = c.program;
     mutate(program);
     const Verdict verdict = verify_step(c.plan, 0, program);
-    EXPECT_FALSE(verdict) << words;
+    EXPECT_EQ(verdict.outcome, Verdict::Outcome::Different) << words;
     EXPECT_NE(verdict.reason.find(words), std::string::npos) << verdict.reason;
   };
   const auto with_term = [](const Expr& term) { return [=](TileProgram& p) { p.nest.reductions[1].term = term; }; };
