@@ -144,7 +144,11 @@ double CpuCosts::arithmetic(const Arithmetic& work, int vector_axis, AxisBits ax
   for (const Arithmetic::Part& part : work.parts) {
     if (part.vector_axis >= 0 && part.vector_axis != vector_axis) continue;
     if (part.state >= 0 && ((part.axes & along) == 0 || contiguous_axis_[part.state] == vector_axis)) continue;
-    cycles += part.cycles * ((part.axes & inner) != 0 ? vectors : std::min(vectors, points(part.axes & axes)));
+    // Each lane of a gather brings its own line, which should last until the next row needs it.
+    const double misses =
+        part.vector_axis >= 0 && inner == along ? overflow(2 * cache_line_bytes * points(along), chip_.local_bytes) : 0;
+    cycles += part.cycles * (1 + (2 * misses)) *
+              ((part.axes & inner) != 0 ? vectors : std::min(vectors, points(part.axes & axes)));
   }
   // A short vector goes through memory an element at a time.
   if (along != 0 && tiles_[vector_axis] % chip_.lanes != 0) cycles += 6 * points(axes & ~along);
@@ -162,7 +166,8 @@ CpuCosts::Cost CpuCosts::plain_cost(int reduction, int vector_axis) const {
       (sums * (across_lanes ? 14 : 6));
   // Lanes along a free axis walk down many rows at once.
   const double streams = across_lanes ? 1 : points(work.over);
-  const double waiting = traffic_[reduction].cycles + (traffic_[reduction].far_cycles * std::min(3.0, streams / 32));
+  const double waiting =
+      traffic_[reduction].cycles + (traffic_[reduction].far_cycles * 0.5 * std::log2(std::max(1.0, streams / 8)));
   return {overlapped(cycles, waiting) + 20, 12 * chip_.lanes * sums};
 }
 

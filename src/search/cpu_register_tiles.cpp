@@ -124,7 +124,7 @@ i64 longest_chain(const ProductTile& tile, i64 groups, int columns, const Chip& 
     limit = groups == 1 && run_bytes >= 2048 ? cache_ways
                                              : std::min(limit, static_cast<i64>(real(chip.l2_bytes) / 4 / run_bytes));
   }
-  return i64{1} << log2_of(std::clamp<i64>(limit, cache_ways, max_chain));
+  return i64{1} << log2_of(std::clamp<i64>(limit, cache_ways, max_chain / 2));
 }
 
 }  // namespace
@@ -141,12 +141,15 @@ RegisterTile usual_register_tile(const ProductTile& tile, GroupShape shape, cons
       std::min<i64>(shape.columns, tile.along_depth ? tile.columns : ceil_div(tile.columns, chip.lanes));
   const i64 groups = ceil_div(tile.rows, rows);
   const i64 steps = steps_of(tile, chip);
-  const i64 chains =
-      std::min<i64>(ceil_div(steps, longest_chain(tile, groups, static_cast<int>(columns), chip)), max_chains_per_step);
+  i64 chain = std::max(longest_chain(tile, groups, static_cast<int>(columns), chip),
+                       ceil_pow2(ceil_div(steps, max_chains_per_step)));
+  chain = std::min<i64>(chain, max_chain);
+  // Chains of equal length spread the prefetch evenly.
+  chain = ceil_div(steps, ceil_div(steps, chain));
   const double run_bytes = real(tile.along_depth ? tile.depth : tile.columns) * tile.stream_bytes;
   return {.rows = static_cast<int>(rows),
           .columns = static_cast<int>(columns),
-          .chain = static_cast<int>(std::min<i64>(ceil_div(steps, chains), max_chain)),
+          .chain = static_cast<int>(chain),
           .keep_panel = groups > 1 && !(tile.is_plain_load && tile.along_depth && groups <= 4),
           .prefetch = tile.stream_bytes > 0 && (tile.rows > 2 || groups > 1 || run_bytes < 2048)};
 }

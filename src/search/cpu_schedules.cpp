@@ -11,6 +11,9 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
+/// A smaller gain is below the model's accuracy, and following it leads into corners.
+constexpr double least_gain = 0.995;
+
 using Tiles = std::vector<i64>;
 
 /// Sizes that cut an axis into nearly equal tiles of whole vectors, in rising order.
@@ -124,7 +127,7 @@ class CpuScheduleSpace final : public ScheduleSpace {
         const auto improves = [&](i64 size) {
           trial[axis.id] = size;
           const double seconds = size == tiles[axis.id] ? infinity : seconds_of(trial, like);
-          if (seconds >= best * 0.999) return false;
+          if (seconds >= best * least_gain) return false;
           std::tie(best, tiles[axis.id]) = std::pair(seconds, size);
           return true;
         };
@@ -152,7 +155,7 @@ class CpuScheduleSpace final : public ScheduleSpace {
       room /= tiles[id];
     }
     for (int id = output_rank_; cut && id < count_of(axes_); ++id) {
-      const i64 whole = std::exchange(tiles[id], std::min<i64>(tiles[id], 256));
+      const i64 whole = std::exchange(tiles[id], std::min<i64>(tiles[id], 512));
       if (!costs_.set_tiles(tiles)) tiles[id] = whole;
     }
     return tiles;
@@ -162,7 +165,7 @@ class CpuScheduleSpace final : public ScheduleSpace {
     if (!std::exchange(has_rough_, true)) {
       const Tiles cut = first_tiles(true);
       const Tiles whole = first_tiles(false);
-      const bool starts_cut = cut == whole || seconds_of(cut, std::nullopt) <= seconds_of(whole, std::nullopt);
+      const bool starts_cut = cut == whole || seconds_of(cut, std::nullopt) * 0.95 <= seconds_of(whole, std::nullopt);
       rough_ = complete(descend(starts_cut ? cut : whole, false, std::nullopt), std::nullopt);
       if (!rough_) rough_ = complete(Tiles(axes_.size(), 1), std::nullopt);
     }

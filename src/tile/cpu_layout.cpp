@@ -2,7 +2,16 @@
 
 #include <algorithm>
 
+#include "algebra/build.h"
+
 namespace fw {
+namespace {
+
+bool only_divides(const Expr& side) {
+  return std::ranges::all_of(factors_of(side), [](const Expr& factor) { return factor->op == Op::Recip; });
+}
+
+}  // namespace
 
 std::optional<i64> lane_stride(const Index& index, Axis axis, int lanes, bool aligned) {
   if (!index.has_digit_of(axis)) return index.stride(axis);
@@ -21,6 +30,7 @@ std::optional<CpuProduct> cpu_product(const Reduction& reduction, const Contract
   if (!(streams_left || contains(contraction.right_axes, column)) || !contains(reduction.over, depth)) {
     return std::nullopt;
   }
+  if (only_divides(contraction.left) || only_divides(contraction.right)) return std::nullopt;
   const Axes& rows = streams_left ? contraction.right_axes : contraction.left_axes;
   return CpuProduct{
       .packed = streams_left ? contraction.right : contraction.left,

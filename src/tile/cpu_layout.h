@@ -33,7 +33,8 @@ struct CpuProduct {
   Axes other_depths;
 };
 
-/// Nothing if `column` is not a free axis of only one side, or `depth` is not reduced.
+/// Nothing if `column` is not a free axis of only one side, if `depth` is not reduced, or if a side only divides, since
+/// multiplying by its reciprocal is not the same.
 std::optional<CpuProduct> cpu_product(const Reduction& reduction, const Contraction& contraction, Axis column,
                                       Axis depth);
 

@@ -150,6 +150,15 @@ TEST(CpuArithmetic, DividesAndDoesNotFuseMultiplications) {
   EXPECT_EQ(values_of(outputs[1]), std::vector<double>(200, 0));
 }
 
+TEST(CpuArithmetic, ASumOfQuotientsDivides) {
+  const Plan plan = one_kernel(R"(
+      input x: float32[64, 64]; input y: float32[64, 64]
+      output float32[m < 64, n < 64] = sum(k < 64: x[m, k] / y[k, n]))");
+  const HostTensor subnormals = vector_of(DType::Float32, std::vector<double>(4096, 0x1p-140));
+  const auto outputs = run_on_cpu(plan, best_schedules(plan, host_chip()), host_chip(), {subnormals, subnormals});
+  EXPECT_EQ(values_of(outputs[0]), std::vector<double>(4096, 64));
+}
+
 TEST(CpuArithmetic, AMaximumPassesOnANanFromAnyPlace) {
   constexpr i64 length = 301;
   const Plan plan = one_kernel(format("input x: float32[{}, {}]\noutput float32[i < {}] = max(j < {}: x[i, j])", length,

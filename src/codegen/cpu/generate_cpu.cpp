@@ -11,9 +11,6 @@
 namespace fw::cpu {
 namespace {
 
-/// A real sum that is added to more than twice this often moves on into double precision after each such run.
-constexpr i64 additions_per_carry = 64;
-
 class Generator {
  public:
   Generator(const TileProgram& program, const CpuMapping& mapping, const Chip& chip)
@@ -129,21 +126,13 @@ class Generator {
     }
   }
 
-  /// The steps between two moves into double precision, or 0 if there are none.
-  [[nodiscard]] i64 carry_period(int reduction, i64 steps) const {
-    const i64 additions = updates_[reduction]->additions();
-    const bool is_long = steps > 1 && steps > 2 * additions_per_carry / additions;
-    if (!is_real(reduction) || nest_.reductions[reduction].monoid != Monoid::Sum || !is_long) return 0;
-    return std::max<i64>(1, additions_per_carry / additions);
-  }
-
   void start_state(int r, i64 steps, Scratch& scratch) {
     const ScratchTile& state = kernel_.states[r];
     const Kind kind = nest_.reductions[r].term->kind;
     const Value identity = constant_value(identity_of(nest_.reductions[r].monoid, kind), kind);
     code_.line("fill({}, {}, {});", state.name, state.size,
                as_type(identity, is_real(r) ? VectorType::Reals : VectorType::Longs));
-    if (carry_period(r, steps) == 0) return;
+    if (updates_[r]->carry_period(steps) == 0) return;
     if (std::ranges::count(carried_, r) == 0) scratch.declare("double", 8, format("total{}", r), state.size);
     carried_.push_back(r);
     code_.line("fill(total{}, {}, Doubles{});", r, state.size);
@@ -161,13 +150,14 @@ class Generator {
       code_.open("");
       updates_[r]->write();
       code_.close();
-      if (const i64 period = carry_period(r, steps)) {
+      if (const i64 period = updates_[r]->carry_period(steps)) {
         code_.line("if ((step + 1) % {} == 0) carry(s{}, total{}, {});", period, r, r, kernel_.states[r].size);
       }
     }
     if (steps > 1) code_.close();
     for (const int r : loop.reductions) {
-      if (carry_period(r, steps) != 0) code_.line("finish_sums(s{}, total{}, {});", r, r, kernel_.states[r].size);
+      if (updates_[r]->carry_period(steps) != 0)
+        code_.line("finish_sums(s{}, total{}, {});", r, r, kernel_.states[r].size);
     }
   }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "codegen/cpu/update.h"
 
@@ -27,7 +28,12 @@ class PlainUpdate final : public Update {
     return lay_out(format("s{}", id_), kernel_.program, axes, pitch, kernel_.lanes);
   }
 
-  [[nodiscard]] i64 additions() const override { return 1; }
+  /// Periods of the root of the steps leave about the error of a pairwise sum.
+  [[nodiscard]] i64 carry_period(i64 steps) const override {
+    if (!is_real_sum() || steps <= 8) return 0;
+    return std::min<i64>(std::llround(std::sqrt(static_cast<double>(steps))), 2 * run_terms);
+  }
+
   [[nodiscard]] i64 work_size() const override { return 0; }
 
   void write() const override {

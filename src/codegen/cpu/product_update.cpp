@@ -37,8 +37,11 @@ class ProductUpdate final : public Update {
                    without_conflicts(pitch), kernel_.lanes);
   }
 
-  [[nodiscard]] i64 additions() const override {
-    return tile_points(program_, product_.other_depths) * (along_depth_ ? 1 : chains());
+  /// Keeps the error of adding chains below that of a library's one level of blocks.
+  [[nodiscard]] i64 carry_period(i64 steps) const override {
+    constexpr i64 additions_per_carry = 64;
+    if (steps == 1 || steps <= 2 * additions_per_carry / additions()) return 0;
+    return std::max<i64>(1, additions_per_carry / additions());
   }
 
   [[nodiscard]] i64 work_size() const override {
@@ -67,6 +70,10 @@ class ProductUpdate final : public Update {
 
   [[nodiscard]] i64 length(Axis axis) const { return tile_length(program_, axis); }
   [[nodiscard]] i64 chains() const { return ceil_div(length(product_.depth), panel_depth_); }
+  /// How often one step adds to an element of the state.
+  [[nodiscard]] i64 additions() const {
+    return tile_points(program_, product_.other_depths) * (along_depth_ ? 1 : chains());
+  }
   [[nodiscard]] bool divides_tiles(i64 size, Axis axis) const {
     return length(axis) % size == 0 && axis.extent % size == 0;
   }

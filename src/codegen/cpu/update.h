@@ -15,8 +15,9 @@ class Update {
 
   /// The layout that suits it.
   [[nodiscard]] virtual ScratchTile state_tile() const = 0;
-  /// How often one step adds to an element of the state.
-  [[nodiscard]] virtual i64 additions() const = 0;
+  /// In a loop of this many steps, after how many the state must move on into double precision to stay accurate; 0 if
+  /// it need not.
+  [[nodiscard]] virtual i64 carry_period(i64 steps) const = 0;
   /// The floats that it needs in `work`, which all updates share.
   [[nodiscard]] virtual i64 work_size() const = 0;
   virtual void write() const = 0;
