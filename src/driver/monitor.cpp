@@ -1,5 +1,6 @@
 #include "driver/monitor.h"
 
+#include <algorithm>
 #include <fstream>
 
 #include "driver/units.h"
@@ -9,10 +10,13 @@
 namespace fw {
 namespace {
 
+constexpr int max_workers = 16;
 constexpr double progress_interval_seconds = 0.1;
 constexpr const char* log_name = "tuning.log";
 
 }  // namespace
+
+int search_workers() { return std::min(available_cores(), max_workers); }
 
 Monitor::Monitor(fusewright::Options options, const std::string& label) : options_(std::move(options)) {
   const std::string folder = environment("FUSEWRIGHT_DEBUG");
@@ -65,12 +69,12 @@ void Monitor::begin(const std::string& stage, int total) {
 }
 
 void Monitor::run(int count, const std::function<void(int)>& job) {
-  parallel_for(count, available_cores(), job, [&](int /*finished*/) { poll(); });
+  parallel_for(count, search_workers(), job, [&](int /*finished*/) { poll(); });
 }
 
 void Monitor::run_stage(const std::string& stage, int count, const std::function<void(int)>& job) {
   begin(stage, count);
-  parallel_for(count, available_cores(), job, [&](int finished) {
+  parallel_for(count, search_workers(), job, [&](int finished) {
     progress_.done = finished;
     poll();
   });

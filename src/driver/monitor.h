@@ -10,6 +10,9 @@
 
 namespace fw {
 
+/// The threads that a search keeps busy. More compilers at once would take too much memory.
+int search_workers();
+
 /// A search's link to its caller: the clock, the callbacks, and the files of FUSEWRIGHT_DEBUG.
 /// Callbacks run only on the searching thread, so long work goes to other threads while that one polls.
 class Monitor {
@@ -37,7 +40,7 @@ class Monitor {
   void begin(const std::string& stage, int total = 0);
   void advance() { ++progress_.done; }
   void set_best(double seconds) { progress_.best_seconds = seconds; }
-  /// Runs jobs on all cores and polls until they have ended.
+  /// Runs jobs on the workers and polls until they have ended.
   void run(int count, const std::function<void(int)>& job);
   /// The same, as a stage whose progress is the number of jobs that have ended.
   void run_stage(const std::string& stage, int count, const std::function<void(int)>& job);

@@ -8,7 +8,6 @@
 #include "driver/tuner.h"
 #include "driver/units.h"
 #include "support/error.h"
-#include "support/parallel.h"
 #include "tile/check.h"
 #include "verify/plan_equivalence.h"
 
@@ -95,7 +94,7 @@ class Search {
     if (const std::optional<KernelSource> source = device_->copy_kernel()) {
       errands.emplace_back([this, source] { copy_kernel_ = {*source, device_->compile(*source)}; });
     }
-    pool_.build(first_batch(available_cores() - count_of(errands)), no_limit, errands);
+    pool_.build(first_batch(search_workers() - count_of(errands)), no_limit, errands);
     monitor_->stop_if_interrupted();
 
     monitor_->begin("checking");

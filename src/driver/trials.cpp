@@ -108,6 +108,7 @@ std::optional<Trial> Trials::find_correct(const Contender& contender, double sto
 
 Workbench::Check Trials::check(const Trial& trial, Tolerance tolerance) {
   const Charge charge(report_->verify_seconds);
+  const Stopwatch watch;
   Workbench::Check result;
   try {
     result = bench_->check(trial.plan(), functions_of(trial), tolerance);
@@ -117,6 +118,7 @@ Workbench::Check Trials::check(const Trial& trial, Tolerance tolerance) {
   } catch (const BackendError& error) {
     result.comparison = {.passed = false, .reason = error.what()};
   }
+  check_seconds_ = watch.seconds();
   if (!result.comparison) record_rejection(*report_, *monitor_, trial.label(), result.comparison.reason);
   return result;
 }

@@ -51,6 +51,9 @@ class Trials {
   /// Stops when the search has run for `stop_seconds`; only whole turns count.
   void race(std::vector<Trial>& field, int turns, double stop_seconds);
 
+  /// What the latest check cost, copying and comparing included.
+  [[nodiscard]] double check_seconds() const { return check_seconds_; }
+
   void keep(const Trial& trial) { passed_.push_back(trial); }
   [[nodiscard]] const std::vector<Trial>& passed() const { return passed_; }
 
@@ -65,6 +68,7 @@ class Trials {
   std::map<int, int> attempts_;
   std::set<std::string> attempted_;
   std::vector<Trial> passed_;
+  double check_seconds_ = 0;
 };
 
 }  // namespace fw

@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "support/format.h"
-#include "support/parallel.h"
 
 namespace fw {
 namespace {
@@ -25,7 +24,8 @@ struct Round {
   bool climbs;
 };
 
-constexpr Round survey{"survey", 0.3, 7, never, 8, false};
+constexpr Round survey{"survey", 0.3, 7, never, 16, false};
+constexpr Round glance{"glance", 0.1, 1, never, 2, false};
 constexpr Round deepen{"deepen", 0.22, 3, 1.25, 16, false};
 constexpr Round climb{"climb", 0.14, 2, 1.06, 24, true};
 
@@ -36,12 +36,12 @@ constexpr int max_climbs_without_gain = 2;
 constexpr double second_look_ratio = 1.1;
 constexpr int max_finalists = 4;
 constexpr int final_turns = 5;
-/// Choosing among CPU programs faster than this would only measure the call.
+/// A CPU program faster than this is mostly its call, and gets only a glance.
 constexpr double negligible_cpu_seconds = 3e-6;
 
 /// The time that tuning gives itself. More cores get through the same candidates sooner.
 double natural_seconds(double budget, double run_seconds) {
-  return (std::max(7.0, 64.0 / available_cores()) + (300 * run_seconds)) *
+  return (std::max(7.0, 64.0 / search_workers()) + (300 * run_seconds)) *
          std::max(1.0, budget / default_budget_seconds);
 }
 
@@ -54,6 +54,7 @@ struct Entry {
   std::vector<std::map<int, std::pair<Candidate*, double>>> tried;
 
   [[nodiscard]] double seconds() const { return best && best->seconds > 0 ? best->seconds : never; }
+  [[nodiscard]] double modelled_seconds() const { return contender->listed->plan.modelled_seconds; }
 };
 
 /// Candidates for one family of one plan.
@@ -82,8 +83,9 @@ class Tuner {
     enter(*std::ranges::find(entries_, first.contender, &Entry::contender), first);
     set_pace(budget);
 
-    play(survey);
-    if (!is_cpu_ || best_seconds() > negligible_cpu_seconds) {
+    const bool is_negligible = is_cpu_ && best_seconds() < negligible_cpu_seconds;
+    play(is_negligible ? glance : survey);
+    if (!is_negligible) {
       play(deepen);
       for (int dry = 0; dry < max_climbs_without_gain;) dry = play(climb) ? 0 : dry + 1;
     }
@@ -124,12 +126,12 @@ class Tuner {
   }
 
   [[nodiscard]] double seconds_per_trial() const {
-    return trials_run_ > 0 ? trial_seconds_ / trials_run_ : 8 * best_seconds();
+    return trials_run_ > 0 ? trial_seconds_ / trials_run_ : trials_->check_seconds() + (8 * best_seconds());
   }
 
   /// How many candidates the round has time for.
   [[nodiscard]] int allowance(const Round& round) const {
-    const int cores = available_cores();
+    const int cores = search_workers();
     const double seconds = std::min(round.share * tuning_seconds_, soft_end_ - monitor_->elapsed());
     const double each = (pool_->seconds_per_build() / cores) + seconds_per_trial();
     const auto count = static_cast<int>(std::clamp(std::round(seconds / each), 0.0, 1e4));
@@ -171,12 +173,16 @@ class Tuner {
     std::vector<Proposal> proposals;
     for (int place = 0; Entry* entry : field) {
       ++place;
+      const double lag = entry->best ? entry->seconds() / field[0]->seconds()
+                                     : std::max(1.0, entry->modelled_seconds() / field[0]->modelled_seconds());
       for (int family = 0; family < count_of(entry->tried); ++family) {
         const std::vector<Candidate*>& ranked = entry->contender->families[family]->ranked;
         if (ranked.empty()) continue;
         const auto uses = static_cast<double>(std::ranges::count(entry->contender->family_of_step, family));
-        const double share = uses * ranked[0]->modelled_seconds / entry->contender->listed->plan.modelled_seconds;
-        Proposal proposal{.entry = entry, .family = family, .weight = std::sqrt(std::clamp(share, 1e-3, 1.0) / place)};
+        const double share = uses * ranked[0]->modelled_seconds / entry->modelled_seconds();
+        Proposal proposal{.entry = entry,
+                          .family = family,
+                          .weight = std::sqrt(std::clamp(share, 1e-3, 1.0) / place) / std::pow(lag, 3)};
         for (Candidate* candidate : round.climbs ? neighbourhood(*entry, family) : ranked) {
           if (candidate->fault.empty() && !entry->tried[family].contains(candidate->id) &&
               count_of(proposal.candidates) < round.max_per_family &&

@@ -8,6 +8,8 @@
 namespace fw {
 namespace {
 
+constexpr i64 piece_bytes = i64{32} << 20;
+
 constexpr int samples = 3;
 /// A run this long needs no repeat to rise above the noise.
 constexpr double long_run_seconds = 0.05;
@@ -36,8 +38,7 @@ Workbench::Workbench(const Program& program, CheckData data, Device& device, Mon
     : data_(std::move(data)), device_(&device), monitor_(&monitor) {
   for (const HostTensor& input : data_.inputs) {
     inputs_.push_back(device.is_host() ? input.data() : allocate(input.bytes()));
-    if (!device.is_host()) device.upload(inputs_.back(), input.data(), input.bytes());
-    monitor.poll();
+    if (!device.is_host()) in_pieces(&Device::upload, inputs_.back(), input.data(), input.bytes());
   }
   for (const Output& output : program.outputs) {
     outputs_.push_back(allocate(output.type.span_bytes()));
@@ -46,6 +47,13 @@ Workbench::Workbench(const Program& program, CheckData data, Device& device, Mon
 }
 
 void* Workbench::allocate(i64 bytes) { return memory_.emplace_back(device_->allocate(bytes)).get(); }
+
+void Workbench::in_pieces(Transfer transfer, void* to, void* from, i64 bytes) {
+  for (i64 done = 0; done < bytes; done += piece_bytes) {
+    (device_->*transfer)(advanced(to, done), advanced(from, done), std::min(piece_bytes, bytes - done));
+    monitor_->poll();
+  }
+}
 
 void Workbench::make_copies() {
   Packing packing;
@@ -63,11 +71,10 @@ void Workbench::make_copies() {
     return;
   }
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    device_->copy(advanced(first, packing.offsets[i]), inputs_[i], data_.inputs[i].bytes());
+    in_pieces(&Device::copy, advanced(first, packing.offsets[i]), inputs_[i], data_.inputs[i].bytes());
   }
   for (i64 made = 1; made < more; made *= 2) {
-    monitor_->poll();
-    device_->copy(advanced(first, made * packing.bytes), first, std::min(made, more - made) * packing.bytes);
+    in_pieces(&Device::copy, advanced(first, made * packing.bytes), first, std::min(made, more - made) * packing.bytes);
   }
   for (i64 copy = 0; copy < more; ++copy) {
     std::vector<void*>& inputs = copies_.emplace_back();
@@ -106,7 +113,7 @@ Workbench::Check Workbench::check(const Plan& plan, Functions functions, Toleran
 
   std::vector<const void*> written(outputs_.begin(), outputs_.end());
   for (std::size_t i = 0; i < downloads_.size(); ++i) {
-    device_->download(downloads_[i].data(), outputs_[i], downloads_[i].bytes());
+    in_pieces(&Device::download, downloads_[i].data(), outputs_[i], downloads_[i].bytes());
     written[i] = downloads_[i].data();
   }
   monitor_->run(1, [&](int /*job*/) { result.comparison = data_.reference.compare(written, tolerance); });

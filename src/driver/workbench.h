@@ -37,7 +37,11 @@ class Workbench {
   [[nodiscard]] const Reference& reference() const { return data_.reference; }
 
  private:
+  using Transfer = void (Device::*)(void* to, const void* from, i64 bytes);
+
   void* allocate(i64 bytes);
+  /// Polls between the pieces.
+  void in_pieces(Transfer transfer, void* to, void* from, i64 bytes);
   void make_copies();
   /// The addresses of the plan's tensors, with these inputs.
   std::vector<void*> tensors_for(const Plan& plan, std::vector<void*> inputs);

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -74,10 +73,10 @@ class CpuDevice final : public Device {
   [[nodiscard]] std::vector<std::string> features() const override { return processor_.features; }
 
   [[nodiscard]] i64 cache_bytes() const override {
-#ifdef _SC_LEVEL3_CACHE_SIZE
-    if (const i64 bytes = ::sysconf(_SC_LEVEL3_CACHE_SIZE); bytes > 0) return bytes;
-#endif
-    return i64{32} << 20;
+    // Not sysconf, which on AMD's servers counts the caches of dies that this process never runs on.
+    i64 kilobytes = 0;
+    std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kilobytes;
+    return kilobytes > 0 ? kilobytes << 10 : i64{32} << 20;
   }
 
   [[nodiscard]] std::string compiler_identity() const override { return CpuCompiler().identity(); }

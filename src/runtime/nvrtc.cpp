@@ -75,8 +75,9 @@ void* open_in(const std::vector<Path>& folders, int flags = 0) {
 
 void* open_library() {
   if (const std::string chosen = environment("FUSEWRIGHT_NVRTC"); !chosen.empty()) {
-    void* library =
-        std::filesystem::is_directory(chosen) ? open_in({chosen}) : ::dlopen(chosen.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    std::error_code ignored;
+    void* library = std::filesystem::is_directory(chosen, ignored) ? open_in({chosen})
+                                                                   : ::dlopen(chosen.c_str(), RTLD_LAZY | RTLD_LOCAL);
     require<BackendError>(library != nullptr,
                           "cuda: FUSEWRIGHT_NVRTC is '{}', where NVRTC cannot be loaded; correct or unset it", chosen);
     return library;

@@ -71,9 +71,9 @@ void relax() {
 }
 
 /// Spins at first, since waking a thread takes longer than a small kernel.
-unsigned await_change(const std::atomic<unsigned>& word, unsigned old) {
+unsigned await_change(const std::atomic<unsigned>& word, unsigned old, bool spin = true) {
   const Stopwatch watch;
-  while (word.load() == old && watch.seconds() < spin_seconds) relax();
+  while (spin && word.load() == old && watch.seconds() < spin_seconds) relax();
   word.wait(old);
   return word.load();
 }
@@ -87,6 +87,7 @@ class Pool {
     const int seats = hire(static_cast<int>(std::min<i64>(job.threads, job.blocks)) - 1);
     job_ = &job;
     finished_ = 0;
+    seats_ = seats;
     free_seats_ = seats;
     ++generation_;
     generation_.notify_all();
@@ -98,7 +99,9 @@ class Pool {
  private:
   int hire(int wanted) {
     try {
-      for (; helpers_ < wanted; ++helpers_) std::thread([this, seen = generation_.load()] { help(seen); }).detach();
+      for (; helpers_ < wanted; ++helpers_) {
+        std::thread(&Pool::help, this, helpers_, generation_.load()).detach();
+      }
     } catch (const std::system_error&) {
       return helpers_;
     }
@@ -112,10 +115,11 @@ class Pool {
     return false;
   }
 
-  [[noreturn]] void help(unsigned seen) {
+  [[noreturn]] void help(int number, unsigned seen) {
     while (true) {
-      seen = await_change(generation_, seen);
-      if (!take_seat()) continue;
+      // Helpers beyond the number that was asked for keep off the cores.
+      seen = await_change(generation_, seen, number < seats_);
+      if (number >= seats_ || !take_seat()) continue;
       work_on(job_);
       ++finished_;
       finished_.notify_all();
@@ -126,6 +130,7 @@ class Pool {
   int helpers_ = 0;
   Job* job_ = nullptr;
   alignas(line_bytes) std::atomic<unsigned> generation_ = 0;
+  std::atomic<int> seats_ = 0;
   std::atomic<int> free_seats_ = 0;
   alignas(line_bytes) std::atomic<unsigned> finished_ = 0;
 };

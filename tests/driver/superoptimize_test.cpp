@@ -8,6 +8,7 @@
 #include "algebra/print.h"
 #include "driver/backends.h"
 #include "driver/fake_device.h"
+#include "emulator/emulated_device.h"
 #include "runtime/mock_gpu.h"
 #include "runtime/testing.h"
 #include "search/forms.h"
@@ -244,6 +245,13 @@ TEST_F(Superoptimize, OnTheCpuAWarmStartRunsNoCompiler) {
   EXPECT_TRUE(computes(superoptimize(program, {.backend = "cpu", .max_search_seconds = 0}), program));
   EXPECT_TRUE(computes(fusewright::load(folder.path() / "saved"), program));
   EXPECT_FALSE(std::filesystem::exists(runs));
+}
+
+TEST_F(Superoptimize, FindsAGpuKernelThatRunsOnHostTensors) {
+  program = parse_program(scaled_product);
+  const Kernel kernel = superoptimize(program, {.max_search_seconds = 0}, emulated_device(), chip_for_target("sm_90a"));
+  EXPECT_TRUE(computes(kernel, program));
+  EXPECT_EQ(kernel.memory(), fusewright::Memory::Cuda);
 }
 
 TEST(ChipOfGpu, HasTheDevicesOwnSizes) {
