@@ -45,7 +45,7 @@ def measure_machine(backend: str) -> Machine:
 
     graph = fw.new_kernel_graph()
     graph.mark_output(graph.new_input(dims=(1,), dtype=fw.float32) + 1)
-    trivial = graph.superoptimize(backend=backend, max_search_time=0)
+    trivial = graph.superoptimize(backend=backend, max_search_time=0, use_cache=False)
     return Machine(
         backend=backend,
         device=trivial.report.device,

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
     random = np.random.default_rng(0)
     inputs = [random.standard_normal((m, k)).astype(dtype), random.normal(0, k**-0.5, (k, n)).astype(dtype)]
 
-    print(f"Optimizing {program} on {backend}, for at most {args.budget:g} s", file=sys.stderr)
+    print(f"Optimizing {program} on {backend}, with a budget of {args.budget:g} s", file=sys.stderr)
     options = {"backend": backend, "max_search_time": args.budget, "allow_library": False, "verbose": True}
     kernel = graph.superoptimize(**options)
     reference = _with_numpy(*(each.astype(np.float64) for each in inputs))
@@ -115,7 +115,7 @@ def _show(result: dict[str, Any]) -> None:
     report, ours, theirs = result["report"], result["seconds"], result["baseline_seconds"]
     for title, text in (("As written", report["program"]), ("As emitted", report["form"])):
         print(f"\n{title}", *text.splitlines(), sep="\n  ")
-    search = f"{report['forms']} forms, {report['plans']} plans, {report['candidates']} candidates"
+    search = ", ".join(f"{name} {report[name]}" for name in ("forms", "plans", "candidates"))
     untimed = "not timed: the budget was too short"
     rows = [
         ("program", result["program"]),
