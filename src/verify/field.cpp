@@ -273,6 +273,11 @@ FieldValue Field::cast(const FieldValue& a, Kind from, DType to) const {
   return result;
 }
 
+FieldValue Field::unify(FieldValue value) {
+  value.number.q = exponent_residues_.try_emplace(value.number.p, value.number.q).first->second;
+  return value;
+}
+
 int Field::set_size(const FieldValue& value) const { return value.set < 0 ? 1 : count_of(sets_[value.set]); }
 
 /// The distinct arguments, with those of inner maxima, and with only the largest of the constants.
@@ -324,11 +329,11 @@ FieldValue Field::operate(Op op, Kind kind, const FieldValue& a, const FieldValu
     case Op::Min: return same_value(a, b) ? a : negative(maximum(std::array{negative(a), negative(b)}));
     case Op::Pow: return power(a, b);
     case Op::Recip: return reciprocal(a);
-    case Op::Exp: return exp(a);
+    case Op::Exp: return exp(unify(a));
     case Op::Sqrt: return square_root(a);
     case Op::Rsqrt: return reciprocal(square_root(a));
     case Op::Tanh: {
-      const FieldValue grown = exp(multiply(constant(2), a));
+      const FieldValue grown = exp(unify(multiply(constant(2), a)));
       return multiply(subtract(grown, constant(1)), reciprocal(add(grown, constant(1))));
     }
     case Op::Erf:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "algebra/expr.h"
@@ -54,6 +55,10 @@ class Field {
   /// Any operation on one or two operands of kind `kind`, but `Cast` and `Round`. With one, `b` is `a`.
   FieldValue operate(Op op, Kind kind, const FieldValue& a, const FieldValue& b);
 
+  /// The residue modulo q of a value that holds an exponential depends on its spelling. This gives each value the one
+  /// with which it was first seen, so that equal values stay equal within another exponent.
+  FieldValue unify(FieldValue value);
+
   /// How many arguments a value stands for in a maximum.
   [[nodiscard]] int set_size(const FieldValue& value) const;
 
@@ -73,6 +78,7 @@ class Field {
   u64 key_;
   bool follows_infinity_;
   std::vector<std::vector<FieldValue>> sets_;
+  std::unordered_map<u64, u64> exponent_residues_;
 };
 
 bool same_value(const FieldValue& a, const FieldValue& b);

@@ -10,7 +10,7 @@
 namespace fw {
 namespace {
 
-/// Evaluation recurses, and must fit the stack of any thread.
+/// Evaluation recurses, and must fit a thread's stack.
 constexpr int max_depth = 3000;
 /// What these cost, in plain operations.
 constexpr i64 inversion_work = 20;
@@ -134,7 +134,8 @@ FieldValue FieldEvaluator::evaluate(const Definition& definition, std::span<cons
   frame.move(0, arguments);
   frame.called_at = frame.time;
   const bool reduces = definition.monoid != Monoid::None && !definition.bound.empty();
-  return frame.elements[key] = reduces ? reduce(frame, definition) : value(frame, count_of(frame.slots) - 1);
+  return frame.elements[key] =
+             field_.unify(reduces ? reduce(frame, definition) : value(frame, count_of(frame.slots) - 1));
 }
 
 FieldValue FieldEvaluator::reduce(Frame& frame, const Definition& definition) {

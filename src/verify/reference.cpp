@@ -18,7 +18,9 @@ constexpr i64 shortest_judged_row = 64;
 constexpr double times_as_written = 2;
 constexpr double times_roundoff = 4;
 
-constexpr double tuning_margin = 4;
+/// The same multiples in tuning.
+constexpr double tuning_times_as_written = 8;
+constexpr double tuning_times_roundoff = 6;
 /// Long fp32 sums stay below this, so tuning seldom needs the run as written.
 constexpr double least_tuning_bound = 2e-5;
 /// Under the contract, an element's noise counts only if it is this many times what a typical one is allowed.
@@ -174,15 +176,17 @@ struct Judge {
   }
 
   [[nodiscard]] double relative_bound(i64 first, i64 end, double size) const {
-    double bound = times_roundoff * roundoff;
+    const bool is_strict = tolerance == Tolerance::Contract;
+    double bound =
+        is_strict ? times_roundoff * roundoff : std::max(tuning_times_roundoff * roundoff, least_tuning_bound);
     if (as_written != nullptr && size > 0) {
       const double error = norm(first, end, [&](i64 i) {
         const double apart = round_to(dtype, as_written->reals[i]) - exact.reals[i];
         return std::isfinite(apart) ? apart : 0;
       });
-      bound = std::max(bound, times_as_written * error / size);
+      bound = std::max(bound, (is_strict ? times_as_written : tuning_times_as_written) * error / size);
     }
-    return tolerance == Tolerance::Contract ? bound : std::max(tuning_margin * bound, least_tuning_bound);
+    return bound;
   }
 
   [[nodiscard]] Comparison judge_span(i64 first, i64 end) const {

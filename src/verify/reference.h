@@ -22,7 +22,7 @@ enum class Tolerance : std::uint8_t {
   /// The numerical contract. Excused are elements that rounding alone could move far, as next to a pole or a jump,
   /// and a NaN or an infinity where the program as written overflows even fp32.
   Contract,
-  /// A few times wider, so that the chance of the data and of the sample does not reject a right kernel.
+  /// Somewhat wider, so that the chance of the data and of the sample does not reject a right kernel.
   Tuning,
 };
 

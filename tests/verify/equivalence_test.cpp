@@ -49,6 +49,11 @@ TEST(Equivalence, ANormalisedExponentTakesAnyShiftAndKeepsItsMask) {
   EXPECT_DIFFERENT(plain, "exp(s[m, n] - top[m]) / sum(k < 4096: exp(s[m, k]))");
 }
 
+TEST(Equivalence, AnExponentMayHoldAnother) {
+  EXPECT_EQUAL("tanh(exp(x[m, n]) * exp(w[m, n]))", "tanh(exp(x[m, n] + w[m, n]))");
+  EXPECT_FALSE(compare("exp(exp(x[m, n]) + exp(w[m, n]))", "exp(exp(x[m, n] + w[m, n]))"));
+}
+
 TEST(Equivalence, KnowsTheIdentitiesOfFunctions) {
   EXPECT_EQUAL("tanh(x[m, n])", "2 / (1 + exp(-2 * x[m, n])) - 1");
   EXPECT_EQUAL("erf(-x[m, n]) * cos(-w[m, n])", "-erf(x[m, n]) * cos(w[m, n])");

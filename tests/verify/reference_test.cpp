@@ -92,7 +92,7 @@ TEST(Reference, RejectsAWrongElementRowOrNotANumber) {
   Trial trial(product);
   EXPECT_TRUE(trial.compare());
   EXPECT_NEAR(trial.compare().error, 2e-4, 1e-4);
-  for (int i = 600; i < 1200; ++i) trial.set(i, trial.values[i] * 1.004);
+  for (int i = 600; i < 1200; ++i) trial.set(i, trial.values[i] * 1.0025);
   EXPECT_TRUE(trial.compare().reason.starts_with("output 0: in row [1], the relative error is 0.00"));
   EXPECT_TRUE(trial.compare(Tolerance::Tuning));
   trial.set(5, trial.values[5] + 1);
