@@ -1,4 +1,4 @@
-"""Every use of a private PyTorch interface. Written for PyTorch 2.11 and later."""
+"""Every use of a private PyTorch interface. Written for PyTorch 2.10 and later."""
 
 from __future__ import annotations
 
