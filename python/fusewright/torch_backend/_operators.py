@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -21,6 +21,7 @@ Tensor = fw.Tensor
 Operand = fw.Tensor | float
 Dims = Sequence[int] | int | None
 Rule = Callable[..., Any]
+_R = TypeVar("_R", bound=Rule)
 
 FLOATS = {torch.float16: fw.float16, torch.bfloat16: fw.bfloat16, torch.float32: fw.float32}
 DTYPES = FLOATS | {
@@ -66,8 +67,8 @@ class Call:
         return value if _TORCH_DTYPES[value.dtype] in FLOATS else self.converted(value)
 
 
-def _rule(*overloads: Any, free: bool = False) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def _rule(*overloads: Any, free: bool = False) -> Callable[[_R], _R]:
+    def register(rule: _R) -> _R:
         RULES.update(dict.fromkeys(overloads, rule))
         FREE.update(overloads if free else ())
         return rule
