@@ -14,7 +14,7 @@ using Json = nlohmann::json;
 
 namespace fusewright {
 
-// NOLINTBEGIN(misc-use-internal-linkage): the JSON library finds these beside their types.
+// The JSON library finds these beside their types.
 void to_json(Json& json, DType dtype) { json = name_of(dtype); }
 
 void from_json(const Json& json, DType& dtype) {
@@ -52,7 +52,6 @@ void from_json(const Json& json, CompiledKernel& kernel) {
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bundle, backend, features, inputs, outputs, temporary_bytes, kernels, steps, report)
-// NOLINTEND(misc-use-internal-linkage)
 
 namespace {
 

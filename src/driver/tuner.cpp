@@ -31,7 +31,9 @@ constexpr Round climb{"climb", 0.14, 2, 1.06, 24, true};
 
 constexpr int climb_starts = 3;
 constexpr double climb_start_ratio = 1.06;
-constexpr int max_climbs_without_gain = 2;
+/// Climbing ends after this many rounds and this many candidates in a row have gained nothing.
+constexpr int max_dry_rounds = 2;
+constexpr int max_dry_candidates = 24;
 /// A candidate is timed again if its first timing is within this factor of the best.
 constexpr double second_look_ratio = 1.1;
 constexpr int max_finalists = 4;
@@ -87,7 +89,7 @@ class Tuner {
     play(is_negligible ? glance : survey);
     if (!is_negligible) {
       play(deepen);
-      for (int dry = 0; dry < max_climbs_without_gain;) dry = play(climb) ? 0 : dry + 1;
+      climb_until_dry();
     }
     std::vector<Trial> finalists = race_finalists();
     return {std::move(finalists), cut_short_};
@@ -222,9 +224,22 @@ class Tuner {
     return taken;
   }
 
-  /// Returns whether any plan gained.
-  bool play(const Round& round) {
-    if (must_stop()) return false;
+  struct Outcome {
+    int candidates = 0;
+    bool gained = false;
+  };
+
+  void climb_until_dry() {
+    for (int rounds = 0, candidates = 0; rounds < max_dry_rounds || candidates < max_dry_candidates;) {
+      const Outcome outcome = play(climb);
+      if (outcome.candidates == 0) return;
+      rounds = outcome.gained ? 0 : rounds + 1;
+      candidates = outcome.gained ? 0 : candidates + outcome.candidates;
+    }
+  }
+
+  Outcome play(const Round& round) {
+    if (must_stop()) return {};
     const std::vector<Entry*> field = leaders(round.plans, round.plan_ratio);
     std::vector<Family*> families;
     for (const Entry* entry : field)
@@ -233,7 +248,7 @@ class Tuner {
 
     std::vector<Proposal> proposals = propose(round, field);
     const std::vector<Candidate*> batch = apportion(proposals, allowance(round));
-    if (batch.empty()) return false;
+    if (batch.empty()) return {};
     monitor_->log(format("round\t{}\t{} plans\t{} candidates", round.name, field.size(), batch.size()));
     const double timing_seconds =
         std::min(count_of(batch) * seconds_per_trial(), (hard_end_ - monitor_->elapsed()) / 2);
@@ -253,7 +268,7 @@ class Tuner {
     }
     // Each plan's time was taken at another moment.
     if (field.size() > 1) race_plans(leaders(max_finalists, deepen.plan_ratio), 1);
-    return gained;
+    return {count_of(batch), gained};
   }
 
   /// Checks each candidate in the plan, with the other kernels at their best, and times it once.

@@ -95,7 +95,7 @@ class CpuDevice final : public Device {
     void* handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) {
       throw BackendError(format("cpu: cannot load {}: {}; if that folder forbids running code, set TMPDIR to another",
-                                name, ::dlerror()));  // NOLINT(concurrency-mt-unsafe): the message is per thread.
+                                name, ::dlerror()));
     }
     std::shared_ptr<void> library(handle, ::dlclose);
     const auto entry = reinterpret_cast<BlockFunction>(::dlsym(handle, name.c_str()));

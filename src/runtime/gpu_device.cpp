@@ -25,7 +25,7 @@ constexpr u64 kept_pool_bytes = u64{256} << 20U;
 constexpr double timing_limit_seconds = 120;
 
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
-void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
+void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }
 
 class GpuDevice final : public Device {
  public:

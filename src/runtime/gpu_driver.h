@@ -18,7 +18,7 @@ using Address = std::uint64_t;
 inline constexpr Status success = 0;
 inline constexpr Status not_ready = 600;
 
-enum class DeviceAttribute : int {  // NOLINT(performance-enum-size): the driver fixes the sizes in this file.
+enum class DeviceAttribute : int {
   Multiprocessors = 16,
   MemoryKilohertz = 36,
   MemoryBusBits = 37,

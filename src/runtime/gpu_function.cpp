@@ -85,7 +85,7 @@ class GpuFunction final : public Function {
     const Driver& driver = context_->driver;
     const ContextScope scope = context_->enter();
 
-    alignas(map_bytes) std::array<char, max_parameter_bytes> block;  // NOLINT(*-member-init): filled below.
+    alignas(map_bytes) std::array<char, max_parameter_bytes> block;
     char* end = block.data();
     for (const MapArguments& map : maps_) {
       driver.check(

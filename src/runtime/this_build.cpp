@@ -34,8 +34,7 @@ int read_own_digest(dl_phdr_info* module, std::size_t /*size*/, void* result) {
     const ElfW(Addr) start = module->dlpi_addr + segment.p_vaddr;
     is_own |= segment.p_type == PT_LOAD && reinterpret_cast<ElfW(Addr)>(own_address()) - start < segment.p_memsz;
     if (segment.p_type == PT_NOTE && digest.empty()) {
-      digest =
-          linker_digest({reinterpret_cast<const char*>(start), segment.p_memsz});  // NOLINT(performance-no-int-to-ptr)
+      digest = linker_digest({reinterpret_cast<const char*>(start), segment.p_memsz});
     }
   }
   if (is_own) *static_cast<std::string*>(result) = digest;

@@ -52,7 +52,7 @@ std::string unique_name() {
 }  // namespace
 
 std::string environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets a variable.
+  const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
 

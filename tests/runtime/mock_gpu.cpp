@@ -39,7 +39,7 @@ Status create(Handle* handle, std::size_t bytes = sizeof(i64)) {
 
 Status destroy(Handle handle) {
   if (in_context() != gpu::success || mock_gpu().resources.erase(handle) == 0) return invalid_value;
-  std::free(handle);  // NOLINT(*-no-malloc)
+  std::free(handle);
   return gpu::success;
 }
 

@@ -13,13 +13,11 @@ namespace fw {
 /// Sets an environment variable for as long as it lives.
 class ScopedVariable {
  public:
-  // NOLINTBEGIN(concurrency-mt-unsafe): tests set variables while no other thread reads them.
   ScopedVariable(const char* name, const std::string& value) : name_(name) {
     if (const char* old = std::getenv(name)) old_ = old;
     ::setenv(name, value.c_str(), 1);
   }
   ~ScopedVariable() { old_ ? ::setenv(name_, old_->c_str(), 1) : ::unsetenv(name_); }
-  // NOLINTEND(concurrency-mt-unsafe)
   ScopedVariable(const ScopedVariable&) = delete;
   ScopedVariable& operator=(const ScopedVariable&) = delete;
 
