@@ -238,14 +238,18 @@ class CpuScheduleSpace final : public ScheduleSpace {
     for (const CpuUpdate& update : costs_.updates(costs_.main_reduction())) add_if_new(found, complete(tiles, update));
     if (!main->registers) return;
     std::vector<RegisterTile> variants(4, *main->registers);
-    variants[0].chain *= 2;
+    const int depth = main->registers->depth_axis;
+    const i64 steps = ceil_div(tiles[depth], main->vector_axis == depth ? chip_.lanes : 1);
+    variants[0].chain = static_cast<int>(std::min(i64{2} * variants[0].chain, steps));
     variants[1].chain /= 2;
     variants[2].keep_panel = !variants[2].keep_panel;
     variants[3].prefetch = !variants[3].prefetch;
     for (const RegisterTile& variant : variants) {
       CpuMapping other = mapping;
       std::ranges::replace(other.updates, *main, CpuUpdate{main->vector_axis, variant});
-      add_if_new(found, timed(tiles, other));
+      // A change that the model does not notice makes no difference to the code.
+      const std::optional<RankedSchedule> ranked = timed(tiles, other);
+      if (ranked && ranked->modelled_seconds != costs_.seconds(mapping)) add_if_new(found, ranked);
     }
   }
 

@@ -50,7 +50,7 @@ class ProductUpdate final : public Update {
 
   void write() const override {
     const std::optional<Stream> stream = tile_.prefetch ? stream_of(product_, vector_axis_) : std::nullopt;
-    write_shape(stream ? stream->bits : 0);
+    write_shape(stream);
     Point(kernel_, product_.depth, {product_.packed})
         .for_each(joined({product_.batch, product_.other_depths}), [&](Point& point) {
           point.for_each(packed_.axes, [&](Point& inner) {
@@ -78,9 +78,8 @@ class ProductUpdate final : public Update {
     return length(axis) % size == 0 && axis.extent % size == 0;
   }
 
-  void write_shape(int prefetch_bits) const {
+  void write_shape(const std::optional<Stream>& stream) const {
     Code& code = kernel_.code;
-    const bool deeper_next = program_.tile_count(product_.depth) > 1;
     code.open("struct Shape");
     code.line("enum : i64 { rows = {}, columns = {}, depth = {} };", rows_, length(product_.column),
               length(product_.depth));
@@ -92,9 +91,20 @@ class ProductUpdate final : public Update {
               along_depth_ && !divides_tiles(kernel_.lanes, product_.depth),
               !divides_tiles(panel_depth_, product_.depth));
     code.line("enum : i64 { packed_pitch = {}, state_pitch = {} };", packed_.pitch, kernel_.states[id_].pitch);
-    code.line("enum : i64 { prefetch_bits = {}, next_depth = {}, next_column = {} };", prefetch_bits,
-              deeper_next ? "depth" : "0", deeper_next ? "0" : "columns");
+    write_prefetch(stream);
     code.close(";");
+  }
+
+  void write_prefetch(const std::optional<Stream>& stream) const {
+    const Axis across = along_depth_ ? product_.column : product_.depth;
+    const bool runs_touch = stream && stream->load->indices[0].stride(across) * bytes_of(stream->load->dtype) * 8 ==
+                                          length(vector_axis_) * stream->bits;
+    // Where neither axis has another tile, the next one is likely to follow the last run.
+    const bool deeper_next =
+        program_.tile_count(product_.depth) > 1 || (!along_depth_ && program_.tile_count(product_.column) == 1);
+    kernel_.code.line("enum : i64 { prefetch_bits = {}, runs_touch = {}, next_depth = {}, next_column = {} };",
+                      stream ? stream->bits : 0, runs_touch, deeper_next ? "depth" : "0",
+                      deeper_next ? "0" : "columns");
   }
 
   void open_side(std::string_view head) const {

@@ -12,12 +12,15 @@
 //   short_chains                  whether a chain can be cut short
 //   packed_pitch, state_pitch     the elements from a row to the next
 //   prefetch_bits                 what the streamed side loads for one element, or 0 for no prefetch
+//   runs_touch                    whether those loads go on from the end of one run along the lanes into the next
 //   next_depth, next_column       where the next tile starts, seen from this one
 
 namespace fw_kernel {
 namespace {
 
 constexpr int line_bytes = 64;
+/// About what one core can have on its way from memory.
+constexpr int least_lead_bytes = 4096;
 
 /// Hides where a pointer came from, so that what is addressed from it shares one register.
 template <class T>
@@ -26,21 +29,22 @@ FW_INLINE T* detached(T* pointer) {
   return pointer;
 }
 
-/// Calls `Runs` runs of `RunBytes` into the cache, in the order of their addresses, which memory serves fastest. The
-/// work is spread over `Calls` calls of `Steps` steps, so that it overlaps the arithmetic.
+/// Calls `Runs` runs of `RunBytes` into the cache. The work is spread over `Calls` calls of `Steps` steps, so that it
+/// overlaps the arithmetic.
 template <i64 Runs, i64 RunBytes, i64 Calls, int Steps>
 class Prefetcher {
  public:
   FW_INLINE Prefetcher(u64 start, u64 pitch) : run_(start), pitch_(pitch) {}
 
   FW_INLINE void begin_call() {
-    if constexpr (RunBytes != 0) {
+    if constexpr (across_runs) {
+      next_ = run_;
+      run_ += step_bytes;
+    } else if constexpr (RunBytes != 0) {
       next_ = run_ - pitch_;  // Steps that outlast the runs ask for what is already there.
       FW_NO_UNROLL for (i64 i = 0; i < runs_per_call && runs_left_ > 0; ++i) {
         next_ = run_ + done_;
-        if (!by_step) {
-          _Pragma("GCC unroll 16") for (i64 byte = 0; byte < call_bytes; byte += line_bytes) fetch(next_ + byte);
-        }
+        if (!by_step) fetch<call_bytes>(next_);
         done_ += call_bytes;
         if (done_ >= RunBytes) done_ = 0, run_ += pitch_, --runs_left_;
       }
@@ -48,20 +52,27 @@ class Prefetcher {
   }
 
   FW_INLINE void step() {
-    if constexpr (by_step) {
-      FW_UNROLL for (i64 byte = 0; byte < step_bytes; byte += line_bytes) fetch(next_ + byte);
-      next_ += step_bytes;
+    if constexpr (across_runs || by_step) {
+      fetch<step_bytes>(next_);
+      next_ += across_runs ? pitch_ : step_bytes;
     }
   }
 
  private:
-  static FW_INLINE void fetch(u64 address) { __builtin_prefetch((const void*)address, 0, 2); }
+  template <i64 Bytes>
+  static FW_INLINE void fetch(u64 address) {
+    FW_UNROLL for (i64 byte = 0; byte < Bytes; byte += line_bytes)
+        __builtin_prefetch((const void*)(address + byte), 0, 2);
+  }
 
+  /// Memory serves the order of addresses fastest, but with few calls that would take long bursts, which stall.
+  static constexpr bool across_runs = Runs == Steps && Calls < Runs && 2 * RunBytes >= Calls * line_bytes;
   static constexpr i64 runs_per_call = ceil_div(Runs, Calls);
   static constexpr i64 share = ceil_div(RunBytes, Calls < Runs ? 1 : Calls / Runs);
-  static constexpr i64 step_bytes = ceil_div(share, Steps);
-  /// A burst costs the fewest instructions, but a long one stalls.
-  static constexpr bool by_step = runs_per_call == 1 && 2 * step_bytes >= line_bytes && step_bytes <= 8 * line_bytes;
+  static constexpr i64 step_bytes = across_runs ? ceil_div(RunBytes, Calls) : ceil_div(share, Steps);
+  /// A short burst costs fewer instructions than a fetch at each step.
+  static constexpr bool by_step =
+      runs_per_call == 1 && step_bytes <= 8 * line_bytes && (2 * step_bytes >= line_bytes || share > 32 * line_bytes);
   static constexpr i64 call_bytes = by_step ? step_bytes * Steps : ceil_div(share, line_bytes) * line_bytes;
 
   u64 run_;
@@ -84,11 +95,25 @@ struct Product {
   static constexpr i64 groups = ceil_div(Shape::rows, group_rows);
   static constexpr i64 sums_pitch = along_depth ? group_columns * lanes : Shape::state_pitch;
 
-  // A strip is the panels that lie side by side along the lanes. While one is multiplied, the next is fetched.
+  // A strip is the panels that lie side by side along the lanes. While one is multiplied, a later one is fetched.
   static constexpr i64 strip_length = along_depth ? Shape::depth : Shape::columns;
   static constexpr i64 strip_panels = ceil_div(strip_length, along_depth ? panel_depth : panel_width);
-  using Ahead = Prefetcher<(along_depth ? group_columns : chain), strip_length * Shape::prefetch_bits / 8,
-                           strip_panels * groups, chain>;
+  static constexpr i64 strip_runs = along_depth ? group_columns : chain;
+  static constexpr i64 strip_bytes = strip_runs * (strip_length * Shape::prefetch_bits / 8);
+  static constexpr i64 fetched_runs = Shape::runs_touch ? 1 : strip_runs;
+  /// How many runs ahead that strip starts.
+  static constexpr i64 lead = strip_runs * (strip_bytes == 0 ? 1 : ceil_div(least_lead_bytes, strip_bytes));
+  using Ahead = Prefetcher<fetched_runs, strip_bytes / fetched_runs, strip_panels * groups, chain>;
+
+  /// For the strip that starts at run `first` of the tile's `runs`.
+  template <class Address>
+  static FW_INLINE Ahead ahead_of(i64 first, i64 runs, Address address) {
+    const u64 pitch = (along_depth ? address(0, 1) : address(1, 0)) - address(0, 0);
+    const i64 later = first + lead;
+    if (later < runs) return Ahead(address(0, 0) + later * pitch, pitch);
+    return Ahead(address(Shape::next_depth, Shape::next_column) + (later - runs) / strip_runs * strip_runs * pitch,
+                 pitch);
+  }
 
   /// Where one panel's work lies. Its `steps` whole vectors may be followed by a short one, which is in `buffer`.
   struct Panel {
@@ -221,11 +246,10 @@ struct Product {
   template <class Streamed, class Address>
   static __attribute__((noinline)) void run(const float* packed, float* state, float* work, i64 rows, i64 depth,
                                             i64 columns, Streamed streamed, Address address) {
-    const u64 next_tile = address(Shape::next_depth, Shape::next_column);
     if constexpr (along_depth) {
       float* sums = work + chain * group_columns * lanes;
       for (i64 n = 0; n < columns; n += panel_width) {
-        Ahead ahead(n + panel_width < columns ? address(0, n + panel_width) : next_tile, address(0, 1) - address(0, 0));
+        Ahead ahead = ahead_of(n, columns, address);
         fill(sums, Shape::rows * sums_pitch, Reals{});
         for (i64 k = 0; k < depth; k += panel_depth)
           multiply_panel(packed, sums, work, rows, depth, columns, k, n, ahead, streamed);
@@ -237,7 +261,7 @@ struct Product {
       }
     } else {
       for (i64 k = 0; k < depth; k += panel_depth) {
-        Ahead ahead(k + panel_depth < depth ? address(k + panel_depth, 0) : next_tile, address(1, 0) - address(0, 0));
+        Ahead ahead = ahead_of(k, depth, address);
         for (i64 n = 0; n < columns; n += panel_width)
           multiply_panel(packed, state + n, work, rows, depth, columns, k, n, ahead, streamed);
       }
