@@ -2,7 +2,7 @@ if(Python_FOUND)
   execute_process(
     COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
     OUTPUT_VARIABLE nanobind_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  find_package(nanobind CONFIG QUIET HINTS "${nanobind_folder}")
+  find_package(nanobind CONFIG QUIET PATHS "${nanobind_folder}" NO_DEFAULT_PATH)
 endif()
 if(NOT nanobind_FOUND)
   if(SKBUILD)
