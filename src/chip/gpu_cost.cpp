@@ -44,6 +44,11 @@ int resident_blocks(const Chip& chip, const GpuDemand& demand) {
                    chip.registers / (demand.threads * demand.registers), static_cast<int>(by_shared)});
 }
 
+i64 spreading_bytes(const Chip& chip, i64 blocks) {
+  const i64 one_too_many = (chip.local_bytes + reserved_shared_bytes) / (ceil_div(blocks, chip.cores) + 1);
+  return std::max<i64>(one_too_many - reserved_shared_bytes + 128, 0);
+}
+
 double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
   const int resident = resident_blocks(chip, demand);
   if (resident == 0) return std::numeric_limits<double>::infinity();

@@ -38,6 +38,9 @@ struct GpuDemand {
 /// How many blocks a multiprocessor holds at once; 0 if not even one fits.
 int resident_blocks(const Chip& chip, const GpuDemand& demand);
 
+/// The least shared memory of a block at which no multiprocessor holds more than its even share of the blocks.
+i64 spreading_bytes(const Chip& chip, i64 blocks);
+
 /// The modelled time of a kernel in a stream of others. Infinite if it does not fit.
 double gpu_seconds(const Chip& chip, const GpuDemand& demand);
 

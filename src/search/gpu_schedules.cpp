@@ -62,7 +62,7 @@ class GpuSchedules final : public ScheduleSpace {
     for (const Tiling& next : tilings_.near(schedule.tiling)) {
       RankedSchedule moved = visit(next);
       auto& mapping = std::get<GpuMapping>(moved.schedule.mapping);
-      mapping.early_release = from.early_release;
+      mapping.release = from.release;
       if (from.prefetch_steps == 0) mapping.prefetch_steps = 0;
       found.push_back(std::move(moved));
     }
@@ -78,7 +78,8 @@ class GpuSchedules final : public ScheduleSpace {
                                .stages = 1 + static_cast<int>(random.below(4)),
                                .unit = random.chance(0.6) ? best_unit() : random.pick(units()),
                                .prefetch_steps = chip_.has_dependent_launch ? static_cast<int>(random.below(4)) : 0,
-                               .early_release = chip_.has_dependent_launch && random.chance(0.5)};
+                               .release = static_cast<Release>(chip_.has_dependent_launch ? random.below(3) : 0),
+                               .spread = random.chance(0.2)};
       // Tiny tiles of a large nest would take an emulator minutes.
       if (!retile(program_, tiling) || (attempt < 150 && program_.tile_count(program_.nest.axes) > 300)) continue;
       if (const RankedSchedule found = ranked(mapping); std::isfinite(found.modelled_seconds)) return found.schedule;
@@ -166,7 +167,7 @@ class GpuSchedules final : public ScheduleSpace {
         program_.main_loop >= 0 && std::ranges::any_of(program_.loops[program_.main_loop].reductions, [&](int id) {
           return facts_.reductions[id].contraction.has_value();
         });
-    GpuMapping mapping{.warps = usual_warps(), .unit = best_unit(), .early_release = chip_.has_dependent_launch};
+    GpuMapping mapping{.warps = usual_warps(), .unit = best_unit()};
     if (has_products && best_copy() != Copy::Direct) {
       GpuMapping staged = mapping;
       staged.copy = best_copy();
@@ -230,7 +231,9 @@ class GpuSchedules final : public ScheduleSpace {
     };
     const int steps = static_cast<int>(std::min<i64>(main_steps(), 256));
     if (chip_.has_dependent_launch) {
-      change(&GpuMapping::early_release, !from.early_release);
+      for (const Release release : {Release::AtStart, Release::AfterWait, Release::AfterLoads})
+        change(&GpuMapping::release, release);
+      change(&GpuMapping::spread, !from.spread);
       for (const int ahead : {0, from.prefetch_steps / 2, std::max(from.prefetch_steps * 2, 1)}) {
         change(&GpuMapping::prefetch_steps, std::min(ahead, steps));
       }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "tile/gpu_placement.h"
+
 namespace fw {
 namespace {
 
@@ -27,7 +29,7 @@ Axis best_axis(const Axes& axes, const Access* access, i64 enough) {
 }  // namespace
 
 GpuTilings::GpuTilings(const Nest& nest, const NestFacts& facts, const Chip& chip)
-    : nest_(nest), facts_(facts), max_split_(chip.max_cluster) {
+    : nest_(nest), facts_(facts), max_split_(chip.max_cluster), cores_(chip.cores), granule_(tile_granule(nest)) {
   for (const Axis axis : nest.axes) roles_.push_back({std::min(ceil_pow2(axis.extent), max_tile)});
   for (int id = 0; id < count_of(nest.reductions); ++id) {
     const ReductionFacts& reduction = facts.reductions[id];
@@ -127,6 +129,10 @@ Tiling GpuTilings::random(Random& random) const {
     }
   }
   if (shaped_for_products) tiling = filled(tiling, i64{16} << random.below(7));
+  for (int id = 0; id < nest_.output_rank; ++id) {
+    const i64 granules = tiling.tiles[id] / 2 / granule_;
+    if (granules > 1 && random.chance(0.25)) tiling.tiles[id] -= granule_ * random.below(granules);
+  }
   if (random.chance(0.5))
     tiling.split = 1 + static_cast<int>(random.below(std::min(max_split_, random.chance(0.7) ? 3 : 8)));
   return tiling;

@@ -37,6 +37,8 @@ class GpuTilings {
   const Nest& nest_;
   const NestFacts& facts_;
   int max_split_;
+  int cores_;
+  i64 granule_;
   std::vector<AxisRole> roles_;
 };
 

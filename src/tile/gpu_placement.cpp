@@ -29,6 +29,8 @@ class Placer {
       place_loop(program_.loops[position], position == program_.main_loop);
     }
     place_stores();
+    result_.overlaps_steps =
+        mapping_.copy == Copy::Engine && mapping_.stages >= 3 && !result_.staged.empty() && is_bound_by_products();
     const i64 ring_bytes = result_.stage_bytes * mapping_.stages;
     const i64 merge_bytes = (program_.tiling.split - 1) * split_state_bytes_;
     result_.merges_in_ring = merge_bytes > max_separate_merge_bytes && ring_bytes > 0;
@@ -40,13 +42,15 @@ class Placer {
 
  private:
   [[nodiscard]] const Loop& main_loop() const { return program_.loops[program_.main_loop]; }
-  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return axis ? program_.tile(*axis) : 1; }
-  [[nodiscard]] i64 per_thread(const Axes& axes) const { return ceil_div(program_.tile_volume(axes), result_.threads); }
+  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return axis ? padded_tile(program_, *axis) : 1; }
+  [[nodiscard]] i64 per_thread(const Axes& axes) const {
+    return ceil_div(padded_volume(program_, axes), result_.threads);
+  }
 
   /// The one axis of these whose tile is wider than 1. False if there are several.
   bool find_wide(const Axes& axes, std::optional<Axis>& wide, std::optional<Axis> except = std::nullopt) const {
     for (const Axis axis : axes) {
-      if (program_.tile(axis) == 1 || axis == except) continue;
+      if (padded_tile(program_, axis) == 1 || axis == except) continue;
       if (wide) return false;
       wide = axis;
     }
@@ -54,7 +58,7 @@ class Placer {
   }
 
   [[nodiscard]] SharedTile shared_tile(Axis inner, std::optional<Axis> outer, int element_bytes) const {
-    return {inner, outer, program_.tile(inner), tile(outer), element_bytes};
+    return {inner, outer, padded_tile(program_, inner), tile(outer), element_bytes};
   }
 
   void stage_loads(const Loop& loop) {
@@ -70,7 +74,7 @@ class Placer {
     const Access& access = facts_.accesses[load];
     if (!access.contiguous || access.alignment_bytes < 16 || !access.in_bounds || result_.find_staged(load) >= 0)
       return;
-    if (program_.tile(*access.contiguous) * access.element_bytes < 16) return;
+    if (padded_tile(program_, *access.contiguous) * access.element_bytes < 16) return;
     const auto uses = [&](Axis axis) { return contains(access.axes, axis); };
     if (!main_loop().axes.empty() && std::ranges::none_of(main_loop().axes, uses)) return;
     std::optional<Axis> outer;
@@ -79,7 +83,10 @@ class Placer {
     for (int id = 0; id < program_.nest.output_rank; ++id) {
       exclusive = exclusive && (program_.tile_count(program_.nest.axes[id]) == 1 || uses(program_.nest.axes[id]));
     }
-    result_.staged.push_back({load, shared_tile(*access.contiguous, outer, access.element_bytes), 0, exclusive});
+    const SharedTile shared = shared_tile(*access.contiguous, outer, access.element_bytes);
+    const i64 rows = outer && shared.rows <= max_box_rows ? program_.tile(*outer) : shared.rows;
+    result_.staged.push_back(
+        {load, shared, 0, exclusive, rows, round_up(program_.tile(shared.inner), shared.span_elements())});
   }
 
   /// Whether a tensor map can describe the access.
@@ -136,7 +143,7 @@ class Placer {
     use.a = {contraction.left};
     use.b = {contraction.right};
     if (!find_wide(reduction.over, depth) || !find_wide(contraction.left_axes, use.a.axis) ||
-        !find_wide(contraction.right_axes, use.b.axis) || program_.tile_volume(contraction.batch_axes) > 1) {
+        !find_wide(contraction.right_axes, use.b.axis) || padded_volume(program_, contraction.batch_axes) > 1) {
       return "its tile has more than three dimensions";
     }
     if (tile(depth) < 16 || !depends_on(contraction.left, *depth) || !depends_on(contraction.right, *depth)) {
@@ -211,7 +218,7 @@ class Placer {
   i64 place_vector(int id) {
     const ReductionFacts& facts = facts_.reductions[id];
     const i64 points = per_thread(facts.all_axes);
-    const i64 elements = program_.tile_volume(program_.nest.reductions[id].axes);
+    const i64 elements = padded_volume(program_, program_.nest.reductions[id].axes);
     if (points > (facts.contraction ? max_products_per_thread : max_points_per_thread)) refuse_size();
     if (ceil_div(elements, result_.threads) > max_vector_state) refuse_size();
     const i64 registers = std::min({elements, max_vector_state, facts.contraction ? points : ceil_div(points, 4)});
@@ -219,6 +226,18 @@ class Placer {
       result_.shared_bytes += std::min(elements * mapping_.warps, registers * result_.threads) * 4;
     working_registers_ = std::max(working_registers_, facts.contraction ? registers + 16 : points / 2);
     return registers;
+  }
+
+  /// Whether the main loop is large warp-group products of staged operands, beside vector work at most.
+  [[nodiscard]] bool is_bound_by_products() const {
+    i64 elements = 0;
+    for (const int id : main_loop().reductions) {
+      const MatrixUse& use = result_.uses[id];
+      if (use.unit != MatrixUnit::WarpGroup) continue;
+      if (use.a.staged < 0 || use.b.staged < 0) return false;
+      elements += tile(use.a.axis) * tile(use.b.axis);
+    }
+    return main_loop().inner.empty() && elements >= 64LL * 64;
   }
 
   void place_stores() {
@@ -238,6 +257,12 @@ class Placer {
 };
 
 }  // namespace
+
+i64 tile_granule(const Nest& nest) {
+  int narrowest = 2;
+  for (const Buffer& buffer : nest.buffers) narrowest = std::min(narrowest, bytes_of(buffer.dtype));
+  return 16 / narrowest;
+}
 
 int GpuPlacement::find_staged(int load) const {
   const auto found = std::ranges::find(staged, load, &StagedTile::load);

@@ -12,6 +12,18 @@
 
 namespace fw {
 
+/// The size that a tile has in registers and shared memory.
+inline i64 padded_tile(const TileProgram& program, Axis axis) { return ceil_pow2(program.tile(axis)); }
+
+inline i64 padded_volume(const TileProgram& program, const Axes& axes) {
+  i64 points = 1;
+  for (const Axis axis : axes) points *= padded_tile(program, axis);
+  return points;
+}
+
+/// What a tile that is no power of two must be a multiple of, to keep every access as aligned as it was.
+i64 tile_granule(const Nest& nest);
+
 /// A tile of at most two dimensions in shared memory. Its rows are cut into spans, and it is stored as
 /// [span of the row][row][element]. In a swizzled tile, the row's low bits are XORed into the number of each 16-byte
 /// piece, so that a column of pieces lies in different banks. The copy engine and the matrix units know this layout.
@@ -30,6 +42,9 @@ struct SharedTile {
   [[nodiscard]] i64 span_bytes() const { return span_elements() * element_bytes; }
 };
 
+/// The most rows that the copy engine moves at once.
+constexpr i64 max_box_rows = 256;
+
 /// A load of the main loop that arrives through the ring.
 struct StagedTile {
   /// A position in `NestFacts::loads`.
@@ -38,6 +53,11 @@ struct StagedTile {
   i64 offset_in_stage = 0;
   /// No other block reads the same elements.
   bool exclusive = false;
+  /// The part of the tile that the copy engine fills. The padding holds anything.
+  i64 copied_rows = 1;
+  i64 copied_elements = 1;
+
+  [[nodiscard]] i64 copied_bytes() const { return copied_rows * copied_elements * tile.element_bytes; }
 };
 
 struct MatrixOperand {
@@ -74,6 +94,8 @@ struct GpuPlacement {
   std::vector<MatrixUse> uses;
   /// Whether the states of a split land in the first block's ring, which costs a barrier and saves their space.
   bool merges_in_ring = false;
+  /// Whether a step's warp-group products are waited for only in the next step, which keeps the units busy.
+  bool overlaps_steps = false;
   // Estimates, for one thread and for one block.
   int state_registers = 0;
   int registers = 0;

@@ -12,7 +12,9 @@ std::string to_string(const GpuMapping& mapping) {
   if (mapping.unit == MatrixUnit::Warp) text += ", mma.sync";
   if (mapping.unit == MatrixUnit::WarpGroup) text += ", wgmma";
   if (mapping.prefetch_steps > 0) text += format(", prefetch {}", mapping.prefetch_steps);
-  if (mapping.early_release) text += ", early release";
+  if (mapping.release == Release::AfterWait) text += ", release after wait";
+  if (mapping.release == Release::AfterLoads) text += ", release after loads";
+  if (mapping.spread) text += ", spread";
   return text;
 }
 

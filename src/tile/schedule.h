@@ -22,7 +22,11 @@ enum class Copy : std::uint8_t {
 /// The widest unit that contractions may use. One that does not fit it takes the next narrower.
 enum class MatrixUnit : std::uint8_t { None, Warp, WarpGroup };
 
-/// How a tile program is laid on a GPU. Tiles are powers of two, and a split is a cluster.
+/// When a kernel lets the next one in the stream start.
+enum class Release : std::uint8_t { AtStart, AfterWait, AfterLoads };
+
+/// How a tile program is laid on a GPU. A split is a cluster. Tiles of reduced axes are powers of two; those of output
+/// axes may also be whole 16-byte pieces, and are then padded to a power of two in registers and shared memory.
 struct GpuMapping {
   /// The warps that compute; a power of two.
   int warps = 4;
@@ -32,8 +36,10 @@ struct GpuMapping {
   MatrixUnit unit = MatrixUnit::None;
   /// The steps of the main loop whose tiles are called into L2 before the previous kernel has ended.
   int prefetch_steps = 0;
-  /// Lets the next kernel start when this one starts, instead of after its main loop.
-  bool early_release = false;
+  Release release = Release::AtStart;
+  /// Claims enough shared memory that no multiprocessor takes more than its even share of the blocks. A kernel that
+  /// starts while another is ending is otherwise packed onto those that come free first.
+  bool spread = false;
   bool operator==(const GpuMapping&) const = default;
 };
 

@@ -42,6 +42,23 @@ i64 Emitter::allocate_shared(i64 bytes, i64 alignment) {
   return offset;
 }
 
+void Emitter::release_next_kernel(Release point) {
+  if (chip.has_dependent_launch && mapping.release == point) code.line("release_next_kernel();");
+}
+
+void Emitter::wait_for_previous_kernel() {
+  if (chip.has_dependent_launch) code.line("wait_for_previous_kernel();");
+  release_next_kernel(Release::AfterWait);
+}
+
+std::vector<std::string> Emitter::is_first_reader(const Axes& axes) const {
+  std::vector<std::string> conditions;
+  for (const Axis axis : set_difference(nest.output_axes(), axes)) {
+    if (program.tile_count(axis) > 1) conditions.push_back(format("{} == 0", origins[axis.id]));
+  }
+  return conditions;
+}
+
 Origins Emitter::origins_at(const Loop& loop, const std::string& step) const {
   Origins moved = origins;
   for (int position = 0; position < count_of(loop.axes); ++position) {
@@ -51,7 +68,7 @@ Origins Emitter::origins_at(const Loop& loop, const std::string& step) const {
 }
 
 std::string Emitter::coordinate(Axis axis, const Layout& layout, const Origins& from) const {
-  const std::string local = weighted_position(layout, [&](Bit bit) { return bit.axis == axis.id ? bit.weight : 0; });
+  const std::string local = local_coordinate(layout, axis);
   if (local == "0") return format("({})", from[axis.id]);
   return from[axis.id] == "0" ? format("({})", local) : format("({} + {})", from[axis.id], local);
 }
@@ -63,6 +80,8 @@ std::string Emitter::index(const Index& index, const Layout& layout, const Origi
 std::vector<std::string> Emitter::inside(const Axes& axes, const Layout& layout, const Origins& from) const {
   std::vector<std::string> conditions;
   for (const Axis axis : axes) {
+    if (!is_pow2(program.tile(axis)))
+      conditions.push_back(format("{} < {}", local_coordinate(layout, axis), program.tile(axis)));
     if (program.is_ragged(axis)) conditions.push_back(format("{} < {}", coordinate(axis, layout, from), axis.extent));
   }
   return conditions;

@@ -77,16 +77,27 @@ struct Emitter {
   i64 shared_bytes = 0;
 
   [[nodiscard]] std::string buffer_name(int buffer) const;
+  [[nodiscard]] std::string staged_address(int staged) const {
+    return format("{} + {}", stage, placement.staged[staged].offset_in_stage);
+  }
   std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_++); }
   i64 allocate_shared(i64 bytes, i64 alignment);
   void barrier(Code& where) const { where.line("sync_threads<{}>();", placement.threads); }
+
+  /// Lets the next kernel start, if the mapping says to at this point.
+  void release_next_kernel(Release point);
+  void wait_for_previous_kernel();
+
+  /// Conditions that hold in one of the blocks that read the same tile of these axes. Lines that every block asks for
+  /// at once make a queue at their slice of L2.
+  [[nodiscard]] std::vector<std::string> is_first_reader(const Axes& axes) const;
 
   /// `origins` with those of a loop's axes at one of its steps.
   [[nodiscard]] Origins origins_at(const Loop& loop, const std::string& step) const;
   /// The coordinate of a layout's point, in parentheses.
   [[nodiscard]] std::string coordinate(Axis axis, const Layout& layout, const Origins& from) const;
   [[nodiscard]] std::string index(const Index& index, const Layout& layout, const Origins& from) const;
-  /// Conditions that a layout's point is within the extents of these axes: one for each that is ragged.
+  /// Conditions that a layout's point is within the tiles and the extents of these axes, where that is in doubt.
   [[nodiscard]] std::vector<std::string> inside(const Axes& axes, const Layout& layout, const Origins& from) const;
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "chip/gpu_cost.h"
 #include "codegen/generate.h"
 #include "codegen/gpu/matrix.h"
 #include "codegen/gpu/memory.h"
@@ -21,8 +22,12 @@ constexpr i64 max_blocks = (i64{1} << 31) - 1;
 constexpr int max_block_threads = 1024;
 
 void check(const TileProgram& program, const GpuMapping& mapping, const Chip& chip) {
-  require<Rejection>(std::ranges::all_of(program.tiling.tiles, is_pow2) && is_pow2(mapping.warps),
-                     "GPU tiles and warps come in powers of two, not {} and {}", program.tiling.tiles, mapping.warps);
+  for (const Axis axis : program.nest.axes) {
+    const bool may_pad = axis.id < program.nest.output_rank && program.tile(axis) % tile_granule(program.nest) == 0;
+    require<Rejection>(is_pow2(program.tile(axis)) || may_pad, "a GPU cannot have a tile of {} along {}",
+                       program.tile(axis), axis);
+  }
+  require<Rejection>(is_pow2(mapping.warps), "warps come in powers of two, not {}", mapping.warps);
   const bool has_copy =
       mapping.copy == Copy::Direct || (mapping.copy == Copy::Async ? chip.has_async_copy : chip.has_copy_engine);
   const bool has_unit = mapping.unit == MatrixUnit::None ||
@@ -109,35 +114,33 @@ class KernelWriter {
     }
     pipeline_.set_up();
     if (split() > 1 && !emitter_.placement.merges_in_ring) code.line("cluster_arrive_relaxed();");
-    if (emitter_.mapping.early_release) release_next_kernel();
+    emitter_.release_next_kernel(Release::AtStart);
     pipeline_.produce([&] {
       leave_main_loop();
       if (split() > 1) code.line("cluster_arrive(), cluster_wait();");
     });
-    if (emitter_.chip.has_dependent_launch) {
-      if (emitter_.mapping.prefetch_steps > 0) emitter_.prefetches = &code.gap();
-      code.line("wait_for_previous_kernel();");
-    }
+    if (emitter_.mapping.prefetch_steps > 0) emitter_.prefetches = &code.gap();
+    emitter_.wait_for_previous_kernel();
     emitter_.scopes.push_back({.top = &code.gap()});
-  }
-
-  void release_next_kernel() {
-    if (emitter_.chip.has_dependent_launch) emitter_.code.line("release_next_kernel();");
   }
 
   /// After this, the first block of a cluster is ready for the others' states.
   void leave_main_loop() {
-    if (!emitter_.mapping.early_release) release_next_kernel();
+    emitter_.release_next_kernel(Release::AfterLoads);
     if (split() == 1) return;
     if (emitter_.placement.merges_in_ring) emitter_.code.line("cluster_arrive();");
     emitter_.code.line("cluster_wait();");
+  }
+
+  [[nodiscard]] bool overlaps_steps(const Loop& loop) const {
+    return &loop == main_loop() && emitter_.placement.overlaps_steps;
   }
 
   void write_step(const Loop& loop) {
     for (const Loop& inner : loop.inner) write_loop(inner);
     start_products(emitter_, loop);
     update_on_vector_units(emitter_, loop);
-    finish_products(emitter_, loop);
+    finish_products(emitter_, loop, overlaps_steps(loop) ? 1 : 0);
   }
 
   void write_steps(const Loop& loop, const StepRange& steps, bool is_main) {
@@ -156,10 +159,11 @@ class KernelWriter {
     emitter_.scopes.push_back({&loop, step, steps.first, steps.last, before, &code.gap()});
     if (is_main) pipeline_.begin_step(step);
     write_step(loop);
-    if (is_main) pipeline_.end_step();
+    if (is_main) pipeline_.end_step(step);
     emitter_.scopes.pop_back();
     emitter_.origins = outer;
     code.close();
+    if (overlaps_steps(loop)) finish_products(emitter_, loop, 0);
   }
 
   void write_loop(const Loop& loop) {
@@ -205,8 +209,10 @@ class KernelWriter {
                   .cluster = split(),
                   .shared_bytes = emitter_.shared_bytes,
                   .dependent = chip.has_dependent_launch,
-                  .prefers_shared = !streams_through_l1,
+                  .prefers_shared = !streams_through_l1 || emitter_.mapping.spread,
                   .maps = pipeline_.maps()};
+    if (emitter_.mapping.spread)
+      launch.shared_bytes = std::max(launch.shared_bytes, spreading_bytes(chip, launch.blocks));
     require<Rejection>(launch.shared_bytes <= chip.local_bytes,
                        "the tiles need {} bytes of shared memory, and {} has {}", launch.shared_bytes, chip.target,
                        chip.local_bytes);

@@ -98,6 +98,10 @@ std::string weighted_position(const Layout& layout, const std::function<i64(Bit)
   return terms.empty() ? "0" : join(terms, " + ");
 }
 
+std::string local_coordinate(const Layout& layout, Axis axis) {
+  return weighted_position(layout, [&](Bit bit) { return bit.axis == axis.id ? bit.weight : 0; });
+}
+
 std::string register_for(const Layout& layout, const Bits& held) {
   return weighted_bits("r", layout.registers, [&](Bit bit) {
     const auto found = std::ranges::find(held, bit);
@@ -129,7 +133,8 @@ std::string swizzled_offset(const SharedTile& tile, const Layout& layout) {
 Layout blocked_layout(const TileProgram& program, int threads, const BlockedRequest& request) {
   std::vector<Division> divisions;
   for (auto axis = request.axes.rbegin(); axis != request.axes.rend(); ++axis) {
-    if (program.tile(*axis) > 1) divisions.push_back({*axis, program.tile(*axis), contains(request.over, *axis)});
+    if (padded_tile(program, *axis) > 1)
+      divisions.push_back({*axis, padded_tile(program, *axis), contains(request.over, *axis)});
   }
   if (const Access* lead = request.lead) {
     std::ranges::stable_sort(divisions, {}, [&](const Division& division) {
@@ -137,7 +142,7 @@ Layout blocked_layout(const TileProgram& program, int threads, const BlockedRequ
     });
     if (!divisions.empty() && divisions[0].axis == lead->contiguous) {
       divisions[0].vector =
-          std::min({request.vector, divisions[0].tile, ceil_div(program.tile_volume(request.axes), threads)});
+          std::min({request.vector, divisions[0].tile, ceil_div(padded_volume(program, request.axes), threads)});
     }
   }
   i64 unplaced = threads;

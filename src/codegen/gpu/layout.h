@@ -46,6 +46,8 @@ Bits bits_of(Axis axis, i64 low, i64 high);
 std::string weighted_bits(const std::string& variable, const Bits& bits, const std::function<i64(Bit)>& weight);
 /// The same over a layout's threads, registers and variables.
 std::string weighted_position(const Layout& layout, const std::function<i64(Bit)>& weight);
+/// The coordinate of a layout's point within the tile.
+std::string local_coordinate(const Layout& layout, Axis axis);
 /// The number of the register, in an array laid out by `held`, that has the point of register `r` of `layout`.
 std::string register_for(const Layout& layout, const Bits& held);
 /// A condition that holds for one of each set of threads that hold the same points; empty if all differ.

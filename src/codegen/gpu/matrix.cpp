@@ -41,7 +41,9 @@ class Fragments {
   }
 
  private:
-  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return axis ? emitter_.program.tile(*axis) : 1; }
+  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const {
+    return axis ? padded_tile(emitter_.program, *axis) : 1;
+  }
 
   [[nodiscard]] Bits bits(const std::optional<Axis>& axis, i64 low, i64 high) const {
     Bits all;
@@ -63,9 +65,7 @@ class Operands {
   Operands(Emitter& emitter, const Loop& loop) : emitter_(emitter), loop_(loop) {}
 
   std::string address_of(const MatrixOperand& operand, Axis depth, const Work& work) {
-    if (operand.staged >= 0) {
-      return format("{} + {}", emitter_.stage, emitter_.placement.staged[operand.staged].offset_in_stage);
-    }
+    if (operand.staged >= 0) return emitter_.staged_address(operand.staged);
     const auto [entry, is_new] = written_.try_emplace({operand.value, operand.tile.inner, depth});
     if (is_new) entry->second = write(operand, depth, work);
     return entry->second;
@@ -225,10 +225,10 @@ void start_products(Emitter& emitter, const Loop& loop) {
   for (const Product& product : warp_products) multiply_in_warps(emitter, product);
 }
 
-void finish_products(Emitter& emitter, const Loop& loop) {
+void finish_products(Emitter& emitter, const Loop& loop, int pending_steps) {
   const std::vector<int> in_groups = on_unit(emitter, loop, MatrixUnit::WarpGroup);
   if (in_groups.empty()) return;
-  emitter.code.line("wait_products<0>();");
+  emitter.code.line("wait_products<{}>();", pending_steps);
   pin(emitter, in_groups);
 }
 

@@ -15,6 +15,16 @@ std::string element_of(const std::string& vectors, i64 width) {
   return width == 1 ? format("{}[r].get(0)", vectors) : format("{}[r / {}].get(r % {})", vectors, width, width);
 }
 
+/// Gathers the elements of a thread's registers into an array of vectors, and returns its name.
+std::string pack(Emitter& emitter, const std::string& type, i64 width, const std::string& element,
+                 const Layout& layout) {
+  std::string vectors = emitter.fresh("packed");
+  emitter.code.line("Vector<{}, {}> {}[{}] = {};", type, width, vectors, layout.register_count() / width, "{}");
+  emitter.code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width,
+                    element);
+  return vectors;
+}
+
 /// The reads of one tile from global memory.
 class Fetch {
  public:
@@ -46,6 +56,7 @@ class Fetch {
     }
     std::vector<std::string> conditions = bounds(emitter_.origins);
     conditions.push_back(is_owner(lines));
+    for (const std::string& condition : emitter_.is_first_reader(access_.axes)) conditions.push_back(condition);
     code.line("FW_EACH_BY(r, {}, {}) if ({}) prefetch_global({} + ({}));", layout_.register_count(), width_,
               all_of(conditions), emitter_.buffer_name(access_.buffer), offset(emitter_.origins));
   }
@@ -95,14 +106,50 @@ class Fetch {
   i64 width_ = 1;
 };
 
-std::string read_staged(Emitter& emitter, const StagedTile& staged, DType dtype, const Layout& layout) {
-  const i64 width = std::min<i64>(run_length(layout, staged.tile.inner), 16 / staged.tile.element_bytes);
+std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,
+                             const std::string& type, const Layout& layout) {
+  const i64 width = std::min<i64>(run_length(layout, tile.inner), 16 / tile.element_bytes);
   const std::string name = emitter.fresh("staged");
-  emitter.code.line("Vector<{}, {}> {}[{}];", element_type(dtype), width, name, layout.register_count() / width);
-  emitter.code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = load_shared_vector<{}, {}>({} + {} + {});",
-                    layout.register_count(), width, name, width, element_type(dtype), width, emitter.stage,
-                    staged.offset_in_stage, swizzled_offset(staged.tile, layout));
+  emitter.code.line("Vector<{}, {}> {}[{}];", type, width, name, layout.register_count() / width);
+  emitter.code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = load_shared_vector<{}, {}>({} + {});", layout.register_count(),
+                    width, name, width, type, width, address, swizzled_offset(tile, layout));
   return element_of(name, width);
+}
+
+void write_elements(Emitter& emitter, const Access& access, const std::string& element, const Layout& layout) {
+  const i64 width = std::min(run_length(access, layout), vector_width(access, false));
+  std::vector<std::string> conditions = emitter.inside(access.axes, layout, emitter.origins);
+  conditions.push_back(is_owner(layout));
+  const std::string to =
+      format("{} + ({})", emitter.buffer_name(access.buffer), emitter.index(access.offset, layout, emitter.origins));
+  const std::string vectors =
+      pack(emitter, element_type(emitter.nest.buffers[access.buffer].dtype), width, element, layout);
+  Code& code = emitter.code;
+  code.open("FW_EACH_BY(r, {}, {})", layout.register_count(), width);
+  if (width == 1 || access.contiguous->extent % width == 0) {
+    code.line("if ({}) store_vector({}, {}[r / {}]);", all_of(conditions), to, vectors, width);
+  } else {
+    code.line("if ({}) store_first({}, {}[r / {}], {} - {});", all_of(conditions), to, vectors, width,
+              access.contiguous->extent, emitter.coordinate(*access.contiguous, layout, emitter.origins));
+  }
+  code.close();
+}
+
+/// A warp of a matrix unit holds 16 bytes of each row, which is half a sector. A large 16-bit tile is therefore
+/// regrouped into whole rows, through the ring, which the main loop has left by then.
+std::optional<SharedTile> regrouping_tile(const Emitter& emitter, const Access& access, const Layout& layout) {
+  if (access.element_bytes != 2 || !access.contiguous || layout.register_count() < 32 ||
+      run_length(access, layout) > 2) {
+    return std::nullopt;
+  }
+  SharedTile tile{.inner = *access.contiguous, .row_elements = padded_tile(emitter.program, *access.contiguous)};
+  for (const Axis axis : access.axes) {
+    if (axis == tile.inner || emitter.program.tile(axis) == 1) continue;
+    if (tile.outer) return std::nullopt;
+    tile.outer = axis;
+    tile.rows = padded_tile(emitter.program, axis);
+  }
+  return tile.bytes() <= emitter.placement.stage_bytes * emitter.mapping.stages ? std::optional(tile) : std::nullopt;
 }
 
 /// The innermost scope that the load varies in.
@@ -128,7 +175,8 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
   const auto position = std::ranges::find(emitter.facts.loads, load) - emitter.facts.loads.begin();
   const int staged = emitter.placement.find_staged(static_cast<int>(position));
   if (staged >= 0 && !emitter.stage.empty() && !one_point) {
-    return read_staged(emitter, emitter.placement.staged[staged], load->dtype, layout);
+    return read_shared_tile(emitter, emitter.placement.staged[staged].tile, emitter.staged_address(staged),
+                            element_type(load->dtype), layout);
   }
   const Fetch fetch(emitter, load, layout);
   const std::string name = emitter.fresh("fetched");
@@ -155,36 +203,23 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
 }
 
 void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout) {
-  const DType dtype = emitter.nest.buffers[access.buffer].dtype;
-  const i64 width = std::min(run_length(access, layout), vector_width(access, false));
-  std::vector<std::string> conditions = emitter.inside(access.axes, layout, emitter.origins);
-  conditions.push_back(is_owner(layout));
-  const std::string vectors = emitter.fresh("stored");
-  const std::string to =
-      format("{} + ({})", emitter.buffer_name(access.buffer), emitter.index(access.offset, layout, emitter.origins));
-  Code& code = emitter.code;
-  code.line("Vector<{}, {}> {}[{}] = {};", element_type(dtype), width, vectors, layout.register_count() / width, "{}");
-  code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width,
-            encoded(dtype, value.at(layout)));
-  code.open("FW_EACH_BY(r, {}, {})", layout.register_count(), width);
-  if (width == 1 || access.contiguous->extent % width == 0) {
-    code.line("if ({}) store_vector({}, {}[r / {}]);", all_of(conditions), to, vectors, width);
-  } else {
-    code.line("if ({}) store_first({}, {}[r / {}], {} - {});", all_of(conditions), to, vectors, width,
-              access.contiguous->extent, emitter.coordinate(*access.contiguous, layout, emitter.origins));
-  }
-  code.close();
+  const std::string element = encoded(emitter.nest.buffers[access.buffer].dtype, value.at(layout));
+  const std::optional<SharedTile> tile = regrouping_tile(emitter, access, layout);
+  if (!tile) return write_elements(emitter, access, element, layout);
+  const Layout rows = blocked_layout(emitter.program, emitter.placement.threads,
+                                     {.axes = access.axes, .lead = &access, .vector = vector_width(access, false)});
+  emitter.barrier(emitter.code);
+  write_shared_tile(emitter, *tile, "shared", element, layout);
+  emitter.barrier(emitter.code);
+  write_elements(emitter, access, read_shared_tile(emitter, *tile, "shared", "u16", rows), rows);
 }
 
 void write_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address, const std::string& element,
                        const Layout& layout) {
   const i64 width = std::min<i64>(run_length(layout, tile.inner), 8);
-  const std::string vectors = emitter.fresh("operand");
-  Code& code = emitter.code;
-  code.line("Vector<u16, {}> {}[{}] = {};", width, vectors, layout.register_count() / width, "{}");
-  code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width, element);
-  code.line("FW_EACH_BY(r, {}, {}) if ({}) store_shared({} + {}, {}[r / {}].words);", layout.register_count(), width,
-            all_of({is_owner(layout)}), address, swizzled_offset(tile, layout), vectors, width);
+  const std::string vectors = pack(emitter, "u16", width, element, layout);
+  emitter.code.line("FW_EACH_BY(r, {}, {}) if ({}) store_shared({} + {}, {}[r / {}].words);", layout.register_count(),
+                    width, all_of({is_owner(layout)}), address, swizzled_offset(tile, layout), vectors, width);
 }
 
 }  // namespace fw::gpu

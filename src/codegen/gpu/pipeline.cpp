@@ -5,7 +5,6 @@
 namespace fw::gpu {
 namespace {
 
-constexpr i64 max_box_rows = 256;
 constexpr int map_rank = 4;
 
 }  // namespace
@@ -32,7 +31,7 @@ std::vector<TensorMapLayout> Pipeline::maps() const {
     TensorMapLayout map{.argument = access.buffer,
                         .offset_bytes = access.offset.constant() * access.element_bytes,
                         .element_bytes = access.element_bytes,
-                        .box = {staged.tile.span_elements(), std::min(staged.tile.rows, max_box_rows), 1, 1},
+                        .box = {staged.tile.span_elements(), std::min(staged.copied_rows, max_box_rows), 1, 1},
                         .swizzle_bytes = staged.tile.swizzled() ? static_cast<int>(staged.tile.span_bytes()) : 16};
     for (const Axis axis : map_axes(staged)) {
       map.extents.push_back(axis.extent);
@@ -48,7 +47,7 @@ std::vector<TensorMapLayout> Pipeline::maps() const {
 void Pipeline::each_box(const StagedTile& staged, const std::function<void(i64, const std::string&)>& visit) const {
   const SharedTile& tile = staged.tile;
   const Origins origins = emitter_.origins_at(loop(), "step");
-  for (i64 column = 0; column < tile.row_elements; column += tile.span_elements()) {
+  for (i64 column = 0; column < staged.copied_elements; column += tile.span_elements()) {
     for (i64 row = 0; row < tile.rows; row += max_box_rows) {
       std::vector<std::string> coordinates;
       for (const Axis axis : map_axes(staged)) coordinates.push_back(origins[axis.id]);
@@ -76,18 +75,16 @@ void Pipeline::set_up() {
   code.line("sync_block();");
 }
 
-/// A tile that other blocks also read is asked for only as far as the ring reaches.
 void Pipeline::prefetch_boxes() {
   Code& code = emitter_.code;
   code.open("FW_ROLLED for (int step = {}; step < min_of<int>({}, {} + {}); ++step)", steps_.first, steps_.last,
             steps_.first, emitter_.mapping.prefetch_steps);
   for (int map = 0; map < count_of(emitter_.placement.staged); ++map) {
     const StagedTile& staged = emitter_.placement.staged[map];
-    const std::string condition =
-        staged.exclusive ? "" : format("if (step < {} + {}) ", steps_.first, emitter_.mapping.stages);
-    each_box(staged, [&](i64 /*offset*/, const std::string& at) {
-      code.line("{}prefetch_box(&arguments.map{}, {});", condition, map, at);
-    });
+    code.open("if ({})", all_of(emitter_.is_first_reader(emitter_.facts.accesses[staged.load].axes)));
+    each_box(staged,
+             [&](i64 /*offset*/, const std::string& at) { code.line("prefetch_box(&arguments.map{}, {});", map, at); });
+    code.close();
   }
   code.close();
 }
@@ -99,11 +96,11 @@ void Pipeline::produce(const std::function<void()>& leave) {
   code.open("if (thread >= {})", placement.threads);
   code.open("if (thread == {})", placement.threads);
   if (emitter_.mapping.prefetch_steps > 0) prefetch_boxes();
-  code.line("wait_for_previous_kernel();");
+  emitter_.wait_for_previous_kernel();
   code.line("int slot = 0, parity = 1;");
   code.open("FW_ROLLED for (int step = {}; step < {}; ++step)", steps_.first, steps_.last);
   i64 bytes = 0;
-  for (const StagedTile& staged : placement.staged) bytes += staged.tile.bytes();
+  for (const StagedTile& staged : placement.staged) bytes += staged.copied_bytes();
   code.line("wait_barrier(empty + slot * 8, parity);");
   code.line("arrive_expecting(full + slot * 8, {});", bytes);
   for (int map = 0; map < count_of(placement.staged); ++map) {
@@ -122,6 +119,10 @@ void Pipeline::produce(const std::function<void()>& leave) {
   leave();
   code.line("return;");
   code.close();
+}
+
+std::string Pipeline::previous_slot() const {
+  return format("(slot == 0 ? {} : slot - 1)", emitter_.mapping.stages - 1);
 }
 
 void Pipeline::advance() {
@@ -178,17 +179,23 @@ void Pipeline::begin_step(const std::string& step) {
     code.line("wait_copies<{}>();", stages - 2);
     if (emitter_.mapping.unit == MatrixUnit::WarpGroup) code.line("fence_async_proxy();");
     emitter_.barrier(code);
-    copy_async(format("({} + {})", step, stages - 1), format("(slot == 0 ? {} : slot - 1)", stages - 1));
+    copy_async(format("({} + {})", step, stages - 1), previous_slot());
   }
   code.line("const u32 stage = shared + slot * {};", emitter_.placement.stage_bytes);
   emitter_.stage = "stage";
 }
 
-void Pipeline::end_step() {
+void Pipeline::end_step(const std::string& step) {
   if (uses(Copy::Direct)) return;
   if (uses(Copy::Engine)) {
-    emitter_.code.line("sync_warp();");
-    emitter_.code.line("if (thread % {} == 0) arrive(empty + slot * 8);", emitter_.chip.lanes);
+    Code& code = emitter_.code;
+    code.line("sync_warp();");
+    if (emitter_.placement.overlaps_steps) {
+      code.line("if (thread % {} == 0 && {} > {}) arrive(empty + {} * 8);", emitter_.chip.lanes, step, steps_.first,
+                previous_slot());
+    } else {
+      code.line("if (thread % {} == 0) arrive(empty + slot * 8);", emitter_.chip.lanes);
+    }
   }
   advance();
   emitter_.stage.clear();

@@ -32,7 +32,7 @@ class Pipeline {
   // Around the main loop and around each of its steps, in the threads that compute.
   void before_loop();
   void begin_step(const std::string& step);
-  void end_step();
+  void end_step(const std::string& step);
 
  private:
   [[nodiscard]] bool uses(Copy copy) const { return emitter_.mapping.copy == copy; }
@@ -42,6 +42,7 @@ class Pipeline {
   void each_box(const StagedTile& staged, const std::function<void(i64, const std::string&)>& visit) const;
   void prefetch_boxes();
   void copy_async(const std::string& step, const std::string& slot);
+  [[nodiscard]] std::string previous_slot() const;
   void advance();
 
   Emitter& emitter_;

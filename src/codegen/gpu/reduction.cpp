@@ -69,21 +69,19 @@ void sum_exact_terms(Emitter& emitter, int id, const Loop& loop, const StepRange
   const Reduction& reduction = emitter.nest.reductions[id];
   const MatrixUse& use = emitter.placement.uses[id];
   const Layout& held = emitter.states[id].layout;
-  const auto local = [&](Axis axis) {
-    return weighted_position(held, [&](Bit bit) { return bit.axis == axis.id ? bit.weight : 0; });
-  };
   Code& code = emitter.code;
   Layout point{.variables = {{use.depth.id, "depth"}}};
   for (const Axis axis : reduction.axes) {
     point.variables[axis.id] = format("at{}", axis.id);
-    code.line("const int at{} = {};", axis.id, local(axis));
+    code.line("const int at{} = {};", axis.id, local_coordinate(held, axis));
   }
   code.line("float sum = 0;");
   code.open("FW_ROLLED for ({} again = {}; again < {}; ++again)", emitter.index_type, steps.first, steps.last);
   code.open("FW_ROLLED for (int depth = 0; depth < {}; ++depth)", emitter.program.tile(use.depth));
   const Origins outer = std::exchange(emitter.origins, emitter.origins_at(loop, "again"));
   std::vector<std::string> mine = emitter.inside(reduction.over, point, emitter.origins);
-  if (use.depth_warps > 1) mine.push_back(format("(depth & {}) == {}", 16 * (use.depth_warps - 1), local(use.depth)));
+  if (use.depth_warps > 1)
+    mine.push_back(format("(depth & {}) == {}", 16 * (use.depth_warps - 1), local_coordinate(held, use.depth)));
   code.line("if (!({})) continue;", all_of(mine));
   emitter.scopes.push_back({.loop = &loop});
   code.line("sum += {};", evaluate(emitter, reduction.exact_term, point).at(point));

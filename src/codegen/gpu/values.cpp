@@ -24,12 +24,12 @@ struct SharedState {
   SharedState(const Emitter& emitter, int id) : parts(partial_bits(emitter, id)) {
     const Reduction& reduction = emitter.nest.reductions[id];
     const i64 element_bytes = state_bytes(reduction.term->kind);
-    const bool side_by_side = emitter.program.tile_volume(reduction.axes) <= emitter.chip.lanes;
+    const bool side_by_side = padded_volume(emitter.program, reduction.axes) <= emitter.chip.lanes;
     bytes = side_by_side ? element_bytes << parts.size() : element_bytes;
     for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
-      if (bytes % 64 == 0 && emitter.program.tile(*axis) > 1) bytes += 16;
+      if (bytes % 64 == 0 && padded_tile(emitter.program, *axis) > 1) bytes += 16;
       strides[axis->id] = bytes;
-      bytes *= emitter.program.tile(*axis);
+      bytes *= padded_tile(emitter.program, *axis);
     }
     part_stride = side_by_side ? element_bytes : bytes;
     if (!side_by_side) bytes <<= parts.size();
