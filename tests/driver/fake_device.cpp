@@ -1,5 +1,7 @@
 #include "driver/fake_device.h"
 
+#include <algorithm>
+
 #include "driver/loaded_plan.h"
 #include "driver/shortlist.h"
 #include "runtime/cpu_device.h"
@@ -63,10 +65,13 @@ void FakeDevice::download(void* to, const void* from, i64 bytes) { cpu_device()-
 void FakeDevice::fill(void* to, unsigned char byte, i64 bytes) { cpu_device()->fill(to, byte, bytes); }
 
 std::vector<double> FakeDevice::time(std::span<const Call> calls, int rounds, int /*threads*/) {
+  const bool is_alone = std::ranges::count(calls, calls[0].function, &Call::function) == std::ssize(calls);
   double seconds = 0;
   for (const Call& call : calls) {
     const std::string& digest = dynamic_cast<const FakeFunction&>(*call.function).digest;
-    seconds += timed_[digest] = 1e-4 * (1 + Random(hash_text(digest)).uniform());
+    const double own = 1e-4 * (1 + Random(hash_text(digest)).uniform());
+    if (is_alone) timed_[digest] = own;
+    seconds += own;
   }
   return std::vector<double>(rounds, seconds);
 }

@@ -27,7 +27,7 @@ class FakeDevice final : public Device {
   [[nodiscard]] const Chip& chip() const { return chip_; }
   [[nodiscard]] int compiles() const { return compiles_; }
   [[nodiscard]] int distinct_sources() const { return count_of(faults_); }
-  /// The made-up time of each kernel that has been timed, by the digest of its source.
+  /// The made-up time of each kernel that has been timed as a whole plan, by the digest of its source.
   [[nodiscard]] const std::map<std::string, double>& timed() const { return timed_; }
 
   [[nodiscard]] std::string backend() const override { return chip_.kind == ChipKind::Cpu ? "cpu" : "cuda"; }
