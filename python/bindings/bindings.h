@@ -23,7 +23,5 @@ nb::object wrap(fusewright::Kernel kernel);
 nb::object helper(const char* name);
 
 nb::tuple tuple_of(const Shape& integers);
-/// For errors: "list", "numpy.ndarray".
-std::string type_name(nb::handle object);
 
 }  // namespace fw::python

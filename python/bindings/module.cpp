@@ -59,8 +59,6 @@ nb::tuple tuple_of(const Shape& integers) {
   return nb::tuple(items);
 }
 
-std::string type_name(nb::handle object) { return nb::inst_name(object).c_str(); }
-
 }  // namespace fw::python
 
 NB_MODULE(_core, module) {

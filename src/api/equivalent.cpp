@@ -5,18 +5,20 @@ namespace fusewright {
 
 Equivalence equivalent(const Graph& a, const Graph& b, std::uint64_t seed) {
   const fw::Verdict verdict = fw::equivalent(fw::program_of(a), fw::program_of(b), seed);
+  // The verifier's text starts with its own word for the outcome.
+  const std::size_t colon = verdict.reason.find(": ");
+  const std::string reason = verdict.reason.substr(colon == std::string::npos ? 0 : colon + 2);
   switch (verdict.outcome) {
-    case fw::Verdict::Outcome::Equal: return {Equivalence::Outcome::Equal, verdict.reason};
-    case fw::Verdict::Outcome::Different: return {Equivalence::Outcome::Different, verdict.reason};
-    default: return {Equivalence::Outcome::NotProved, verdict.reason};
+    case fw::Verdict::Outcome::Equal: return {Equivalence::Outcome::Equal, reason};
+    case fw::Verdict::Outcome::Different: return {Equivalence::Outcome::Different, reason};
+    default: return {Equivalence::Outcome::NotProved, reason};
   }
 }
 
 std::string Equivalence::to_string() const {
   std::string verdict = "not proved";
   if (outcome != Outcome::NotProved) verdict = outcome == Outcome::Equal ? "equivalent" : "not equivalent";
-  if (reason.empty()) return verdict;
-  return reason.starts_with(verdict) ? reason : verdict + ": " + reason;
+  return verdict + ": " + reason;
 }
 
 }  // namespace fusewright
