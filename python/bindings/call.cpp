@@ -122,7 +122,7 @@ nb::object call_with_keywords(const BoundKernel& bound, const nb::args& position
     }
   }
   if (inputs.is_valid()) {
-    require<TypeError>(positional.size() == 0, "kernel: pass the inputs one by one or as inputs=[...], not both ways");
+    require<TypeError>(positional.empty(), "kernel: pass the inputs one by one or as inputs=[...], not both ways");
     require<TypeError>(PyList_Check(inputs.ptr()) || PyTuple_Check(inputs.ptr()),
                        "kernel: 'inputs' must be a list of tensors; write inputs=[...]");
   }
@@ -141,7 +141,7 @@ BoundKernel::BoundKernel(fusewright::Kernel compiled) : kernel(std::move(compile
 }
 
 nb::object call(const BoundKernel& bound, const nb::args& positional, const nb::kwargs& keywords) {
-  if (keywords.size() > 0) return call_with_keywords(bound, positional, keywords);
+  if (!keywords.empty()) return call_with_keywords(bound, positional, keywords);
   const std::vector<Allocated> outputs = run(bound, positional);
   return outputs.size() == 1 ? outputs[0].owner : nb::tuple(list_of(outputs));
 }

@@ -131,7 +131,7 @@ Value where(const Arguments& arguments) {
 }
 
 Value relu(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+  Value t = arguments.value(0);
   if (t.dtype == DType::Bool) return t;
   return {t.dtype, t.shape, make(Op::Max, {t.expr, constant(0, t.expr->kind)})};
 }

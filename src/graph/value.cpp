@@ -76,7 +76,7 @@ Expr as_kind(const Value& value, Kind kind) {
 
 Expr as_kind(const Value& value, Kind kind, const Shape& shape) {
   const int added = count_of(shape) - value.rank();
-  const Expr expr = as_kind(value, kind);
+  Expr expr = as_kind(value, kind);
   if (added == 0) return expr;
   Substitution shift;
   for (int d = 0; d < value.rank(); ++d) shift.emplace_back(value.axis(d), Axis{d + added, value.shape[d]});
