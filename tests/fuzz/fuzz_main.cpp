@@ -129,13 +129,14 @@ bool run_case(const Settings& settings, u64 seed, const Send& send) {
   if (settings.shrink == 0 || outcome.device_lost) return !outcome.device_lost;
 
   const Recipe small = shrink(recipe, outcome.failed_in, target, options, Deadline(settings.shrink));
-  if (to_string(small) == to_string(recipe)) return false;
+  // Shrinking may have lost the device, so a worker makes way for a new one.
+  const bool go_on = settings.jobs == 0;
+  if (to_string(small) == to_string(recipe)) return go_on;
   options.dump /= "shrunk";
   const Outcome last = run_trial(small, target, options);
   send(remark +
        format("SHRUNK seed {}: {}\n{}files: {}\n", seed, last.reason, last.description, options.dump.string()));
-  // Shrinking may have lost the device. Without workers there is no other to take.
-  return settings.jobs == 0;
+  return go_on;
 }
 
 struct Tally {
