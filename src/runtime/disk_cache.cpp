@@ -13,7 +13,7 @@ namespace fw {
 namespace {
 
 Path home_directory() {
-  if (const std::string home = environment("HOME"); !home.empty()) return home;
+  if (std::string home = environment("HOME"); !home.empty()) return home;
   std::array<char, 4096> strings{};
   passwd entry{};
   passwd* found = nullptr;
@@ -50,7 +50,7 @@ std::string header_of(const std::string& name, std::string_view value) {
 }  // namespace
 
 Path default_cache_directory() {
-  if (const std::string chosen = environment("FUSEWRIGHT_CACHE_DIR"); !chosen.empty()) return chosen;
+  if (std::string chosen = environment("FUSEWRIGHT_CACHE_DIR"); !chosen.empty()) return chosen;
   const Path caches = environment("XDG_CACHE_HOME");
   return (caches.is_absolute() ? caches : home_directory() / ".cache") / "fusewright";
 }

@@ -325,7 +325,7 @@ class StepCheck {
       if (compare(elements, supports, order).empty()) return verdict_of("");
     }
     elements.resize(std::min(count_of(elements), fewest_elements));
-    if (work_for_element(nest_, all_terms) * fewest_elements < most_work / 4)
+    if (work_for_element(nest_, all_terms) * fewest_elements < most_work / 4.0)
       return verdict_of(compare(elements, {}, 0));
     return {Verdict::Outcome::NotProved, "not proved: on a sample of its terms, " + fault};
   }
