@@ -1,0 +1,83 @@
+import dataclasses
+import os
+import time
+
+import numpy as np
+import pytest
+
+from fusewright.bench.timing import cold_copies, median_seconds
+from fusewright.bench.worker import Worker, WorkerError
+
+torch = pytest.importorskip("torch")
+
+from fusewright.bench import machine, row, suites  # noqa: E402
+from fusewright.torch_backend import graph_of  # noqa: E402
+
+PROGRAMS = [program for suite in suites.SUITES.values() for program in suite]
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
+def test_each_program_imports_whole_and_its_library_spelling_agrees(program):
+    inputs = [torch.randn([min(extent, 12) for extent in each.shape]) for each in program.inputs]
+    graph_of(program.function, [each.half() for each in inputs])
+    if spelling := program.library:
+        result = spelling.function(*spelling.prepare(*inputs))
+        torch.testing.assert_close(result, program.function(*inputs), rtol=1e-4, atol=1e-3)
+
+
+def test_a_row_times_what_is_right_and_names_what_is_wrong(monkeypatch):
+    monkeypatch.setattr("fusewright.bench.timing.CpuTrial._SETTLE_SECONDS", 0)
+    program = suites.Program(
+        "small",
+        lambda x, w: x @ w,
+        [suites.data(2, 8), suites.weight(8, 4)],
+        suites.Spelling("bad", lambda x, w: -x @ w),
+    )
+    settings = row.Settings([row.Variant("ours", "float32")], ["eager", "library"], budget_seconds=0)
+    result = row.measure(program, settings, machine.Machine("cpu", "", "", 1e9, 1e8, 0))
+    assert set(result.seconds) == set(result.error) == {"ours", "eager"}
+    assert result.speedup == {"ours": result.seconds["eager"] / result.seconds["ours"]}
+    assert "wrong result" in result.failed["library"]
+    assert result.bytes == 4 * (16 + 32 + 8)
+    assert result.floor_seconds == pytest.approx(2 * 2 * 8 * 4 / 1e8)
+    search = result.searches["ours"]
+    assert (search["kernels"], search["from_cache"], search["stop_reason"]) == (1, False, "untimed")
+    assert search["warm_seconds"] is not None
+
+
+def test_contenders_take_turns_and_the_median_counts():
+    order = []
+
+    @dataclasses.dataclass
+    class Scripted:
+        name: str
+        times: list
+
+        def seconds_per_call(self):
+            order.append(self.name)
+            return self.times.pop()
+
+    trials = {"a": Scripted("a", [1, 2, 3, 4, 5, 6, 99]), "b": Scripted("b", [7] * 7)}
+    assert median_seconds(trials) == {"a": 4, "b": 7}
+    assert order == ["a", "b"] * 7
+
+
+def test_copies_outgrow_the_caches():
+    large, small = np.empty(40_000_000, np.uint8), np.empty(8, np.uint8)
+    assert len(cold_copies("cpu", [large], np.empty_like)) * large.nbytes > 300e6
+    assert len({id(each) for [each] in cold_copies("cpu", [small], np.copy)}) == 200
+
+
+def test_the_worker_outlives_an_error_a_crash_and_a_hang():
+    worker = Worker()
+    try:
+        assert worker.call(os.getpid, timeout_seconds=60) == worker.call(os.getpid, timeout_seconds=60) != os.getpid()
+        with pytest.raises(WorkerError, match="ValueError: invalid literal"):
+            worker.call(int, "x", timeout_seconds=60)
+        with pytest.raises(WorkerError, match="ended with status 3"):
+            worker.call(os._exit, 3, timeout_seconds=60)
+        with pytest.raises(WorkerError, match="no result within"):
+            worker.call(time.sleep, 60, timeout_seconds=0.1)
+        assert worker.call(abs, -2, timeout_seconds=60) == 2
+    finally:
+        worker.close()
