@@ -132,8 +132,20 @@ Expr make_sum(const std::vector<Expr>& operands, Kind kind) {
   return node_of(Op::Add, kind, added);
 }
 
+/// `exp(a) / exp(a)` is what normalising over an axis of extent 1 leaves, and must not overflow. `a - a` keeps a NaN.
+void cancel_exponentials(std::vector<Expr>& factors) {
+  for (Expr& factor : factors) {
+    if (factor->op != Op::Recip || factor->operands[0]->op != Op::Exp) continue;
+    const auto same = std::ranges::find(factors, factor->operands[0]);
+    if (same == factors.end()) continue;
+    *same = make(Op::Exp, {sub((*same)->operands[0], (*same)->operands[0])});
+    factor = constant(1);
+  }
+}
+
 Expr make_product(const std::vector<Expr>& operands, Kind kind) {
   std::vector<Expr> factors = flattened(Op::Mul, operands);
+  cancel_exponentials(factors);
   sort_operands(factors);
   double folded = fold_constants(Op::Mul, factors);
   std::erase_if(factors, [&](const Expr& factor) {

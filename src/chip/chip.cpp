@@ -34,7 +34,7 @@ Chip h200() {
   chip.has_copy_engine = chip.has_warp_group_matrix = chip.has_dependent_launch = true;
   chip.max_cluster = 8;
   chip.memory_bytes_per_second = 4.54e12;
-  chip.l2_bytes_per_second = 6.5e12;
+  chip.l2_bytes_per_second = 13e12;  // As blocks see it: their requests for one line are merged on the way.
   chip.vector_flops = 60e12;
   chip.matrix_flops = 790e12;
   chip.launch_seconds = 1e-6;

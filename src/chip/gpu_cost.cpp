@@ -7,14 +7,31 @@
 namespace fw {
 namespace {
 
-constexpr double vector_lanes_per_core = 128;
-constexpr double shared_bytes_per_cycle = 128;
-/// What one multiprocessor can draw from L2.
-constexpr double port_bytes_per_cycle = 48;
+constexpr int vector_lanes_per_core = 128;
+constexpr int shared_bytes_per_cycle = 128;
 constexpr int max_resident_blocks = 32;
 constexpr i64 reserved_shared_bytes = 1024;
+
+// Fitted to timings of our kernels on an H200.
+/// What one multiprocessor can draw from L2.
+constexpr double port_bytes_per_cycle = 56;
 /// A block's start and end, during which it moves no data.
-constexpr double block_cycles = 500;
+constexpr double block_cycles = 375;
+/// What a cluster's barriers take, and what placing it takes for each block beyond two.
+constexpr double cluster_cycles = 750;
+constexpr double cluster_block_cycles = 125;
+/// The launch that is no longer hidden when a kernel leaves no room for the next one.
+constexpr double crowded_cycles = 800;
+/// How far blocks are packed unevenly onto the multiprocessors that come free first, from 0 to 1.
+constexpr double packing_after_early_release = 0.4;
+constexpr double packing_after_late_release = 0.13;
+/// Multiprocessors reach memory in groups. Blocks that cover only some of them, in the order they come free, load the
+/// groups unevenly: this is the traffic's slowdown for each share that is left idle.
+constexpr double idle_core_slowdown = 0.26;
+/// The share of a wave's traffic time that is lost while its blocks end at different times.
+constexpr double drain_share = 0.025;
+/// The share of a block's start and end that the other blocks on its multiprocessor do not hide.
+constexpr double exposed_share = 0.3;
 
 double cycles_per_second(const Chip& chip) { return chip.vector_flops / (2 * vector_lanes_per_core * chip.cores); }
 
@@ -53,26 +70,43 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
   const int resident = resident_blocks(chip, demand);
   if (resident == 0) return std::numeric_limits<double>::infinity();
   const double cycle = 1 / cycles_per_second(chip);
-  const i64 on_busiest_core = ceil_div(demand.blocks, usable_cores(chip, demand.cluster));
-  const auto waves = static_cast<double>(ceil_div(on_busiest_core, resident));
+  const auto blocks = static_cast<double>(demand.blocks);
+  const auto cores = static_cast<double>(usable_cores(chip, demand.cluster));
 
-  double chain = block_cycles * cycle;
+  double streaming = 0;
+  double fixed =
+      (block_cycles + (demand.cluster > 1 ? cluster_cycles + (cluster_block_cycles * (demand.cluster - 2)) : 0)) *
+      cycle;
   for (const GpuPhase& phase : demand.phases) {
     const double wait = phase.steps_in_flight > 0 ? chip.memory_latency_seconds / phase.steps_in_flight : 0;
-    chain += phase.steps * soft_max({phase.step_cycles * cycle, wait});
+    (phase.streams ? streaming : fixed) += phase.steps * soft_max({phase.step_cycles * cycle, wait});
   }
-  const double core = static_cast<double>(on_busiest_core) * cycle *
-                      soft_max({matrix_cycles(chip, demand.matrix_flops), vector_cycles(demand.vector_instructions),
-                                shared_cycles(demand.shared_traffic_bytes), demand.l2_bytes / port_bytes_per_cycle});
+  // What each block takes of its multiprocessor, and of the whole chip.
+  const double core =
+      cycle * soft_max({matrix_cycles(chip, demand.matrix_flops), vector_cycles(demand.vector_instructions),
+                        shared_cycles(demand.shared_traffic_bytes), demand.l2_bytes / port_bytes_per_cycle});
   const double traffic =
-      std::max(demand.memory_bytes / chip.memory_bytes_per_second,
-               1.05 * static_cast<double>(demand.blocks) * demand.l2_bytes / chip.l2_bytes_per_second);
-  // Memory idles while the last blocks of a partial wave drain.
-  const double tail = waves > 1 ? 0.15 * traffic / waves : 0;
-  const double cluster = demand.cluster > 1 ? (250 + (15.0 * demand.cluster * demand.cluster)) * cycle : 0;
-  // The next kernel can get ready early only where this one leaves room for it.
-  const double crowding = chip.has_dependent_launch && on_busiest_core >= resident ? 0.4 * chip.launch_seconds : 0;
-  return chip.launch_seconds + crowding + cluster + tail + soft_max({traffic, std::max(core, waves * chain)});
+      std::max(demand.memory_bytes / blocks / chip.memory_bytes_per_second, demand.l2_bytes / chip.l2_bytes_per_second);
+  const auto wave = [&](double count, double on_busiest_core, double chain) {
+    return soft_max({count * traffic, std::max(on_busiest_core * core, chain)});
+  };
+
+  const double slots = resident * cores;
+  const double full_waves = std::ceil(blocks / slots) - 1;
+  const double last = blocks - (full_waves * slots);
+  double on_busiest_core = std::ceil(last / cores);
+  double seconds = chip.launch_seconds + fixed;
+  if (full_waves > 0) {
+    seconds += full_waves * wave(slots, resident, streaming + fixed) + (drain_share * slots * traffic);
+    if (resident == 1) seconds += full_waves * exposed_share * fixed;
+  } else if (chip.has_dependent_launch) {
+    const double packing = demand.releases_early ? packing_after_early_release : packing_after_late_release;
+    on_busiest_core += packing * (std::min({1.0 * resident, blocks, 3 * on_busiest_core}) - on_busiest_core);
+    const double crowding = std::clamp(2 - (slots / blocks), 0.0, 1.0);
+    seconds += crowding * crowded_cycles * cycle;
+    if (crowding > 0) seconds += idle_core_slowdown * std::max(1 - (blocks / cores), 0.0) * blocks * traffic;
+  }
+  return seconds + wave(last, on_busiest_core, streaming);
 }
 
 }  // namespace fw

@@ -13,6 +13,8 @@ struct GpuPhase {
   double steps_in_flight = 0;
   /// What a step takes when its data is there and the block has the multiprocessor to itself.
   double step_cycles = 0;
+  /// Whether memory is busy meanwhile. The other phases add to the time that the traffic takes.
+  bool streams = false;
 };
 
 /// What a kernel asks of a GPU.
@@ -22,6 +24,8 @@ struct GpuDemand {
   int threads = 0;
   int registers = 0;
   i64 shared_bytes = 0;
+  /// Whether the next kernel's blocks are placed while this one still has most of its work to do.
+  bool releases_early = false;
   /// Through device memory, for the whole kernel.
   double memory_bytes = 0;
 

@@ -5,18 +5,37 @@
 namespace fw {
 namespace {
 
-constexpr double sector_bytes = 32;
-// Latencies, in cycles.
-constexpr double step_latency = 40;
-constexpr double barrier_latency = 80;
-constexpr double group_product_latency = 110;
-constexpr double warp_product_latency = 35;
-constexpr double finish_latency = 150;
-constexpr double box_issue_latency = 45;
+constexpr int sector_bytes = 32;
+
+// Fitted to timings of our kernels on an H200. Latencies are in cycles.
+constexpr double step_latency = 25;
+constexpr double barrier_latency = 45;
+constexpr double group_product_latency = 80;
+constexpr double warp_product_latency = 8;
+constexpr double finish_latency = 165;
+constexpr double box_issue_latency = 65;
 /// A warp's instructions mostly wait for one another.
-constexpr double cycles_per_instruction = 2.5;
+constexpr double cycles_per_instruction = 1.8;
 /// The rate of warp-level matrix instructions on a chip that also has warp-group ones.
-constexpr double warp_unit_share = 0.55;
+constexpr double warp_unit_share = 0.7;
+/// The copy engine asks for each row of a box by itself, and a short one costs as much as this.
+constexpr double min_box_row_bytes = 90;
+/// What device memory loses at each jump between runs of neighbouring bytes.
+constexpr double jump_bytes = 12;
+/// The instructions that find and guard one vector, when threads load it or copy it.
+constexpr double load_instructions = 6;
+constexpr double copy_instructions = 2.6;
+constexpr double shift_instructions = 60;
+/// The share of what neighbouring boxes both copy that comes from device memory twice.
+constexpr double overlap_share = 0.7;
+/// Blocks with long queues drift apart, and memory idles while the last ones end: for this share of what was queued.
+constexpr double queue_share = 0.12;
+/// The share of a ring's stage that is being read rather than filled.
+constexpr double idle_stages = 0.8;
+/// The steps in flight of loads into registers.
+constexpr double direct_steps_in_flight = 1.1;
+/// The rate at which the first block of a cluster takes in the others' states.
+constexpr double merge_bytes_per_cycle = 15;
 
 /// The work of one step of one block.
 struct StepWork {
@@ -25,6 +44,7 @@ struct StepWork {
   double flops = 0;
   double instructions = 0;
   double latency = 0;
+  double boxes = 0;
   bool loads_directly = false;
 };
 
@@ -40,8 +60,11 @@ class Counter {
                .cluster = split,
                .threads = placement_.threads + (mapping_.copy == Copy::Engine ? chip_.lanes : 0),
                .registers = placement_.registers,
-               .shared_bytes = placement_.shared_bytes};
-    demand_.phases.push_back({.steps_in_flight = 1});  // The first loads.
+               .shared_bytes = placement_.shared_bytes,
+               .releases_early = mapping_.release == Release::AtStart};
+    if (mapping_.spread) demand_.shared_bytes = std::max(demand_.shared_bytes, spreading_bytes(chip_, demand_.blocks));
+    demand_.phases.push_back({.step_cycles = static_cast<double>(placement_.merge_bytes) / merge_bytes_per_cycle});
+    demand_.phases.push_back({.steps_in_flight = mapping_.prefetch_steps > 0 ? 2.0 : 1.0});  // The first loads.
     for (int position = 0; position < count_of(program_.loops); ++position) {
       const bool is_main = position == program_.main_loop;
       count_loop(program_.loops[position], is_main ? 1.0 / split : 1, is_main);
@@ -55,12 +78,15 @@ class Counter {
       work.instructions += points(store.axes) * (2 + (4.0 / vector_elements(store)));
       demand_.memory_bytes += all_bytes(store);
     }
-    add_phase(work, 1, 0);
+    add_phase(work, 1, 0, program_.loops.empty());
+    demand_.memory_bytes +=
+        queue_share * queued_bytes_ *
+        static_cast<double>(std::min<i64>(demand_.blocks, i64{chip_.cores} * resident_blocks(chip_, demand_)));
     return std::move(demand_);
   }
 
  private:
-  [[nodiscard]] double points(const Axes& axes) const { return static_cast<double>(program_.tile_volume(axes)); }
+  [[nodiscard]] double points(const Axes& axes) const { return static_cast<double>(padded_volume(program_, axes)); }
   [[nodiscard]] double tile(const std::optional<Axis>& axis) const { return axis ? points({*axis}) : 1; }
 
   [[nodiscard]] double all_bytes(const Access& access) const {
@@ -73,6 +99,10 @@ class Counter {
     return static_cast<double>(run * access.element_bytes);
   }
 
+  [[nodiscard]] bool is_whole_rows(const Access& access) const {
+    return access.contiguous && program_.tile_count(*access.contiguous) == 1;
+  }
+
   [[nodiscard]] double vector_elements(const Access& access) const {
     return std::min<double>(run_bytes(access), access.alignment_bytes) / access.element_bytes;
   }
@@ -82,9 +112,8 @@ class Counter {
     double bytes = access.element_bytes;
     for (const Axis axis : access.axes) bytes *= static_cast<double>(std::min(program_.tile(axis), axis.extent));
     const double run = run_bytes(access);
-    const bool whole_rows = access.contiguous && program_.tile(*access.contiguous) >= access.contiguous->extent;
-    if (whole_rows) return bytes;
-    return bytes * std::max(run + (access.alignment_bytes < 16 ? sector_bytes : 0), sector_bytes) / run;
+    if (is_whole_rows(access)) return bytes;
+    return bytes * std::max<double>(run + (access.alignment_bytes < 16 ? sector_bytes : 0), sector_bytes) / run;
   }
 
   [[nodiscard]] double instructions(const Work& work) const {
@@ -101,15 +130,27 @@ class Counter {
       seen[load] = true;
       const Access& access = facts_.accesses[load];
       const double bytes = moved_bytes(access);
-      step.l2_bytes += bytes;
-      if (const int staged = sees_ring ? placement_.find_staged(load) : -1; staged >= 0) {
-        const SharedTile& tile = placement_.staged[staged].tile;
-        step.shared_bytes += static_cast<double>(tile.bytes());
-        if (mapping_.copy == Copy::Async) step.instructions += static_cast<double>(tile.bytes()) / 4;
-      } else {
+      const int staged = sees_ring ? placement_.find_staged(load) : -1;
+      if (staged < 0) {
+        const bool shifts = access.alignment_bytes < 8 && access.element_bytes < 4;
         step.loads_directly = true;
-        step.shared_bytes += bytes * (access.alignment_bytes < 8 ? 2 : 1);
-        step.instructions += points(access.axes) * std::min(3.0, 4 / vector_elements(access));
+        step.l2_bytes += bytes;
+        step.shared_bytes += bytes * (shifts ? 2 : 1);
+        step.instructions += points(access.axes) * (shifts ? (load_instructions + shift_instructions) / 8
+                                                           : load_instructions / vector_elements(access));
+      } else if (const StagedTile& tile = placement_.staged[staged]; mapping_.copy == Copy::Engine) {
+        const auto copied = static_cast<double>(tile.copied_bytes());
+        step.l2_bytes += copied * std::max(1.0, min_box_row_bytes / static_cast<double>(tile.tile.span_bytes()));
+        step.shared_bytes += copied;
+        const auto fetched =
+            static_cast<double>(tile.copied_elements) / static_cast<double>(program_.tile(tile.tile.inner));
+        demand_.memory_bytes += overlap_share * (fetched - 1) * all_bytes(access);
+        if (tile.exclusive) queued_bytes_ += copied * mapping_.stages;
+        step.boxes += static_cast<double>(tile.copied_elements) / static_cast<double>(tile.tile.span_elements());
+      } else {
+        step.l2_bytes += bytes;
+        step.shared_bytes += static_cast<double>(tile.tile.bytes());
+        step.instructions += static_cast<double>(tile.tile.bytes()) / 16 * copy_instructions;
       }
       count_memory(access, bytes * runs * static_cast<double>(demand_.blocks));
     }
@@ -124,7 +165,8 @@ class Counter {
     const bool fits = 2 * once < static_cast<double>(chip_.l2_bytes);
     if (known && fits) return;
     counted_.push_back(&access);
-    const double short_runs = std::clamp(96 / run_bytes(access), 1.0, 1.5);
+    const double short_runs =
+        is_whole_rows(access) ? 1 : 1 + (jump_bytes / std::max<double>(run_bytes(access), sector_bytes));
     demand_.memory_bytes += fits ? once * short_runs : std::max(once * short_runs, requested / 12);
   }
 
@@ -167,22 +209,17 @@ class Counter {
       step.shared_bytes += facts.contraction ? points(facts.all_axes) / 2 : 0;
       step.latency += step_latency;
     }
-    double in_flight = 0;
-    if (sees_ring && mapping_.copy == Copy::Engine) {
-      double boxes = 0;
-      for (const StagedTile& staged : placement_.staged) {
-        boxes += static_cast<double>(staged.tile.row_elements) / static_cast<double>(staged.tile.span_elements());
-      }
-      step.latency = std::max(step.latency, boxes * box_issue_latency);
-    }
     if (sees_ring && mapping_.copy == Copy::Async) step.latency += barrier_latency;
-    if (sees_ring && mapping_.copy != Copy::Direct) in_flight = mapping_.stages - 0.8;
-    if (step.loads_directly) in_flight = 1;
-    add_phase(step, steps, loop.axes.empty() ? 0 : in_flight);
+    if (sees_ring && placement_.overlaps_steps) step.latency = step_latency;
+    double in_flight = sees_ring && mapping_.copy != Copy::Direct
+                           ? std::max(mapping_.stages - idle_stages - (placement_.overlaps_steps ? 0.5 : 0), 0.5)
+                           : 0;
+    if (step.loads_directly) in_flight = direct_steps_in_flight * (mapping_.prefetch_steps > 1 ? 1.5 : 1);
+    add_phase(step, steps, loop.axes.empty() ? 0 : in_flight, sees_ring || steps > 1);
     demand_.phases.push_back({.steps = std::max(runs, 1.0), .step_cycles = finish_latency});
   }
 
-  void add_phase(const StepWork& step, double steps, double in_flight) {
+  void add_phase(const StepWork& step, double steps, double in_flight, bool streams) {
     demand_.l2_bytes += steps * step.l2_bytes;
     demand_.shared_traffic_bytes += steps * step.shared_bytes;
     demand_.matrix_flops += steps * step.flops;
@@ -192,8 +229,8 @@ class Counter {
     // A second warp group keeps the matrix units busy while the first waits.
     const double products = matrix_cycles(chip_, step.flops);
     const double exposed = mapping_.warps >= 8 && products > 4 * step.latency ? step.latency / 4 : step.latency;
-    demand_.phases.push_back(
-        {steps, in_flight, exposed + issue + std::max(products, shared_cycles(step.shared_bytes))});
+    const double consumer = exposed + issue + std::max(products, shared_cycles(step.shared_bytes));
+    demand_.phases.push_back({steps, in_flight, std::max(consumer, step.boxes * box_issue_latency), streams});
   }
 
   const TileProgram& program_;
@@ -203,6 +240,7 @@ class Counter {
   const Chip& chip_;
   GpuDemand demand_;
   std::vector<const Access*> counted_;
+  double queued_bytes_ = 0;
 };
 
 }  // namespace

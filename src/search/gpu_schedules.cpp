@@ -16,10 +16,45 @@ namespace {
 constexpr double never = std::numeric_limits<double>::infinity();
 constexpr int max_stages = 16;
 constexpr int max_warps = 32;
+/// Enough to cover the latency of memory. More only lengthens its queues.
+constexpr i64 ring_bytes_per_core = 104 << 10;
+/// What a block can use of the pause between two kernels.
+constexpr i64 prefetch_bytes = 36 << 10;
 
 void sort_by_time(std::vector<RankedSchedule>& schedules) {
   std::erase_if(schedules, [](const RankedSchedule& each) { return !std::isfinite(each.modelled_seconds); });
   std::ranges::stable_sort(schedules, {}, &RankedSchedule::modelled_seconds);
+}
+
+/// From 0 to 1: how likely the model is to be wrong about both in the same way.
+double likeness(const Schedule& a, const Schedule& b) {
+  const auto& x = std::get<GpuMapping>(a.mapping);
+  const auto& y = std::get<GpuMapping>(b.mapping);
+  int differences = (x.copy != y.copy ? 2 : 0) +
+                    (x.unit != y.unit && std::min(x.unit, y.unit) == MatrixUnit::None ? 2 : 0) +
+                    (x.warps != y.warps ? 1 : 0) + (a.tiling.split != b.tiling.split ? 2 : 0);
+  for (std::size_t id = 0; id < a.tiling.tiles.size(); ++id)
+    differences += a.tiling.tiles[id] != b.tiling.tiles[id] ? 1 : 0;
+  return 1.0 / (1 + (differences * differences));
+}
+
+/// The best of the pool, where each that is taken counts against those like it.
+std::vector<RankedSchedule> varied(std::vector<RankedSchedule> pool, int count) {
+  constexpr double handicap_of_a_twin = 0.08;
+  sort_by_time(pool);
+  std::vector<double> scores;
+  scores.reserve(pool.size());
+  for (const RankedSchedule& each : pool) scores.push_back(each.modelled_seconds);
+  std::vector<RankedSchedule> taken;
+  while (count_of(taken) < std::min(count, count_of(pool))) {
+    const auto best = std::ranges::min_element(scores);
+    if (!std::isfinite(*best)) break;
+    const Schedule& chosen = taken.emplace_back(pool[best - scores.begin()]).schedule;
+    for (std::size_t i = 0; i < pool.size(); ++i) {
+      scores[i] *= pool[i].schedule == chosen ? never : 1 + (handicap_of_a_twin * likeness(pool[i].schedule, chosen));
+    }
+  }
+  return taken;
 }
 
 class GpuSchedules final : public ScheduleSpace {
@@ -46,14 +81,13 @@ class GpuSchedules final : public ScheduleSpace {
         for (const Tiling& next : tilings_.near(good.schedule.tiling)) visit(next);
       }
     }
-    std::vector<RankedSchedule> found = best_visited(count);
-    for (RankedSchedule& each : found) {
-      for (const RankedSchedule& other : remapped(each.schedule)) {
-        if (other.modelled_seconds < 0.97 * each.modelled_seconds) each = other;
+    std::vector<RankedSchedule> pool = best_visited(3 * count);
+    for (int i = std::min(count, count_of(pool)) - 1; i >= 0; --i) {
+      for (RankedSchedule& other : remapped(pool[i].schedule)) {
+        if (likeness(other.schedule, pool[i].schedule) < 1) pool.push_back(std::move(other));
       }
     }
-    sort_by_time(found);
-    return found;
+    return varied(std::move(pool), count);
   }
 
   std::vector<RankedSchedule> neighbours(const Schedule& schedule) override {
@@ -61,10 +95,8 @@ class GpuSchedules final : public ScheduleSpace {
     const auto& from = std::get<GpuMapping>(schedule.mapping);
     for (const Tiling& next : tilings_.near(schedule.tiling)) {
       RankedSchedule moved = visit(next);
-      auto& mapping = std::get<GpuMapping>(moved.schedule.mapping);
-      mapping.release = from.release;
-      if (from.prefetch_steps == 0) mapping.prefetch_steps = 0;
-      found.push_back(std::move(moved));
+      std::get<GpuMapping>(moved.schedule.mapping).release = from.release;
+      if (next != schedule.tiling) found.push_back(std::move(moved));
     }
     sort_by_time(found);
     return found;
@@ -128,66 +160,87 @@ class GpuSchedules final : public ScheduleSpace {
   }
 
   /// Enough for each thread to have a vector or two of the largest tile, or its share of the products' states.
-  [[nodiscard]] int usual_warps() const {
-    i64 points = program_.tile_volume(program_.nest.output_axes());
+  [[nodiscard]] int usual_warps(MatrixUnit unit) const {
+    i64 points = padded_volume(program_, program_.nest.output_axes());
     i64 states = 0;
     i64 products = 0;
     for (int id = 0; id < count_of(facts_.reductions); ++id) {
       const ReductionFacts& reduction = facts_.reductions[id];
-      const i64 all = program_.tile_volume(reduction.all_axes);
+      const i64 all = padded_volume(program_, reduction.all_axes);
       if (!reduction.contraction) {
         points = std::max(points, all);
-      } else if (reduction.contraction->half_type) {
-        states += program_.tile_volume(program_.nest.reductions[id].axes);
+      } else if (reduction.contraction->half_type && unit != MatrixUnit::None) {
+        states += padded_volume(program_, program_.nest.reductions[id].axes);
       } else {
         products = std::max(products, all);
       }
     }
-    if (states > 0) return states > 128LL * 96 ? 8 : 4;
-    if (products > 0) return products > 128LL * 512 ? 8 : 4;
-    return static_cast<int>(std::clamp<i64>(points / 8 / chip_.lanes, 1, points > 16384 ? 32 : 16));
+    if (states > 0) return states > 64LL * 96 ? 8 : 4;
+    if (products > 0) return products > 128LL * (unit == best_unit() ? 512 : 32) ? 8 : 4;
+    return static_cast<int>(
+        std::clamp<i64>(points / (points > 2048 ? 16 : 8) / chip_.lanes, 1, points > 16384 ? 32 : 16));
   }
 
   /// As many as fit in the block's share of shared memory. Half of that is left for the next kernel, unless the ring
   /// would then be too short to hide the latency.
-  [[nodiscard]] int usual_stages(const GpuPlacement& two_stages) const {
+  [[nodiscard]] int usual_stages(const GpuPlacement& two_stages, Copy copy) const {
     const i64 blocks = program_.tile_count(program_.nest.output_axes()) * program_.tiling.split;
     const i64 stage = two_stages.stage_bytes;
     const i64 rest = std::max<i64>(two_stages.shared_bytes - (2 * stage), 0) + 1024;
     const i64 sharers = std::min<i64>(ceil_div(blocks, chip_.cores), stage > (16 << 10) ? 2 : 4);
     const auto fitting = [&](i64 ways) { return ((chip_.local_bytes / ways) - rest) / stage; };
-    i64 stages = std::min<i64>(fitting(2 * sharers), 10);
-    if (stages < 4) stages = std::min<i64>(fitting(sharers), 4);
+    i64 stages = std::min({fitting(2 * sharers), std::max<i64>(ring_bytes_per_core / sharers / stage, 3), i64{8}});
+    if (stages < 3) stages = std::min<i64>(fitting(sharers), 4);
     if (stages < 3) stages = std::min<i64>(fitting(1), 4);
-    return static_cast<int>(std::max<i64>(std::min(stages, main_steps()), best_copy() == Copy::Async ? 2 : 1));
+    return static_cast<int>(std::max<i64>(std::min(stages, main_steps()), copy == Copy::Async ? 2 : 1));
   }
 
-  [[nodiscard]] GpuMapping usual_mapping() const {
-    const bool has_products =
-        program_.main_loop >= 0 && std::ranges::any_of(program_.loops[program_.main_loop].reductions, [&](int id) {
-          return facts_.reductions[id].contraction.has_value();
-        });
-    GpuMapping mapping{.warps = usual_warps(), .unit = best_unit()};
-    if (has_products && best_copy() != Copy::Direct) {
-      GpuMapping staged = mapping;
-      staged.copy = best_copy();
-      staged.stages = 2;
-      const GpuPlacement placement = place_on_gpu(program_, facts_, staged, chip_.lanes);
-      if (!placement.staged.empty()) {
-        mapping = staged;
-        mapping.stages = usual_stages(placement);
-      }
+  [[nodiscard]] GpuMapping usual_mapping(MatrixUnit unit, Copy copy) const {
+    GpuMapping mapping{.warps = usual_warps(unit), .copy = copy, .stages = 2, .unit = unit};
+    const GpuPlacement placement =
+        copy == Copy::Direct ? GpuPlacement{} : place_on_gpu(program_, facts_, mapping, chip_.lanes);
+    if (placement.staged.empty()) mapping.copy = Copy::Direct;
+    mapping.stages = placement.staged.empty() ? 1 : usual_stages(placement, copy);
+    mapping.prefetch_steps = mapping.copy == Copy::Direct && main_steps() > 2 ? 3 : 1;
+    if (mapping.copy == Copy::Engine && 2 * placement.stage_bytes <= prefetch_bytes && main_steps() > 1)
+      mapping.prefetch_steps = 2;
+    if (!chip_.has_dependent_launch) {
+      if (mapping.prefetch_steps == 1) mapping.prefetch_steps = 0;
+    } else if (main_steps() > 1) {
+      mapping.release = Release::AfterLoads;
+    } else if (main_loop_has_products()) {
+      mapping.release = Release::AfterWait;
     }
-    if (chip_.has_dependent_launch) mapping.prefetch_steps = mapping.copy == Copy::Engine ? mapping.stages : 1;
     return mapping;
+  }
+
+  [[nodiscard]] bool main_loop_has_products() const {
+    return program_.main_loop >= 0 && std::ranges::any_of(program_.loops[program_.main_loop].reductions, [&](int id) {
+             return facts_.reductions[id].contraction.has_value();
+           });
+  }
+
+  /// Products are staged for the best unit, unless plain loads and vector units promise more, as they may for one row.
+  [[nodiscard]] RankedSchedule with_usual_mapping() const {
+    if (!main_loop_has_products()) return ranked(usual_mapping(best_unit(), Copy::Direct));
+    RankedSchedule staged = ranked(usual_mapping(best_unit(), best_copy()));
+    if (!main_loop_has_one_row()) return staged;
+    RankedSchedule plain = ranked(usual_mapping(MatrixUnit::None, Copy::Direct));
+    return plain.modelled_seconds < staged.modelled_seconds ? plain : staged;
+  }
+
+  [[nodiscard]] bool main_loop_has_one_row() const {
+    return program_.main_loop >= 0 && std::ranges::all_of(program_.loops[program_.main_loop].reductions, [&](int id) {
+             const auto& contraction = facts_.reductions[id].contraction;
+             return !contraction || contraction->left_axes.empty();
+           });
   }
 
   /// The tiling with its usual mapping.
   const RankedSchedule& visit(const Tiling& tiling) {
     const auto [entry, is_new] = visited_.try_emplace({tiling.tiles, tiling.split});
     if (is_new) {
-      entry->second =
-          retile(program_, tiling) ? ranked(usual_mapping()) : RankedSchedule{{tiling, GpuMapping{}}, never};
+      entry->second = retile(program_, tiling) ? with_usual_mapping() : RankedSchedule{{tiling, GpuMapping{}}, never};
     }
     return entry->second;
   }
@@ -221,8 +274,7 @@ class GpuSchedules final : public ScheduleSpace {
     const auto change = [&](auto GpuMapping::* field, auto value) {
       GpuMapping mapping = from;
       mapping.*field = value;
-      if (mapping.copy != from.copy) mapping.stages = mapping.copy == Copy::Direct ? 1 : std::max(from.stages, 3);
-      if (mapping.copy != Copy::Engine) mapping.prefetch_steps = std::min(mapping.prefetch_steps, 1);
+      if (mapping.copy != from.copy) mapping = usual_mapping(mapping.unit, mapping.copy);
       const RankedSchedule next = ranked(mapping);
       if (next.schedule != schedule &&
           std::ranges::find(found, next.schedule, &RankedSchedule::schedule) == found.end()) {
@@ -234,9 +286,9 @@ class GpuSchedules final : public ScheduleSpace {
       for (const Release release : {Release::AtStart, Release::AfterWait, Release::AfterLoads})
         change(&GpuMapping::release, release);
       change(&GpuMapping::spread, !from.spread);
-      for (const int ahead : {0, from.prefetch_steps / 2, std::max(from.prefetch_steps * 2, 1)}) {
-        change(&GpuMapping::prefetch_steps, std::min(ahead, steps));
-      }
+    }
+    for (const int ahead : {from.prefetch_steps / 2, std::max(from.prefetch_steps * 2, 1)}) {
+      if (from.copy != Copy::Async) change(&GpuMapping::prefetch_steps, std::min(ahead, steps));
     }
     if (from.copy != Copy::Direct) {
       for (const int stages : {from.stages * 2 / 3, from.stages - 1, from.stages + 1, from.stages * 3 / 2}) {
@@ -247,7 +299,7 @@ class GpuSchedules final : public ScheduleSpace {
     change(&GpuMapping::warps, std::max(from.warps / 2, 1));
     for (const Copy copy : copies()) change(&GpuMapping::copy, copy);
     for (const MatrixUnit unit : units()) {
-      if (unit != MatrixUnit::None) change(&GpuMapping::unit, unit);
+      if (unit != MatrixUnit::None || main_loop_has_one_row()) change(&GpuMapping::unit, unit);
     }
     return found;
   }

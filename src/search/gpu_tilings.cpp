@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "tile/gpu_placement.h"
 
@@ -85,11 +86,29 @@ std::vector<Tiling> GpuTilings::seeds() const {
     return !reduction.contraction || reduction.contraction->half_type;
   });
   const i64 depth = all_half ? 64 : 16;
-  return {product_seed(64, depth), product_seed(128, depth), product_seed(16, 16), ones()};
+  return {product_seed(64, depth),     product_seed(128, depth), product_seed(32, 4 * depth),
+          product_seed(4, 32 * depth), product_seed(16, 16),     ones()};
 }
 
-std::vector<Tiling> GpuTilings::near(const Tiling& tiling) const {
-  std::vector<Tiling> found;
+std::optional<Tiling> GpuTilings::fitted(Tiling tiling) const {
+  i64 blocks = tiling.split;
+  const Axis* widest = nullptr;
+  const auto count = [&](const Axis& axis) { return ceil_div(axis.extent, tiling.tiles[axis.id]); };
+  for (const Axis& axis : std::span(nest_.axes).first(nest_.output_rank)) {
+    blocks *= count(axis);
+    if (roles_[axis.id].is_side && (widest == nullptr || count(axis) > count(*widest))) widest = &axis;
+  }
+  if (widest == nullptr || blocks > 4LL * cores_) return std::nullopt;
+  const i64 tiles = round_up(blocks, cores_) / (blocks / count(*widest));
+  const i64 tile = round_up(ceil_div(widest->extent, tiles), granule_);
+  if (tile >= tiling.tiles[widest->id] || 2 * tile <= tiling.tiles[widest->id]) return std::nullopt;
+  tiling.tiles[widest->id] = tile;
+  return tiling;
+}
+
+std::vector<Tiling> GpuTilings::near(Tiling tiling) const {
+  std::ranges::transform(tiling.tiles, tiling.tiles.begin(), ceil_pow2);
+  std::vector<Tiling> found{tiling};
   const auto add = [&](int grow, int shrink, int split) {
     Tiling next = tiling;
     next.split = split;
@@ -112,6 +131,9 @@ std::vector<Tiling> GpuTilings::near(const Tiling& tiling) const {
     if (const i64 whole = roles_[id].largest; whole > 2 * tiling.tiles[id] && whole <= 16 * tiling.tiles[id]) {
       found.emplace_back(tiling).tiles[id] = whole;
     }
+  }
+  for (int i = count_of(found) - 1; i >= 0; --i) {
+    if (auto narrower = fitted(found[i])) found.push_back(std::move(*narrower));
   }
   return found;
 }

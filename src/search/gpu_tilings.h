@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "chip/chip.h"
@@ -16,7 +17,7 @@ class GpuTilings {
 
   /// The last one is small enough for any nest that can run at all.
   [[nodiscard]] std::vector<Tiling> seeds() const;
-  [[nodiscard]] std::vector<Tiling> near(const Tiling& tiling) const;
+  [[nodiscard]] std::vector<Tiling> near(Tiling tiling) const;
   [[nodiscard]] Tiling random(Random& random) const;
 
  private:
@@ -29,6 +30,8 @@ class GpuTilings {
     bool is_depth = false;
   };
 
+  /// The tiling with one tile narrowed so that the blocks fill whole rounds of the multiprocessors.
+  [[nodiscard]] std::optional<Tiling> fitted(Tiling tiling) const;
   [[nodiscard]] Tiling product_seed(i64 side, i64 depth) const;
   /// Fills each tile along memory up to `points`, after the axes that `tiling` has already set.
   [[nodiscard]] Tiling filled(Tiling tiling, i64 points) const;

@@ -25,14 +25,16 @@ class Placer {
       if (program_.main_loop >= 0) stage_loads(main_loop());
       lay_out_stage();
     }
-    for (int position = 0; position < count_of(program_.loops); ++position) {
-      place_loop(program_.loops[position], position == program_.main_loop);
+    // The main loop goes first: a product that another loop also computes cannot count on the ring.
+    if (program_.main_loop >= 0) place_loop(main_loop(), true);
+    for (const Loop& loop : program_.loops) {
+      if (&loop != &main_loop()) place_loop(loop, false);
     }
     place_stores();
     result_.overlaps_steps =
         mapping_.copy == Copy::Engine && mapping_.stages >= 3 && !result_.staged.empty() && is_bound_by_products();
     const i64 ring_bytes = result_.stage_bytes * mapping_.stages;
-    const i64 merge_bytes = (program_.tiling.split - 1) * split_state_bytes_;
+    const i64 merge_bytes = result_.merge_bytes = (program_.tiling.split - 1) * split_state_bytes_;
     result_.merges_in_ring = merge_bytes > max_separate_merge_bytes && ring_bytes > 0;
     result_.shared_bytes +=
         256 + (result_.merges_in_ring ? std::max(ring_bytes, merge_bytes) : ring_bytes + merge_bytes);
@@ -79,11 +81,11 @@ class Placer {
     if (!main_loop().axes.empty() && std::ranges::none_of(main_loop().axes, uses)) return;
     std::optional<Axis> outer;
     if (!find_wide(access.axes, outer, access.contiguous) || !is_box(access)) return;
-    bool exclusive = true;
+    const SharedTile shared = shared_tile(*access.contiguous, outer, access.element_bytes);
+    bool exclusive = program_.tile(shared.inner) % shared.span_elements() == 0;
     for (int id = 0; id < program_.nest.output_rank; ++id) {
       exclusive = exclusive && (program_.tile_count(program_.nest.axes[id]) == 1 || uses(program_.nest.axes[id]));
     }
-    const SharedTile shared = shared_tile(*access.contiguous, outer, access.element_bytes);
     const i64 rows = outer && shared.rows <= max_box_rows ? program_.tile(*outer) : shared.rows;
     result_.staged.push_back(
         {load, shared, 0, exclusive, rows, round_up(program_.tile(shared.inner), shared.span_elements())});

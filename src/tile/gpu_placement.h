@@ -51,7 +51,7 @@ struct StagedTile {
   int load = 0;
   SharedTile tile;
   i64 offset_in_stage = 0;
-  /// No other block reads the same elements.
+  /// No other block copies the same elements.
   bool exclusive = false;
   /// The part of the tile that the copy engine fills. The padding holds anything.
   i64 copied_rows = 1;
@@ -100,6 +100,7 @@ struct GpuPlacement {
   int state_registers = 0;
   int registers = 0;
   i64 shared_bytes = 0;
+  i64 merge_bytes = 0;
 
   /// The position in `staged` of a load, or -1.
   [[nodiscard]] int find_staged(int load) const;

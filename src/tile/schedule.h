@@ -34,7 +34,8 @@ struct GpuMapping {
   /// The length of the ring.
   int stages = 1;
   MatrixUnit unit = MatrixUnit::None;
-  /// The steps of the main loop whose tiles are called into L2 before the previous kernel has ended.
+  /// The steps of the main loop whose tiles are called into L2 before the previous kernel has ended. Loads into
+  /// registers keep that distance through the loop.
   int prefetch_steps = 0;
   Release release = Release::AtStart;
   /// Claims enough shared memory that no multiprocessor takes more than its even share of the blocks. A kernel that

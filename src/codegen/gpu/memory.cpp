@@ -49,16 +49,16 @@ class Fetch {
   }
 
   /// Asks for each 128-byte line about once.
-  void prefetch(Code& code) const {
+  void prefetch(Code& code, const Origins& origins, const std::string& condition = "") const {
     Layout lines = layout_;
     for (Bit& bit : lines.threads) {
       if (access_.contiguous && bit.axis == access_.contiguous->id && bit.weight * access_.element_bytes < 64) bit = {};
     }
-    std::vector<std::string> conditions = bounds(emitter_.origins);
-    conditions.push_back(is_owner(lines));
-    for (const std::string& condition : emitter_.is_first_reader(access_.axes)) conditions.push_back(condition);
+    std::vector<std::string> conditions = emitter_.is_first_reader(access_.axes);
+    conditions.insert(conditions.end(), {condition, is_owner(lines)});
+    for (const std::string& bound : bounds(origins, true)) conditions.push_back(bound);
     code.line("FW_EACH_BY(r, {}, {}) if ({}) prefetch_global({} + ({}));", layout_.register_count(), width_,
-              all_of(conditions), emitter_.buffer_name(access_.buffer), offset(emitter_.origins));
+              all_of(conditions), emitter_.buffer_name(access_.buffer), offset(origins));
   }
 
   /// Takes what has arrived in `name`, and returns the element of register `r`.
@@ -81,19 +81,20 @@ class Fetch {
     return emitter_.index(access_.offset, layout_, origins);
   }
 
-  [[nodiscard]] std::vector<std::string> bounds(const Origins& origins) const {
+  [[nodiscard]] std::vector<std::string> bounds(const Origins& origins, bool of_buffer) const {
     std::vector<std::string> conditions = emitter_.inside(access_.axes, layout_, origins);
-    if (!access_.in_bounds && !skewed_) conditions.push_back(format("u64({}) < {}", offset(origins), span()));
+    if (!access_.in_bounds && of_buffer) conditions.push_back(format("u64({}) < {}", offset(origins), span()));
     return conditions;
   }
 
   /// A vector may run past the end of its row, where its elements have no effect, but never past the buffer's.
   [[nodiscard]] std::string call(const Origins& origins, const std::string& condition) const {
-    std::vector<std::string> conditions = bounds(origins);
+    std::vector<std::string> conditions = bounds(origins, !skewed_);
     conditions.insert(conditions.begin(), condition);
     const std::string buffer = emitter_.buffer_name(access_.buffer);
     const std::string at = offset(origins);
-    if (skewed_) return format("load_skewed<{}>({}, {}, {})", span(), buffer, at, all_of(conditions));
+    if (skewed_)
+      return format("load_skewed<{}, {}>({}, {}, {})", span(), access_.in_bounds, buffer, at, all_of(conditions));
     if (span() % width_ == 0) return format("load_vector<{}>({} + ({}), {})", width_, buffer, at, all_of(conditions));
     return format("load_first<{}>({} + ({}), {} ? {} - ({}) : 0)", width_, buffer, at, all_of(conditions), span(), at);
   }
@@ -158,6 +159,19 @@ Scope& home_of(Emitter& emitter, const Expr& load) {
                        [&](const Scope& scope) { return scope.loop == nullptr || depends_on(load, scope.loop->axes); });
 }
 
+/// Registers hold only one step ahead, so further ones are called into L2.
+void prefetch_steps(Emitter& emitter, const Fetch& fetch, const Scope& scope) {
+  const int distance = emitter.mapping.prefetch_steps;
+  if (distance == 0) return;
+  const auto call = [&](Code& code, const std::string& step) {
+    fetch.prefetch(code, emitter.origins_at(*scope.loop, step), format("{} < {}", step, scope.last));
+  };
+  emitter.prefetches->open("FW_ROLLED for (int ahead = 0; ahead < {}; ++ahead)", distance);
+  call(*emitter.prefetches, format("({} + ahead)", scope.first));
+  emitter.prefetches->close();
+  if (distance > 1) call(*scope.top, format("({} + {})", scope.step, distance));
+}
+
 i64 spare_registers(const Emitter& emitter) {
   const i64 limit = std::min(255, emitter.chip.registers / (emitter.placement.threads + emitter.chip.lanes / 2));
   return (limit / 2) - (emitter.placement.state_registers * 3 / 4);
@@ -188,7 +202,7 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
   }
   home.registers_ahead += fetch.registers();
   if (home.loop == nullptr) {
-    if (emitter.prefetches != nullptr) fetch.prefetch(*emitter.prefetches);
+    if (emitter.prefetches != nullptr) fetch.prefetch(*emitter.prefetches, emitter.origins);
     fetch.declare(*home.top, name);
     fetch.start(*home.top, name, emitter.origins);
     return fetch.use(emitter.code, name);
@@ -199,6 +213,8 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
   std::string element = fetch.take(*home.top, next, name);
   fetch.start(*home.top, next, emitter.origins_at(*home.loop, format("({} + 1)", home.step)),
               format("{} + 1 < {}", home.step, home.last));
+  if (emitter.program.main_loop >= 0 && home.loop == &emitter.program.loops[emitter.program.main_loop])
+    prefetch_steps(emitter, fetch, home);
   return element;
 }
 

@@ -88,12 +88,15 @@ FW_DEVICE Vector<T, N> load_vector(const T* from, bool inside) {
   return vector;
 }
 
-/// Reads only the first `count` elements.
-template <int N, class T>
-FW_DEVICE Vector<T, N> load_first(const T* from, i64 count) {
+/// Reads only the first `count` elements. A part of a vector is rare, so its loop is kept rolled and out of the way.
+template <int N, class T, class Count>
+FW_DEVICE Vector<T, N> load_first(const T* from, Count count) {
   Vector<T, N> vector = load_vector<N>(from, count >= N);
   if (count > 0 && count < N) {
-    FW_EACH(i, N - 1) vector.set(i, load_vector<1>(from + i, i < count).get(0));
+    FW_ROLLED for (int i = 0; i < count; ++i) {
+      const T element = load_vector<1>(from + i, true).get(0);
+      FW_EACH(j, N - 1) if (i == j) vector.set(j, element);
+    }
   }
   return vector;
 }
@@ -134,23 +137,20 @@ struct Skewed {
   }
 };
 
-template <i64 Span, class T, class Offset>
-FW_DEVICE Vector<T, Skewed<T>::count> load_piece(const T* buffer, Offset offset, bool inside) {
-  constexpr int count = Skewed<T>::count;
-  inside = inside && offset >= 0 && offset < Span;
-  if constexpr (Span % count == 0) {
-    return load_vector<count>(buffer + offset, inside);
-  } else {
-    return load_first<count>(buffer + offset, inside ? Offset(Span) - offset : 0);
-  }
-}
-
-/// Reads nothing outside the buffer's `Span` elements.
-template <i64 Span, class T, class Offset>
+/// Reads nothing outside the buffer's `Span` elements. Unless `InBounds`, the offset itself may lie outside.
+template <i64 Span, bool InBounds, class T, class Offset>
 FW_DEVICE Skewed<T> load_skewed(const T* buffer, Offset offset, bool inside) {
-  const int skew = offset & (Skewed<T>::count - 1);
-  return {load_piece<Span>(buffer, offset - skew, inside),
-          load_piece<Span>(buffer, offset - skew + Skewed<T>::count, inside && skew != 0), skew * int(sizeof(T))};
+  constexpr int count = Skewed<T>::count;
+  const int skew = offset & (count - 1);
+  const Offset low = offset - skew, high = low + count;
+  const bool plain = (InBounds || low >= 0) && low <= Offset(Span - 2 * count);
+  Skewed<T> pieces{load_vector<count>(buffer + low, inside && plain),
+                   load_vector<count>(buffer + high, inside && plain), skew * int(sizeof(T))};
+  if (inside && !plain) {
+    pieces.low = load_first<count>(buffer + low, low < 0 ? 0 : Offset(Span) - low);
+    pieces.high = load_first<count>(buffer + high, high < 0 ? 0 : Offset(Span) - high);
+  }
+  return pieces;
 }
 
 template <int SpanBytes>
