@@ -16,22 +16,22 @@ constexpr i64 reserved_shared_bytes = 1024;
 /// What one multiprocessor can draw from L2.
 constexpr double port_bytes_per_cycle = 56;
 /// A block's start and end, during which it moves no data.
-constexpr double block_cycles = 375;
+constexpr double block_cycles = 400;
 /// What a cluster's barriers take, and what placing it takes for each block beyond two.
-constexpr double cluster_cycles = 750;
-constexpr double cluster_block_cycles = 125;
+constexpr double cluster_cycles = 800;
+constexpr double cluster_block_cycles = 175;
 /// The launch that is no longer hidden when a kernel leaves no room for the next one.
-constexpr double crowded_cycles = 800;
+constexpr double crowded_cycles = 700;
 /// How far blocks are packed unevenly onto the multiprocessors that come free first, from 0 to 1.
 constexpr double packing_after_early_release = 0.4;
-constexpr double packing_after_late_release = 0.13;
+constexpr double packing_after_late_release = 0.14;
 /// Multiprocessors reach memory in groups. Blocks that cover only some of them, in the order they come free, load the
 /// groups unevenly: this is the traffic's slowdown for each share that is left idle.
-constexpr double idle_core_slowdown = 0.26;
+constexpr double idle_core_slowdown = 0.22;
 /// The share of a wave's traffic time that is lost while its blocks end at different times.
-constexpr double drain_share = 0.025;
+constexpr double drain_share = 0.02;
 /// The share of a block's start and end that the other blocks on its multiprocessor do not hide.
-constexpr double exposed_share = 0.3;
+constexpr double exposed_share = 0.25;
 
 double cycles_per_second(const Chip& chip) { return chip.vector_flops / (2 * vector_lanes_per_core * chip.cores); }
 
@@ -78,7 +78,9 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
       (block_cycles + (demand.cluster > 1 ? cluster_cycles + (cluster_block_cycles * (demand.cluster - 2)) : 0)) *
       cycle;
   for (const GpuPhase& phase : demand.phases) {
-    const double wait = phase.steps_in_flight > 0 ? chip.memory_latency_seconds / phase.steps_in_flight : 0;
+    // A step's buffer is filled, and then used, before it can be filled again.
+    const double round_trip = chip.memory_latency_seconds + (phase.step_cycles * cycle);
+    const double wait = phase.steps_in_flight > 0 ? round_trip / phase.steps_in_flight : 0;
     (phase.streams ? streaming : fixed) += phase.steps * soft_max({phase.step_cycles * cycle, wait});
   }
   // What each block takes of its multiprocessor, and of the whole chip.

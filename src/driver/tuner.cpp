@@ -338,7 +338,7 @@ class Tuner {
     std::vector<Trial> finalists = race_plans(leaders(max_finalists, second_look_ratio), final_turns);
     // Of two that time alike, the one with fewer launches costs the host less.
     std::ranges::stable_sort(finalists, {}, [&](const Trial& trial) {
-      return trial.seconds * (1 + (margin() * count_of(trial.plan().steps)));
+      return trial.seconds * (1 + (2 * margin() * count_of(trial.plan().steps)));
     });
     monitor_->set_best(finalists[0].seconds);
     return finalists;

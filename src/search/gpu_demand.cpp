@@ -8,14 +8,14 @@ namespace {
 constexpr int sector_bytes = 32;
 
 // Fitted to timings of our kernels on an H200. Latencies are in cycles.
-constexpr double step_latency = 25;
-constexpr double barrier_latency = 45;
-constexpr double group_product_latency = 80;
-constexpr double warp_product_latency = 8;
+constexpr double step_latency = 20;
+constexpr double barrier_latency = 40;
+constexpr double group_product_latency = 65;
+constexpr double warp_product_latency = 5;
 constexpr double finish_latency = 165;
 constexpr double box_issue_latency = 65;
 /// A warp's instructions mostly wait for one another.
-constexpr double cycles_per_instruction = 1.8;
+constexpr double cycles_per_instruction = 1.7;
 /// The rate of warp-level matrix instructions on a chip that also has warp-group ones.
 constexpr double warp_unit_share = 0.7;
 /// The copy engine asks for each row of a box by itself, and a short one costs as much as this.
@@ -23,17 +23,17 @@ constexpr double min_box_row_bytes = 90;
 /// What device memory loses at each jump between runs of neighbouring bytes.
 constexpr double jump_bytes = 12;
 /// The instructions that find and guard one vector, when threads load it or copy it.
-constexpr double load_instructions = 6;
+constexpr double load_instructions = 5;
 constexpr double copy_instructions = 2.6;
 constexpr double shift_instructions = 60;
 /// The share of what neighbouring boxes both copy that comes from device memory twice.
-constexpr double overlap_share = 0.7;
+constexpr double overlap_share = 0.75;
 /// Blocks with long queues drift apart, and memory idles while the last ones end: for this share of what was queued.
-constexpr double queue_share = 0.12;
+constexpr double queue_share = 0.1;
 /// The share of a ring's stage that is being read rather than filled.
-constexpr double idle_stages = 0.8;
+constexpr double idle_stages = 0.4;
 /// The steps in flight of loads into registers.
-constexpr double direct_steps_in_flight = 1.1;
+constexpr double direct_steps_in_flight = 1.5;
 /// The rate at which the first block of a cluster takes in the others' states.
 constexpr double merge_bytes_per_cycle = 15;
 

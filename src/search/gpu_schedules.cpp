@@ -82,10 +82,21 @@ class GpuSchedules final : public ScheduleSpace {
       }
     }
     std::vector<RankedSchedule> pool = best_visited(3 * count);
+    if (pool.empty()) return pool;
+    // The model is less sure of unusual mappings than their times suggest, so none goes ahead of the best usual one.
+    const double first = pool[0].modelled_seconds;
+    const auto offer = [&](RankedSchedule unusual) {
+      unusual.modelled_seconds = std::max(unusual.modelled_seconds, first) * 1.01;
+      pool.push_back(std::move(unusual));
+    };
     for (int i = std::min(count, count_of(pool)) - 1; i >= 0; --i) {
       for (RankedSchedule& other : remapped(pool[i].schedule)) {
-        if (likeness(other.schedule, pool[i].schedule) < 1) pool.push_back(std::move(other));
+        if (likeness(other.schedule, pool[i].schedule) < 1) offer(std::move(other));
       }
+    }
+    for (const auto& entry : visited_) {
+      if (retile(program_, entry.second.schedule.tiling) && main_loop_has_one_row())
+        offer(ranked(usual_mapping(MatrixUnit::None, Copy::Direct)));
     }
     return varied(std::move(pool), count);
   }
@@ -202,10 +213,10 @@ class GpuSchedules final : public ScheduleSpace {
     if (placement.staged.empty()) mapping.copy = Copy::Direct;
     mapping.stages = placement.staged.empty() ? 1 : usual_stages(placement, copy);
     mapping.prefetch_steps = mapping.copy == Copy::Direct && main_steps() > 2 ? 3 : 1;
-    if (mapping.copy == Copy::Engine && 2 * placement.stage_bytes <= prefetch_bytes && main_steps() > 1)
+    if (mapping.copy != Copy::Direct && 2 * placement.stage_bytes <= prefetch_bytes && main_steps() > 1)
       mapping.prefetch_steps = 2;
     if (!chip_.has_dependent_launch) {
-      if (mapping.prefetch_steps == 1) mapping.prefetch_steps = 0;
+      if (mapping.prefetch_steps < 3) mapping.prefetch_steps = 0;
     } else if (main_steps() > 1) {
       mapping.release = Release::AfterLoads;
     } else if (main_loop_has_products()) {
@@ -220,17 +231,16 @@ class GpuSchedules final : public ScheduleSpace {
            });
   }
 
-  /// Products are staged for the best unit, unless plain loads and vector units promise more, as they may for one row.
   [[nodiscard]] RankedSchedule with_usual_mapping() const {
-    if (!main_loop_has_products()) return ranked(usual_mapping(best_unit(), Copy::Direct));
-    RankedSchedule staged = ranked(usual_mapping(best_unit(), best_copy()));
-    if (!main_loop_has_one_row()) return staged;
-    RankedSchedule plain = ranked(usual_mapping(MatrixUnit::None, Copy::Direct));
-    return plain.modelled_seconds < staged.modelled_seconds ? plain : staged;
+    RankedSchedule usual = ranked(usual_mapping(best_unit(), main_loop_has_products() ? best_copy() : Copy::Direct));
+    const auto& mapping = std::get<GpuMapping>(usual.schedule.mapping);
+    if (mapping.copy != Copy::Direct && mapping.stages == 1 && main_steps() > 1) usual.modelled_seconds = never;
+    return usual;
   }
 
+  /// Such products use each element once, so plain loads and vector units may match the matrix units.
   [[nodiscard]] bool main_loop_has_one_row() const {
-    return program_.main_loop >= 0 && std::ranges::all_of(program_.loops[program_.main_loop].reductions, [&](int id) {
+    return main_loop_has_products() && std::ranges::all_of(program_.loops[program_.main_loop].reductions, [&](int id) {
              const auto& contraction = facts_.reductions[id].contraction;
              return !contraction || contraction->left_axes.empty();
            });
@@ -288,11 +298,11 @@ class GpuSchedules final : public ScheduleSpace {
       change(&GpuMapping::spread, !from.spread);
     }
     for (const int ahead : {from.prefetch_steps / 2, std::max(from.prefetch_steps * 2, 1)}) {
-      if (from.copy != Copy::Async) change(&GpuMapping::prefetch_steps, std::min(ahead, steps));
+      change(&GpuMapping::prefetch_steps, std::min(ahead, steps));
     }
     if (from.copy != Copy::Direct) {
       for (const int stages : {from.stages * 2 / 3, from.stages - 1, from.stages + 1, from.stages * 3 / 2}) {
-        change(&GpuMapping::stages, std::clamp(stages, 1, std::min(steps, max_stages)));
+        change(&GpuMapping::stages, std::min({std::max(stages, 2), steps, max_stages}));
       }
     }
     change(&GpuMapping::warps, std::min(from.warps * 2, max_warps));

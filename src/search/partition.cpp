@@ -150,6 +150,17 @@ class Partitioner {
   std::unordered_map<u64, double> seconds_by_nest_;
 };
 
+/// Whether a kernel only converts a temporary, which its producer could have done as it stored.
+bool has_needless_copy(const Plan& plan) {
+  const int first_temporary = count_of(plan.form.inputs) + count_of(plan.form.outputs);
+  return std::ranges::any_of(plan.steps, [&](const Step& step) {
+    return std::ranges::all_of(step.nest.stores, [&](const Store& store) {
+      return store.value->op == Op::Load && step.arguments[store.value->id] >= first_temporary &&
+             store.value->indices[0] == store.offset;
+    });
+  });
+}
+
 }  // namespace
 
 Plan unfused_plan(const Program& form, const Chip& chip) {
@@ -175,7 +186,11 @@ std::vector<Plan> partition(const Program& form, const Chip& chip, int count, co
     best.resize(std::min(count_of(best), width));
   }
   std::vector<Plan> plans;
-  for (int i = 0; i < std::min(count_of(best), std::max(count, 1)); ++i) plans.push_back(partitioner.plan(best[i]));
+  for (const Cut& cut : best) {
+    Plan plan = partitioner.plan(cut);
+    if (plans.empty() || !has_needless_copy(plan)) plans.push_back(std::move(plan));
+    if (count_of(plans) >= count) break;
+  }
   return plans;
 }
 

@@ -35,6 +35,12 @@ struct State {
   i64 shared_offset = -1;
 };
 
+/// The steps of a loop that a block takes, as source: the first, and the one after the last.
+struct StepRange {
+  std::string first;
+  std::string last;
+};
+
 /// The kernel's body, or that of an open loop.
 struct Scope {
   const Loop* loop = nullptr;

@@ -159,19 +159,6 @@ Scope& home_of(Emitter& emitter, const Expr& load) {
                        [&](const Scope& scope) { return scope.loop == nullptr || depends_on(load, scope.loop->axes); });
 }
 
-/// Registers hold only one step ahead, so further ones are called into L2.
-void prefetch_steps(Emitter& emitter, const Fetch& fetch, const Scope& scope) {
-  const int distance = emitter.mapping.prefetch_steps;
-  if (distance == 0) return;
-  const auto call = [&](Code& code, const std::string& step) {
-    fetch.prefetch(code, emitter.origins_at(*scope.loop, step), format("{} < {}", step, scope.last));
-  };
-  emitter.prefetches->open("FW_ROLLED for (int ahead = 0; ahead < {}; ++ahead)", distance);
-  call(*emitter.prefetches, format("({} + ahead)", scope.first));
-  emitter.prefetches->close();
-  if (distance > 1) call(*scope.top, format("({} + {})", scope.step, distance));
-}
-
 i64 spare_registers(const Emitter& emitter) {
   const i64 limit = std::min(255, emitter.chip.registers / (emitter.placement.threads + emitter.chip.lanes / 2));
   return (limit / 2) - (emitter.placement.state_registers * 3 / 4);
@@ -182,6 +169,15 @@ i64 spare_registers(const Emitter& emitter) {
 i64 vector_width(const Access& access, bool may_shift) {
   const bool shifts = may_shift && access.contiguous && access.element_bytes < 4 && access.alignment_bytes < 8;
   return (shifts ? 16 : access.alignment_bytes) / access.element_bytes;
+}
+
+void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps) {
+  if (emitter.prefetches == nullptr) return;
+  const std::string step = format("({} + ahead)", steps.first);
+  const Origins origins = emitter.origins_at(emitter.program.loops[emitter.program.main_loop], step);
+  emitter.prefetches->open("FW_ROLLED for (int ahead = 0; ahead < {}; ++ahead)", emitter.mapping.prefetch_steps);
+  Fetch(emitter, load, layout).prefetch(*emitter.prefetches, origins, format("{} < {}", step, steps.last));
+  emitter.prefetches->close();
 }
 
 std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) {
@@ -213,8 +209,14 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
   std::string element = fetch.take(*home.top, next, name);
   fetch.start(*home.top, next, emitter.origins_at(*home.loop, format("({} + 1)", home.step)),
               format("{} + 1 < {}", home.step, home.last));
-  if (emitter.program.main_loop >= 0 && home.loop == &emitter.program.loops[emitter.program.main_loop])
-    prefetch_steps(emitter, fetch, home);
+  if (emitter.program.main_loop >= 0 && home.loop == &emitter.program.loops[emitter.program.main_loop]) {
+    // Registers hold only one step ahead, so further ones are called into L2.
+    const int distance = emitter.mapping.prefetch_steps;
+    prefetch_first_steps(emitter, load, layout, {home.first, home.last});
+    const std::string ahead = format("({} + {})", home.step, distance);
+    if (distance > 1)
+      fetch.prefetch(*home.top, emitter.origins_at(*home.loop, ahead), format("{} < {}", ahead, home.last));
+  }
   return element;
 }
 

@@ -11,6 +11,10 @@ namespace fw::gpu {
 /// Returns source for the element of register `r`, as it lies in memory.
 std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout);
 
+/// Calls a load's tiles of the main loop's first steps into L2 before the previous kernel has ended, if the mapping
+/// asks.
+void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps);
+
 /// Writes a value through an access of the nest's stores.
 void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/gpu/memory.h"
+
 namespace fw::gpu {
 namespace {
 
@@ -130,6 +132,15 @@ void Pipeline::advance() {
                      uses(Copy::Engine) ? ", parity ^= 1" : "");
 }
 
+Layout Pipeline::copy_layout(const StagedTile& staged) const {
+  const Access& access = emitter_.facts.accesses[staged.load];
+  const auto copiers = static_cast<int>(std::min<i64>(emitter_.placement.threads, staged.tile.bytes() / 16));
+  Layout layout = blocked_layout(emitter_.program, copiers,
+                                 {.axes = access.axes, .lead = &access, .vector = 16 / access.element_bytes});
+  layout.threads.resize(log2_of(emitter_.placement.threads));
+  return layout;
+}
+
 void Pipeline::copy_async(const std::string& step, const std::string& slot) {
   Code& code = emitter_.code;
   const Origins origins = emitter_.origins_at(loop(), step);
@@ -137,11 +148,7 @@ void Pipeline::copy_async(const std::string& step, const std::string& slot) {
   for (const StagedTile& staged : emitter_.placement.staged) {
     const Access& access = emitter_.facts.accesses[staged.load];
     const i64 piece = 16 / access.element_bytes;
-    const i64 pieces = staged.tile.bytes() / 16;
-    Layout layout =
-        blocked_layout(emitter_.program, static_cast<int>(std::min<i64>(emitter_.placement.threads, pieces)),
-                       {.axes = access.axes, .lead = &access, .vector = piece});
-    layout.threads.resize(log2_of(emitter_.placement.threads));
+    const Layout layout = copy_layout(staged);
     const Axis inner = staged.tile.inner;
     const std::string bytes = inner.extent % piece == 0
                                   ? "16"
@@ -162,6 +169,9 @@ void Pipeline::before_loop() {
   Code& code = emitter_.code;
   if (uses(Copy::Engine)) code.line("int slot = 0, parity = 0;");
   if (!uses(Copy::Async)) return;
+  for (const StagedTile& staged : emitter_.placement.staged) {
+    prefetch_first_steps(emitter_, emitter_.facts.loads[staged.load], copy_layout(staged), steps_);
+  }
   code.line("int slot = 0;");
   code.open("FW_ROLLED for ({} ahead = 0; ahead < {}; ++ahead)", emitter_.index_type, emitter_.mapping.stages - 1);
   copy_async(format("({} + ahead)", steps_.first), "int(ahead)");

@@ -7,12 +7,6 @@
 
 namespace fw::gpu {
 
-/// The steps of the main loop that this block takes, as source.
-struct StepRange {
-  std::string first;
-  std::string last;
-};
-
 /// Brings the main loop's staged tiles into the ring, by the mapping's policy.
 class Pipeline {
  public:
@@ -41,6 +35,8 @@ class Pipeline {
   /// Calls `visit` with each box's offset in the tile and its coordinates.
   void each_box(const StagedTile& staged, const std::function<void(i64, const std::string&)>& visit) const;
   void prefetch_boxes();
+  /// A thread for each 16 bytes.
+  [[nodiscard]] Layout copy_layout(const StagedTile& staged) const;
   void copy_async(const std::string& step, const std::string& slot);
   [[nodiscard]] std::string previous_slot() const;
   void advance();

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "codegen/gpu/emitter.h"
-#include "codegen/gpu/pipeline.h"
 
 // The life of the states of one loop: start, update, and merge over blocks, lanes and warps, always in that order.
 
