@@ -164,10 +164,10 @@ CpuCosts::Cost CpuCosts::plain_cost(int reduction, int vector_axis) const {
   const double cycles =
       arithmetic(work.arithmetic, vector_axis, work.axes | work.over, across_lanes ? along : work.over) +
       (sums * (across_lanes ? 14 : 6));
-  // Lanes along a free axis walk down many rows at once.
+  // One stream does not keep memory busy, and lanes along a free axis may walk down too many.
   const double streams = across_lanes ? 1 : points(work.over);
-  const double waiting =
-      traffic_[reduction].cycles + (traffic_[reduction].far_cycles * 0.5 * std::log2(std::max(1.0, streams / 8)));
+  const double waiting = traffic_[reduction].cycles +
+                         (traffic_[reduction].far_cycles * (0.15 + (0.5 * std::log2(std::max(1.0, streams / 8)))));
   return {overlapped(cycles, waiting) + 20, 12 * chip_.lanes * sums};
 }
 

@@ -8,6 +8,21 @@ namespace {
 
 /// A lane takes in this many terms before it passes them on. Such runs are independent, so they also overlap in time.
 constexpr i64 run_terms = 16;
+constexpr i64 large_buffer_bytes = i64{1} << 20;
+
+/// The loads of a reduction that are the first to read a large buffer. The hardware does not run far enough ahead of so
+/// few streams.
+std::vector<Expr> loads_from_memory(const Nest& nest, int reduction) {
+  std::vector<Expr> earlier_terms;
+  for (int r = 0; r < reduction; ++r) earlier_terms.push_back(nest.reductions[r].term);
+  const std::vector<Expr> earlier = nodes_of(earlier_terms, Op::Load);
+  std::vector<Expr> loads = nodes_of({nest.reductions[reduction].term}, Op::Load);
+  std::erase_if(loads, [&](const Expr& load) {
+    return nest.buffers[load->id].span * bytes_of(load->dtype) < large_buffer_bytes ||
+           std::ranges::count(earlier, load->id, &Node::id) != 0;
+  });
+  return loads;
+}
 
 class PlainUpdate final : public Update {
  public:
@@ -59,6 +74,9 @@ class PlainUpdate final : public Update {
   }
 
   void take_term(Point& point) const {
+    if (across_lanes_) {
+      for (const Expr& load : loads_from_memory(kernel_.program.nest, id_)) point.prefetch_after(*load);
+    }
     const std::string term = as_type(point.value(reduction_.term), type_);
     kernel_.code.line("part = {}(part, {});", combine_, across_lanes_ ? point.masked(term, identity_) : term);
   }

@@ -180,6 +180,11 @@ void Point::store(const Store& store) {
   }
 }
 
+void Point::prefetch_after(const Node& load) {
+  if (count_ != "lanes" || stride_of(load.indices[0]) != 1) return;
+  kernel_.code.line("prefetch_after(b{}, {});", load.id, at_point(load.indices[0]));
+}
+
 std::string Point::masked(const std::string& value, const std::string& rest) const {
   return count_ == "lanes" ? value : format("first_lanes({}, {}, {})", count_, value, rest);
 }

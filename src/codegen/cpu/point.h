@@ -47,6 +47,8 @@ class Point {
   /// Writes what computes the expression, and returns its name.
   Value value(const Expr& expr);
   void store(const Store& store);
+  /// Calls into the cache what follows a load in memory, if it runs along the lanes.
+  void prefetch_after(const Node& load);
 
   /// The value, with `rest` in the lanes past the tile's end.
   [[nodiscard]] std::string masked(const std::string& value, const std::string& rest) const;

@@ -322,6 +322,11 @@ FW_INLINE void scatter(int count, V value, Address address) {
   for (int lane = 0; lane < count; ++lane) *address(lane) = x[lane];
 }
 
+template <class T>
+FW_INLINE void prefetch_after(const T* buffer, i64 offset) {
+  __builtin_prefetch((const void*)((u64)buffer + offset * sizeof(T) + 2048), 0, 2);
+}
+
 // States.
 
 template <class T>
