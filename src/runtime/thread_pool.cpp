@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -78,6 +79,13 @@ unsigned await_change(const std::atomic<unsigned>& word, unsigned old, bool spin
   return word.load();
 }
 
+/// Some schedulers wake a thread on its waker's core and leave it there, though other cores are idle.
+void keep_off(int core, cpu_set_t allowed) {
+  if (core < 0 || ::sched_getcpu() != core) return;
+  CPU_CLR(core, &allowed);
+  if (CPU_COUNT(&allowed) > 0) ::sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 /// Offers each job's seats to its helpers. The caller withdraws the seats that are still free when the blocks run out,
 /// so it never waits for a helper to wake.
 class Pool {
@@ -86,6 +94,7 @@ class Pool {
     const std::scoped_lock lock(one_job_);
     const int seats = hire(static_cast<int>(std::min<i64>(job.threads, job.blocks)) - 1);
     job_ = &job;
+    callers_core_ = ::sched_getcpu();
     finished_ = 0;
     seats_ = seats;
     free_seats_ = seats;
@@ -116,9 +125,12 @@ class Pool {
   }
 
   [[noreturn]] void help(int number, unsigned seen) {
+    cpu_set_t allowed{};
+    ::sched_getaffinity(0, sizeof allowed, &allowed);
     while (true) {
       // Helpers beyond the number that was asked for keep off the cores.
       seen = await_change(generation_, seen, number < seats_);
+      keep_off(callers_core_, allowed);
       if (number >= seats_ || !take_seat()) continue;
       work_on(job_);
       ++finished_;
@@ -130,6 +142,7 @@ class Pool {
   int helpers_ = 0;
   Job* job_ = nullptr;
   alignas(line_bytes) std::atomic<unsigned> generation_ = 0;
+  std::atomic<int> callers_core_ = -1;
   std::atomic<int> seats_ = 0;
   std::atomic<int> free_seats_ = 0;
   alignas(line_bytes) std::atomic<unsigned> finished_ = 0;
