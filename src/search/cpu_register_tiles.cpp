@@ -65,6 +65,8 @@ class ProductModel {
     if (tile_.along_depth) {
       step = std::max(step, real(rows) * overflow(2 * packed_bytes_, chip_.local_bytes) * (miss_cycles + l2_overflow_));
     } else {
+      // Passing vectors by broadcasts is measurably slower than the reverse.
+      if (rows < registers_.columns) step *= 1.05;
       flush += (0.2 * overflow(state_bytes_ + strip_bytes_, chip_.local_bytes)) + (miss_cycles * l2_overflow_);
     }
     return (steps_ * (step + 0.15)) + (chains_ * (3 + (sums * flush)));
