@@ -193,7 +193,7 @@ class CpuScheduleSpace final : public ScheduleSpace {
     for (const Axis axis : axes_) {
       const double ratio =
           static_cast<double>(a.schedule.tiling.tiles[axis.id]) / static_cast<double>(b.schedule.tiling.tiles[axis.id]);
-      distance += std::abs(std::log2(ratio)) * (axis.id < output_rank_ ? 1 : 0.3);
+      distance += std::abs(std::log2(ratio)) * (axis.id < output_rank_ ? 1 : 0.1);
     }
     const CpuUpdate x = main_update(mapping_of(a)).value_or(CpuUpdate());
     const CpuUpdate y = main_update(mapping_of(b)).value_or(CpuUpdate());
@@ -219,6 +219,7 @@ class CpuScheduleSpace final : public ScheduleSpace {
   }
 
   void add_other_tiles(std::vector<RankedSchedule>& found, const Tiles& tiles, const std::optional<CpuUpdate>& like) {
+    const double seconds = seconds_of(tiles, like);
     for (const Axis axis : axes_) {
       const Tiles sizes = tile_sizes(axis, chip_, true);
       const double size = static_cast<double>(std::min(tiles[axis.id], axis.extent));
@@ -226,7 +227,9 @@ class CpuScheduleSpace final : public ScheduleSpace {
         Tiles other = tiles;
         other[axis.id] = *std::ranges::min_element(
             sizes, {}, [&](i64 choice) { return std::abs(std::log(static_cast<double>(choice) / (size * factor))); });
-        add_if_new(found, complete(other, like));
+        // The tile of a reduced axis often changes nothing that matters, and such twins would crowd out the others.
+        const bool is_twin = axis.id >= output_rank_ && std::abs((seconds_of(other, like) / seconds) - 1) < 0.015;
+        if (!is_twin) add_if_new(found, complete(other, like));
       }
     }
   }
