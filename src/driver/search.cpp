@@ -148,6 +148,7 @@ class Search {
     if (finding.tiles.outcome == Verdict::Outcome::Different) return std::nullopt;
     finding.comparison = trials_->check(trial, Tolerance::Contract).comparison;
     if (!finding.comparison && !trials_->check(trial, Tolerance::Tuning).comparison) return std::nullopt;
+    if (!trials_->repeats(trial)) return std::nullopt;
     return finding;
   }
 

@@ -123,6 +123,17 @@ Workbench::Check Trials::check(const Trial& trial, Tolerance tolerance) {
   return result;
 }
 
+bool Trials::repeats(const Trial& trial) {
+  const Charge charge(report_->verify_seconds);
+  try {
+    if (bench_->repeats(trial.plan(), functions_of(trial))) return true;
+  } catch (const DeviceLost& error) {
+    blame(trial, error);
+  }
+  record_rejection(*report_, *monitor_, trial.label(), "its result differs from run to run");
+  return false;
+}
+
 double Trials::time(const Trial& trial, std::string_view stage, const Candidate* subject) {
   const Charge charge(report_->tune_seconds);
   double seconds = 0;

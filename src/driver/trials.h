@@ -45,6 +45,8 @@ class Trials {
 
   /// A launch that fails is a check that fails. The reason goes into the report.
   Workbench::Check check(const Trial& trial, Tolerance tolerance);
+  /// Whether the trial that was checked last gives the same bits again and again. If not, the report says so.
+  bool repeats(const Trial& trial);
   /// For a trial that has passed its check. The log shows the candidate under test, if there is one.
   double time(const Trial& trial, std::string_view stage, const Candidate* subject = nullptr);
   /// Times trials in turns, so that drift and noise fall on all alike, and sets their seconds.

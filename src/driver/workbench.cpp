@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "driver/loaded_plan.h"
 
@@ -15,6 +16,11 @@ constexpr int samples = 3;
 constexpr double long_run_seconds = 0.05;
 constexpr double min_sample_seconds = 300e-6;
 constexpr int max_runs_per_sample = 128;
+
+constexpr int runs_per_repeat = 2;
+constexpr int max_repeats = 100;
+constexpr double repeat_seconds = 0.02;
+constexpr i64 max_repeat_bytes = i64{32} << 20;
 
 /// Inputs too small to fill the cache with this many copies are bound by latency anyway.
 constexpr i64 max_copies = 128;
@@ -118,6 +124,23 @@ Workbench::Check Workbench::check(const Plan& plan, Functions functions, Toleran
   }
   monitor_->run(1, [&](int /*job*/) { result.comparison = data_.reference.compare(written, tolerance); });
   return result;
+}
+
+bool Workbench::repeats(const Plan& plan, Functions functions) {
+  std::vector<Call> calls;
+  for (int run = 0; run < runs_per_repeat; ++run) append_calls(calls, plan, functions, tensors_for(plan, inputs_));
+  const Stopwatch watch;
+  std::vector<char> again;
+  for (int repeat = 0; repeat < max_repeats && watch.seconds() < repeat_seconds && !downloads_.empty(); ++repeat) {
+    for (const Call& call : calls) call.function->launch(call.arguments, {});
+    device_->finish({}, runs_per_repeat * patience_for(plan));
+    for (std::size_t i = 0; i < downloads_.size(); ++i) {
+      again.resize(std::min(downloads_[i].bytes(), max_repeat_bytes));
+      device_->download(again.data(), outputs_[i], std::ssize(again));
+      if (std::memcmp(again.data(), downloads_[i].data(), again.size()) != 0) return false;
+    }
+  }
+  return true;
 }
 
 std::vector<Call> Workbench::next_runs(const Plan& plan, Functions functions, int runs) {

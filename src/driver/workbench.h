@@ -28,6 +28,10 @@ class Workbench {
   /// Runs once, with outputs and temporaries poisoned, and compares with the reference.
   Check check(const Plan& plan, Functions functions, Tolerance tolerance);
 
+  /// Whether runs that follow one another on a GPU keep giving the bits of the last `check`. A race shows only now and
+  /// then, and may stay within the tolerance when it does.
+  bool repeats(const Plan& plan, Functions functions);
+
   /// The seconds of one run, among runs that follow one another and find none of their inputs in a cache.
   double time(const Plan& plan, Functions functions);
 

@@ -18,8 +18,8 @@ constexpr double box_issue_latency = 65;
 constexpr double cycles_per_instruction = 1.7;
 /// The rate of warp-level matrix instructions on a chip that also has warp-group ones.
 constexpr double warp_unit_share = 0.7;
-/// The copy engine asks for each row of a box by itself, and a short one costs as much as this.
-constexpr double min_box_row_bytes = 90;
+/// Each row of a tile is a request of its own, and a short one costs as much as this.
+constexpr double min_request_bytes = 90;
 /// What device memory loses at each jump between runs of neighbouring bytes.
 constexpr double jump_bytes = 12;
 /// The instructions that find and guard one vector, when threads load it or copy it.
@@ -64,7 +64,9 @@ class Counter {
                .releases_early = mapping_.release == Release::AtStart};
     if (mapping_.spread) demand_.shared_bytes = std::max(demand_.shared_bytes, spreading_bytes(chip_, demand_.blocks));
     demand_.phases.push_back({.step_cycles = static_cast<double>(placement_.merge_bytes) / merge_bytes_per_cycle});
-    demand_.phases.push_back({.steps_in_flight = mapping_.prefetch_steps > 0 ? 2.0 : 1.0});  // The first loads.
+    demand_.phases.push_back({.steps_in_flight = mapping_.prefetch_steps > 0 && demand_.blocks <= 2LL * chip_.cores
+                                                     ? 2.0
+                                                     : 1.0});  // The first loads.
     for (int position = 0; position < count_of(program_.loops); ++position) {
       const bool is_main = position == program_.main_loop;
       count_loop(program_.loops[position], is_main ? 1.0 / split : 1, is_main);
@@ -74,7 +76,8 @@ class Counter {
     count_loads(facts_.stored, false, 1.0 / split, seen, work);
     work.instructions += instructions(facts_.stored);
     for (const Access& store : facts_.stores) {
-      work.l2_bytes += moved_bytes(store) / split;
+      work.l2_bytes +=
+          std::max(moved_bytes(store), is_whole_rows(store) ? 0 : min_request_bytes * rows_of(store)) / split;
       work.instructions += points(store.axes) * (2 + (4.0 / vector_elements(store)));
       demand_.memory_bytes += all_bytes(store);
     }
@@ -107,13 +110,18 @@ class Counter {
     return std::min<double>(run_bytes(access), access.alignment_bytes) / access.element_bytes;
   }
 
-  /// The bytes of the sectors that one tile touches.
-  [[nodiscard]] double moved_bytes(const Access& access) const {
+  /// The runs of neighbouring elements in one tile.
+  [[nodiscard]] double rows_of(const Access& access) const {
     double bytes = access.element_bytes;
     for (const Axis axis : access.axes) bytes *= static_cast<double>(std::min(program_.tile(axis), axis.extent));
+    return bytes / run_bytes(access);
+  }
+
+  /// The bytes of the sectors that one tile touches.
+  [[nodiscard]] double moved_bytes(const Access& access) const {
     const double run = run_bytes(access);
-    if (is_whole_rows(access)) return bytes;
-    return bytes * std::max<double>(run + (access.alignment_bytes < 16 ? sector_bytes : 0), sector_bytes) / run;
+    if (is_whole_rows(access)) return rows_of(access) * run;
+    return rows_of(access) * std::max<double>(run + (access.alignment_bytes < 16 ? sector_bytes : 0), sector_bytes);
   }
 
   [[nodiscard]] double instructions(const Work& work) const {
@@ -130,17 +138,18 @@ class Counter {
       seen[load] = true;
       const Access& access = facts_.accesses[load];
       const double bytes = moved_bytes(access);
+      const double requested = is_whole_rows(access) ? bytes : std::max(bytes, min_request_bytes * rows_of(access));
       const int staged = sees_ring ? placement_.find_staged(load) : -1;
       if (staged < 0) {
         const bool shifts = access.alignment_bytes < 8 && access.element_bytes < 4;
         step.loads_directly = true;
-        step.l2_bytes += bytes;
-        step.shared_bytes += bytes * (shifts ? 2 : 1);
+        step.l2_bytes += requested;
+        step.shared_bytes += requested * (shifts ? 2 : 1);
         step.instructions += points(access.axes) * (shifts ? (load_instructions + shift_instructions) / 8
                                                            : load_instructions / vector_elements(access));
       } else if (const StagedTile& tile = placement_.staged[staged]; mapping_.copy == Copy::Engine) {
         const auto copied = static_cast<double>(tile.copied_bytes());
-        step.l2_bytes += copied * std::max(1.0, min_box_row_bytes / static_cast<double>(tile.tile.span_bytes()));
+        step.l2_bytes += copied * std::max(1.0, min_request_bytes / static_cast<double>(tile.tile.span_bytes()));
         step.shared_bytes += copied;
         const auto fetched =
             static_cast<double>(tile.copied_elements) / static_cast<double>(program_.tile(tile.tile.inner));
@@ -148,7 +157,7 @@ class Counter {
         if (tile.exclusive) queued_bytes_ += copied * mapping_.stages;
         step.boxes += static_cast<double>(tile.copied_elements) / static_cast<double>(tile.tile.span_elements());
       } else {
-        step.l2_bytes += bytes;
+        step.l2_bytes += requested;
         step.shared_bytes += static_cast<double>(tile.tile.bytes());
         step.instructions += static_cast<double>(tile.tile.bytes()) / 16 * copy_instructions;
       }
@@ -172,7 +181,7 @@ class Counter {
 
   void count_product(const MatrixUse& use, const ReductionFacts& facts, StepWork& step) const {
     const double rows = std::max(tile(use.a.axis), 16.0);
-    const double columns = std::max(tile(use.b.axis), 8.0);
+    const double columns = static_cast<double>(use.columns * use.b_warps);
     const double depth = tile(use.depth);
     const bool in_groups = use.unit == MatrixUnit::WarpGroup;
     step.flops += 2 * rows * columns * depth / (!in_groups && chip_.has_warp_group_matrix ? warp_unit_share : 1);
@@ -214,7 +223,7 @@ class Counter {
     double in_flight = sees_ring && mapping_.copy != Copy::Direct
                            ? std::max(mapping_.stages - idle_stages - (placement_.overlaps_steps ? 0.5 : 0), 0.5)
                            : 0;
-    if (step.loads_directly) in_flight = direct_steps_in_flight * (mapping_.prefetch_steps > 1 ? 1.5 : 1);
+    if (step.loads_directly) in_flight = direct_steps_in_flight;
     add_phase(step, steps, loop.axes.empty() ? 0 : in_flight, sees_ring || steps > 1);
     demand_.phases.push_back({.steps = std::max(runs, 1.0), .step_cycles = finish_latency});
   }

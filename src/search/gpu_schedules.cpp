@@ -212,12 +212,13 @@ class GpuSchedules final : public ScheduleSpace {
         copy == Copy::Direct ? GpuPlacement{} : place_on_gpu(program_, facts_, mapping, chip_.lanes);
     if (placement.staged.empty()) mapping.copy = Copy::Direct;
     mapping.stages = placement.staged.empty() ? 1 : usual_stages(placement, copy);
-    mapping.prefetch_steps = mapping.copy == Copy::Direct && main_steps() > 2 ? 3 : 1;
-    if (mapping.copy != Copy::Direct && 2 * placement.stage_bytes <= prefetch_bytes && main_steps() > 1)
+    if (!chip_.has_dependent_launch) return mapping;
+    // Threads pay for each line that they call ahead, which is worth it only in a kernel bound by latency.
+    const bool is_small = program_.tile_count(program_.nest.output_axes()) <= 2LL * chip_.cores;
+    mapping.prefetch_steps = is_small || mapping.copy == Copy::Engine ? 1 : 0;
+    if (mapping.copy == Copy::Engine && 2 * placement.stage_bytes <= prefetch_bytes && main_steps() > 1)
       mapping.prefetch_steps = 2;
-    if (!chip_.has_dependent_launch) {
-      if (mapping.prefetch_steps < 3) mapping.prefetch_steps = 0;
-    } else if (main_steps() > 1) {
+    if (main_steps() > 1) {
       mapping.release = Release::AfterLoads;
     } else if (main_loop_has_products()) {
       mapping.release = Release::AfterWait;
@@ -296,9 +297,9 @@ class GpuSchedules final : public ScheduleSpace {
       for (const Release release : {Release::AtStart, Release::AfterWait, Release::AfterLoads})
         change(&GpuMapping::release, release);
       change(&GpuMapping::spread, !from.spread);
-    }
-    for (const int ahead : {from.prefetch_steps / 2, std::max(from.prefetch_steps * 2, 1)}) {
-      change(&GpuMapping::prefetch_steps, std::min(ahead, steps));
+      for (const int ahead : {from.prefetch_steps / 2, std::max(from.prefetch_steps * 2, 1)}) {
+        change(&GpuMapping::prefetch_steps, std::min(ahead, steps));
+      }
     }
     if (from.copy != Copy::Direct) {
       for (const int stages : {from.stages * 2 / 3, from.stages - 1, from.stages + 1, from.stages * 3 / 2}) {

@@ -180,6 +180,8 @@ class Placer {
     use.a_warps = static_cast<int>(a_warps);
     use.b_warps = static_cast<int>(b_warps);
     use.depth_warps = static_cast<int>(depth_warps);
+    use.columns =
+        b_warps == 1 && tile(use.b.axis) <= max_group_columns ? program_.tile(*use.b.axis) : tile(use.b.axis) / b_warps;
     return true;
   }
 
@@ -198,13 +200,13 @@ class Placer {
         use.depth_warps *= 2;
       }
     }
+    use.columns = std::max<i64>(tile(use.b.axis) / use.b_warps, 8);
   }
 
   // These two return the registers of the state.
 
   i64 place_matrix(const MatrixUse& use) {
-    const i64 registers =
-        std::max<i64>(tile(use.a.axis) / use.a_warps, 16) * std::max<i64>(tile(use.b.axis) / use.b_warps, 8) / 32;
+    const i64 registers = std::max<i64>(tile(use.a.axis) / use.a_warps, 16) * ceil_pow2(use.columns) / 32;
     if (registers / 4 * tile(use.depth) / use.depth_warps / 16 > max_matrix_instructions) refuse_size();
     for (const MatrixOperand* operand : {&use.a, &use.b}) {
       if (operand->staged >= 0) continue;

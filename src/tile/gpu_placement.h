@@ -60,6 +60,9 @@ struct StagedTile {
   [[nodiscard]] i64 copied_bytes() const { return copied_rows * copied_elements * tile.element_bytes; }
 };
 
+/// The widest warp-group instruction.
+constexpr i64 max_group_columns = 256;
+
 struct MatrixOperand {
   Expr value;
   /// Its free axis, unless the tile has just one row.
@@ -81,6 +84,8 @@ struct MatrixUse {
   int a_warps = 1;
   int b_warps = 1;
   int depth_warps = 1;
+  /// The columns of `b` that a warp multiplies. Warp groups leave out padding where they can.
+  i64 columns = 8;
 };
 
 struct GpuPlacement {

@@ -34,8 +34,7 @@ struct GpuMapping {
   /// The length of the ring.
   int stages = 1;
   MatrixUnit unit = MatrixUnit::None;
-  /// The steps of the main loop whose tiles are called into L2 before the previous kernel has ended. Loads into
-  /// registers keep that distance through the loop.
+  /// The steps of the main loop whose tiles are called into L2 before the previous kernel has ended.
   int prefetch_steps = 0;
   Release release = Release::AtStart;
   /// Claims enough shared memory that no multiprocessor takes more than its even share of the blocks. A kernel that

@@ -97,6 +97,7 @@ struct Accumulator {
 struct ProxyFence {
   u32 time = 0;
   u32 finished_copies = 0;
+  u32 matrix_loads = 0;
 };
 
 struct Warp : Gathering {

@@ -195,7 +195,7 @@ const char* const ring = R"(
 
 TEST(Emulator, AProducerWarpFeedsARingInAnyOrder) {
   for (u64 seed = 0; seed < 4; ++seed) {
-    const Trial trial{format(ring, 4, "sync_warp(); if (t % 32 == 0) arrive(bar + 8);"),
+    const Trial trial{format(ring, 4, "fence_async_proxy(); sync_warp(); if (t % 32 == 0) arrive(bar + 8);"),
                       160,
                       1,
                       false,
@@ -203,7 +203,9 @@ TEST(Emulator, AProducerWarpFeedsARingInAnyOrder) {
                       {.seed = seed}};
     EXPECT_EQ(run(trial)[5], 2 * (input_at(0) + input_at(side * side)));
   }
-  expect_fault({format(ring, 1, "sync_warp(); if (t == 0) arrive(bar + 8);"), 160}, "race at offset 0");
+  expect_fault({format(ring, 4, "sync_warp(); if (t % 32 == 0) arrive(bar + 8);"), 160}, "no fence_async_proxy");
+  expect_fault({format(ring, 1, "fence_async_proxy(); sync_warp(); if (t == 0) arrive(bar + 8);"), 160},
+               "race at offset 0");
 }
 
 TEST(Emulator, BlocksOfAClusterMerge) {

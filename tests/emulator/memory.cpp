@@ -30,19 +30,23 @@ void check_order(const Thread& thread, u32 offset, const Access& earlier) {
                     offset, describe(earlier)));
 }
 
-/// The copy engine and the matrix units see a thread's write only if that thread has passed a proxy fence since.
-void check_fence(const Thread& thread, u32 offset, const Access& write) {
-  if (uses_async_proxy(write.instruction)) return;
-  const Thread& writer = cluster().threads[write.thread];
-  const u32 known = thread.view.time_of(writer.view.own[View::Self].agent);
-  const auto fence = std::find_if(writer.fences.rbegin(), writer.fences.rend(),
+/// The copy engine and the matrix units are ordered after a thread's read or write only if that thread has passed a
+/// proxy fence since.
+void check_fence(const Thread& thread, u32 offset, const Access& earlier) {
+  if (uses_async_proxy(earlier.instruction)) return;
+  const Thread& other = cluster().threads[earlier.thread];
+  const u32 known = thread.view.time_of(other.view.own[View::Self].agent);
+  const auto fence = std::find_if(other.fences.rbegin(), other.fences.rend(),
                                   [&](const ProxyFence& candidate) { return candidate.time <= known; });
-  if (fence != writer.fences.rend()) {
-    const bool copied = write.instruction == Instruction::AsyncCopy;
-    if (copied ? fence->finished_copies >= write.moment.time : fence->time > write.moment.time) return;
+  if (fence != other.fences.rend()) {
+    u32 covered = fence->time - 1;
+    if (earlier.instruction == Instruction::AsyncCopy) covered = fence->finished_copies;
+    if (earlier.instruction == Instruction::MatrixLoad) covered = fence->matrix_loads;
+    if (covered >= earlier.moment.time) return;
   }
-  fault_with(format("offset {} of shared memory comes from {}, with no fence_async_proxy of that thread in between",
-                    offset, describe(write)));
+  fault_with(
+      format("offset {} of shared memory was last used by {}, with no fence_async_proxy of that thread in between",
+             offset, describe(earlier)));
 }
 
 void check_pack(int bytes) { check(bytes <= 16, "a pack has {} bytes, and at most 16 are allowed", bytes); }
@@ -95,7 +99,8 @@ void store_remote(int line, u32 to, int rank, const void* from, int bytes) {
 
 void fence_async_proxy(int line) {
   Thread& thread = enter("fence_async_proxy", line);
-  thread.fences.push_back({++thread.view.own[View::Self].time, thread.view.own[View::Copies].time});
+  thread.fences.push_back({++thread.view.own[View::Self].time, thread.view.own[View::Copies].time,
+                           thread.view.own[View::MatrixLoads].time});
 }
 
 void wait_for_previous_kernel(int line) {
@@ -172,6 +177,7 @@ void note_write(const Thread& thread, Block& block, u32 offset, int bytes, Instr
   for (Access& read : history.reads) {
     if ((read.byte_mask & mask) == 0) continue;
     check_order(thread, offset, read);
+    if (uses_async_proxy(instruction)) check_fence(thread, offset, read);
     read.byte_mask &= static_cast<u16>(~mask);
   }
   const auto replaced = [](const Access& access) { return access.byte_mask == 0; };

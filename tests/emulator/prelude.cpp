@@ -140,7 +140,7 @@ void wait_products(FW_LINE) {
 inline void pin(float&) {}
 template <int N, bool BFloat, bool TransposeA, bool TransposeB>
 void group_multiply(float* d, u64 a, u64 b, FW_LINE) {
-  static_assert(N >= 8 && N <= 256 && (N & (N - 1)) == 0, "the real wrapper does nothing for this width");
+  static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");
   fw_hooks.group_multiply(line, d, a, b, N, BFloat, TransposeA, TransposeB);
 }
 

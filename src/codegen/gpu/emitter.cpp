@@ -77,11 +77,18 @@ std::string Emitter::index(const Index& index, const Layout& layout, const Origi
   return index_source(index, [&](Axis axis) { return coordinate(axis, layout, from); });
 }
 
-std::vector<std::string> Emitter::inside(const Axes& axes, const Layout& layout, const Origins& from) const {
+std::vector<std::string> Emitter::inside_tile(const Axes& axes, const Layout& layout) const {
   std::vector<std::string> conditions;
   for (const Axis axis : axes) {
     if (!is_pow2(program.tile(axis)))
       conditions.push_back(format("{} < {}", local_coordinate(layout, axis), program.tile(axis)));
+  }
+  return conditions;
+}
+
+std::vector<std::string> Emitter::inside(const Axes& axes, const Layout& layout, const Origins& from) const {
+  std::vector<std::string> conditions = inside_tile(axes, layout);
+  for (const Axis axis : axes) {
     if (program.is_ragged(axis)) conditions.push_back(format("{} < {}", coordinate(axis, layout, from), axis.extent));
   }
   return conditions;

@@ -2,12 +2,14 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "chip/chip.h"
 #include "codegen/code.h"
 #include "codegen/gpu/layout.h"
+#include "codegen/gpu/prelude.h"
 
 namespace fw::gpu {
 
@@ -79,6 +81,10 @@ struct Emitter {
   std::vector<State> states;
   /// Inside the main loop, the address of the ring's current stage; else empty.
   std::string stage;
+  /// Whether threads have read the ring themselves, which warp-group products do not count as.
+  bool threads_read_ring = false;
+  /// The instructions of warp-group products that the prelude must define.
+  std::set<GroupProduct> group_products;
   /// The ring starts at 0.
   i64 shared_bytes = 0;
 
@@ -103,7 +109,9 @@ struct Emitter {
   /// The coordinate of a layout's point, in parentheses.
   [[nodiscard]] std::string coordinate(Axis axis, const Layout& layout, const Origins& from) const;
   [[nodiscard]] std::string index(const Index& index, const Layout& layout, const Origins& from) const;
-  /// Conditions that a layout's point is within the tiles and the extents of these axes, where that is in doubt.
+  /// Conditions that a layout's point is not in the padding of these axes' tiles.
+  [[nodiscard]] std::vector<std::string> inside_tile(const Axes& axes, const Layout& layout) const;
+  /// Those, and that it is within the axes' extents.
   [[nodiscard]] std::vector<std::string> inside(const Axes& axes, const Layout& layout, const Origins& from) const;
 
  private:

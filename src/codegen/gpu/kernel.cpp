@@ -10,8 +10,6 @@
 #include "codegen/gpu/reduction.h"
 #include "codegen/gpu/scalar.h"
 #include "codegen/gpu/values.h"
-#include "embedded/cuda.h"
-#include "embedded/hopper.h"
 #include "embedded/portable.h"
 #include "support/error.h"
 
@@ -51,8 +49,7 @@ class KernelWriter {
     write_stores();
 
     KernelSource source{.name = name, .launch = launch(), .contractions = contractions()};
-    source.prelude = embedded::cuda;
-    if (emitter_.chip.has_copy_engine) source.prelude.append("\n").append(embedded::hopper);
+    source.prelude = prelude_for(emitter_.chip, emitter_.group_products);
     source.body =
         format("\n{}\nusing namespace fw;\n\n{}\nFW_KERNEL({}, {}) {}(FW_PARAMETER Arguments arguments) {\n{}}\n",
                embedded::portable, arguments(source.launch), source.launch.threads, blocks_per_core(source.launch),

@@ -9,8 +9,6 @@
 namespace fw::gpu {
 namespace {
 
-constexpr i64 max_group_columns = 256;
-
 Bits joined(std::initializer_list<Bits> parts) {
   Bits all;
   for (const Bits& part : parts) all.insert(all.end(), part.begin(), part.end());
@@ -27,7 +25,7 @@ class Fragments {
   [[nodiscard]] Bits columns(i64 low, i64 high) const { return bits(use_.b.axis, low, high); }
   [[nodiscard]] Bits depths(i64 low, i64 high) const { return bits(use_.depth, low, high); }
 
-  [[nodiscard]] i64 columns_per_warp() const { return std::max<i64>(tile(use_.b.axis) / use_.b_warps, 8); }
+  [[nodiscard]] i64 columns_per_warp() const { return ceil_pow2(use_.columns); }
   [[nodiscard]] Bits row_repeats() const { return rows(16LL * use_.a_warps, tile(use_.a.axis)); }
   [[nodiscard]] Bits column_repeats(i64 from = 8) const { return columns(from, columns_per_warp()); }
   [[nodiscard]] Bits depth_repeats() const { return depths(16LL * use_.depth_warps, tile(use_.depth)); }
@@ -123,6 +121,7 @@ void multiply_in_warps(Emitter& emitter, const Product& product) {
   const i64 row_count = i64{1} << fragments.row_repeats().size();
   const i64 column_count = fragments.columns_per_warp() / 8;
   const bool in_pairs = column_count > 1;
+  if (use.a.staged >= 0 || use.b.staged >= 0) emitter.threads_read_ring = true;
   // Each lane names one 16-byte row of the 8x8 matrices that the warp loads.
   const Bits a_lanes = joined({is_transposed(use.a) ? fragments.depths(1, 8) : fragments.rows(1, 8),
                                fragments.rows(8, 16), fragments.depths(8, 16)});
@@ -173,8 +172,11 @@ void multiply_in_groups(Emitter& emitter, const Product& product) {
   code.open("FW_EACH(r, {})", layout.register_count());
   code.line("const u64 a = {};", descriptor(use.a, product.a, layout));
   code.line("const u64 b = {};", descriptor(use.b, product.b, layout));
-  code.line("group_multiply<{}, {}, {}, {}>({} + r % {} * {}, a, b);", columns, is_bfloat(use), is_transposed(use.a),
-            is_transposed(use.b), emitter.states[product.id].name, 1 << repeats.size(), columns / 2);
+  const GroupProduct instruction{std::min(columns, use.columns), is_bfloat(use), is_transposed(use.a),
+                                 is_transposed(use.b)};
+  emitter.group_products.insert(instruction);
+  code.line("{}({} + r % {} * {}, a, b);", instruction, emitter.states[product.id].name, 1 << repeats.size(),
+            columns / 2);
   code.close();
 }
 
@@ -184,10 +186,13 @@ std::vector<int> on_unit(const Emitter& emitter, const Loop& loop, MatrixUnit un
   return ids;
 }
 
+/// Leaves out the registers of padding, so that the compiler can drop them.
 void pin(Emitter& emitter, const std::vector<int>& ids) {
   for (const int id : ids) {
-    emitter.code.line("FW_EACH(r, {}) pin({}[r]);", emitter.states[id].layout.register_count(),
-                      emitter.states[id].name);
+    const State& state = emitter.states[id];
+    const i64 columns = emitter.placement.uses[id].columns;
+    emitter.code.line("FW_EACH(r, {}) if (r % {} < {}) pin({}[r]);", state.layout.register_count(),
+                      ceil_pow2(columns) / 2, columns / 2, state.name);
   }
 }
 

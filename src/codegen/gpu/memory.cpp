@@ -185,6 +185,7 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
   const auto position = std::ranges::find(emitter.facts.loads, load) - emitter.facts.loads.begin();
   const int staged = emitter.placement.find_staged(static_cast<int>(position));
   if (staged >= 0 && !emitter.stage.empty() && !one_point) {
+    emitter.threads_read_ring = true;
     return read_shared_tile(emitter, emitter.placement.staged[staged].tile, emitter.staged_address(staged),
                             element_type(load->dtype), layout);
   }
@@ -210,12 +211,7 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
   fetch.start(*home.top, next, emitter.origins_at(*home.loop, format("({} + 1)", home.step)),
               format("{} + 1 < {}", home.step, home.last));
   if (emitter.program.main_loop >= 0 && home.loop == &emitter.program.loops[emitter.program.main_loop]) {
-    // Registers hold only one step ahead, so further ones are called into L2.
-    const int distance = emitter.mapping.prefetch_steps;
     prefetch_first_steps(emitter, load, layout, {home.first, home.last});
-    const std::string ahead = format("({} + {})", home.step, distance);
-    if (distance > 1)
-      fetch.prefetch(*home.top, emitter.origins_at(*home.loop, ahead), format("{} < {}", ahead, home.last));
   }
   return element;
 }
@@ -236,8 +232,11 @@ void write_shared_tile(Emitter& emitter, const SharedTile& tile, const std::stri
                        const Layout& layout) {
   const i64 width = std::min<i64>(run_length(layout, tile.inner), 8);
   const std::string vectors = pack(emitter, "u16", width, element, layout);
+  std::vector<std::string> conditions =
+      emitter.inside_tile(tile.outer ? Axes{tile.inner, *tile.outer} : Axes{tile.inner}, layout);
+  conditions.push_back(is_owner(layout));
   emitter.code.line("FW_EACH_BY(r, {}, {}) if ({}) store_shared({} + {}, {}[r / {}].words);", layout.register_count(),
-                    width, all_of({is_owner(layout)}), address, swizzled_offset(tile, layout), vectors, width);
+                    width, all_of(conditions), address, swizzled_offset(tile, layout), vectors, width);
 }
 
 }  // namespace fw::gpu

@@ -199,6 +199,8 @@ void Pipeline::end_step(const std::string& step) {
   if (uses(Copy::Direct)) return;
   if (uses(Copy::Engine)) {
     Code& code = emitter_.code;
+    // An arrival does not wait for this warp's reads of the slot, and the copy engine can overtake them.
+    if (emitter_.threads_read_ring) code.line("fence_async_proxy();");
     code.line("sync_warp();");
     if (emitter_.placement.overlaps_steps) {
       code.line("if (thread % {} == 0 && {} > {}) arrive(empty + {} * 8);", emitter_.chip.lanes, step, steps_.first,

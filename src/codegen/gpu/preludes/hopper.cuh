@@ -83,42 +83,10 @@ FW_DEVICE void wait_products() {
 /// Keeps the compiler from moving a use of an accumulator across `begin_products` or `wait_products`.
 FW_DEVICE void pin(float& accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
 
-#define FW_OUT4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
-#define FW_OUT8(i) FW_OUT4(i), FW_OUT4((i) + 4)
-#define FW_OUT16(i) FW_OUT8(i), FW_OUT8((i) + 8)
-#define FW_OUT32(i) FW_OUT16(i), FW_OUT16((i) + 16)
-#define FW_OUT64(i) FW_OUT32(i), FW_OUT32((i) + 32)
-#define FW_OUT128(i) FW_OUT64(i), FW_OUT64((i) + 64)
-#define FW_TEN(t) ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
-#define FW_LIST4 "%0,%1,%2,%3"
-#define FW_LIST8 FW_LIST4 ",%4,%5,%6,%7"
-#define FW_LIST16 FW_LIST8 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define FW_LIST32 FW_LIST16 ",%16,%17,%18,%19" FW_TEN(2) ",%30,%31"
-#define FW_LIST64 FW_LIST32 ",%32,%33,%34,%35,%36,%37,%38,%39" FW_TEN(4) FW_TEN(5) ",%60,%61,%62,%63"
-#define FW_LIST128                                                              \
-  FW_LIST64 ",%64,%65,%66,%67,%68,%69" FW_TEN(7) FW_TEN(8) FW_TEN(9) FW_TEN(10) \
-      FW_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
-#define FW_GROUP_MULTIPLY(n, registers, type, rest)                                                               \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" FW_LIST##registers "}, " rest \
-               : FW_OUT##registers(0)                                                                             \
-               : "l"(a), "l"(b), "n"(int{TransposeA}), "n"(int{TransposeB}))
-#define FW_GROUP_CASE(n, registers, rest)          \
-  if constexpr (N == n && BFloat) {                \
-    FW_GROUP_MULTIPLY(n, registers, "bf16", rest); \
-  } else if constexpr (N == n) {                   \
-    FW_GROUP_MULTIPLY(n, registers, "f16", rest);  \
-  }
-
 /// Starts d[N / 2] += A * B, a 64xNx16 product of two matrices in shared memory, given by their descriptors.
-/// An operand is transposed when the reduced axis is not its contiguous one.
+/// An operand is transposed when the reduced axis is not its contiguous one. The instruction names each of its
+/// registers, so the generator appends a definition for each width that it uses.
 template <int N, bool BFloat, bool TransposeA, bool TransposeB>
-FW_DEVICE void group_multiply(float* d, u64 a, u64 b) {
-  FW_GROUP_CASE(8, 4, "%4, %5, 1, 1, 1, %6, %7;")
-  FW_GROUP_CASE(16, 8, "%8, %9, 1, 1, 1, %10, %11;")
-  FW_GROUP_CASE(32, 16, "%16, %17, 1, 1, 1, %18, %19;")
-  FW_GROUP_CASE(64, 32, "%32, %33, 1, 1, 1, %34, %35;")
-  FW_GROUP_CASE(128, 64, "%64, %65, 1, 1, 1, %66, %67;")
-  FW_GROUP_CASE(256, 128, "%128, %129, 1, 1, 1, %130, %131;")
-}
+FW_DEVICE void group_multiply(float* d, u64 a, u64 b);
 
 }  // namespace fw

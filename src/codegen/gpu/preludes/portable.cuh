@@ -69,6 +69,18 @@ struct Vector {
     }
   }
 
+  /// Drops the first element and appends this one, which a rolled loop can do without indexing registers.
+  FW_DEVICE void shift_in(T value) {
+    FW_EACH(i, word_count) {
+      const Word next = i + 1 < word_count ? words.at[(i + 1) % word_count] : Word(value);
+      if constexpr (per_word == 1) {
+        words.at[i] = next;
+      } else {
+        words.at[i] = words.at[i] >> 8 * sizeof(T) | next << (32 - 8 * sizeof(T));
+      }
+    }
+  }
+
   /// The element must still be zero.
   FW_DEVICE void set(int i, T value) {
     if constexpr (per_word == 1) {
@@ -93,10 +105,7 @@ template <int N, class T, class Count>
 FW_DEVICE Vector<T, N> load_first(const T* from, Count count) {
   Vector<T, N> vector = load_vector<N>(from, count >= N);
   if (count > 0 && count < N) {
-    FW_ROLLED for (int i = 0; i < count; ++i) {
-      const T element = load_vector<1>(from + i, true).get(0);
-      FW_EACH(j, N - 1) if (i == j) vector.set(j, element);
-    }
+    FW_ROLLED for (int i = 0; i < N; ++i) vector.shift_in(load_vector<1>(from + i, i < count).get(0));
   }
   return vector;
 }
@@ -142,13 +151,14 @@ template <i64 Span, bool InBounds, class T, class Offset>
 FW_DEVICE Skewed<T> load_skewed(const T* buffer, Offset offset, bool inside) {
   constexpr int count = Skewed<T>::count;
   const int skew = offset & (count - 1);
-  const Offset low = offset - skew, high = low + count;
-  const bool plain = (InBounds || low >= 0) && low <= Offset(Span - 2 * count);
-  Skewed<T> pieces{load_vector<count>(buffer + low, inside && plain),
-                   load_vector<count>(buffer + high, inside && plain), skew * int(sizeof(T))};
+  const bool plain = (InBounds || offset >= 0) && offset - skew <= Offset(Span - 2 * count);
+  Skewed<T> pieces{load_vector<count>(buffer + (offset - skew), inside && plain),
+                   load_vector<count>(buffer + (offset - skew + count), inside && plain), skew * int(sizeof(T))};
   if (inside && !plain) {
-    pieces.low = load_first<count>(buffer + low, low < 0 ? 0 : Offset(Span) - low);
-    pieces.high = load_first<count>(buffer + high, high < 0 ? 0 : Offset(Span) - high);
+    pieces.skew_bytes = 0;
+    FW_ROLLED for (Offset at = offset; at < offset + count; ++at) {
+      pieces.low.shift_in(load_vector<1>(buffer + at, at >= 0 && at < Span).get(0));
+    }
   }
   return pieces;
 }
