@@ -1,0 +1,115 @@
+#include "search/partition.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+
+#include "algebra/build.h"
+#include "search/form_programs.h"
+#include "search/schedule_space.h"
+#include "search/values.h"
+#include "support/format.h"
+#include "tile/check.h"
+#include "tile/print.h"
+
+namespace fw {
+namespace {
+
+using programs::make_program;
+
+const Chip hopper = chip_for_target("sm_90a");
+
+/// The first few plans of every form, the model's best first.
+std::vector<Plan> plans_of(const Program& program) {
+  std::vector<Plan> plans;
+  for (const Form& form : derive_forms(program, hopper, 6).forms) {
+    for (Plan& plan : partition(form.program, hopper, 3)) plans.push_back(std::move(plan));
+  }
+  std::ranges::stable_sort(plans, {}, &Plan::modelled_seconds);
+  return plans;
+}
+
+Schedule best_schedule(const Nest& nest) { return schedule_space(nest, hopper)->best(1).at(0).schedule; }
+
+/// Whether a plan is one kernel whose main loop takes this many reductions at once.
+bool has_one_pass(const std::vector<Plan>& plans, std::size_t reductions) {
+  return std::ranges::any_of(plans, [&](const Plan& plan) {
+    if (plan.steps.size() != 1) return false;
+    const TileProgram program = tile_program(plan.steps[0].nest, best_schedule(plan.steps[0].nest).tiling);
+    return program.loops[program.main_loop].reductions.size() == reductions;
+  });
+}
+
+TEST(Partition, GateAndUpTakeOnePass) {
+  const std::vector<Plan> plans = plans_of(make_program(R"(
+      input x: $T[$M, $K]; input u: $T[$N, $K]; input v: $T[$N, $K]
+      output $T[m < $M, n < $N] = tanh(sum(k < $K: x[m, k] * u[n, k])) * sum(k < $K: x[m, k] * v[n, k]))"));
+  EXPECT_TRUE(has_one_pass({plans[0]}, 2)) << to_string(plans[0]);
+}
+
+TEST(Partition, ALowRankUpdateJoinsTheBaseWeightsPass) {
+  EXPECT_TRUE(has_one_pass(plans_of(make_program(programs::low_rank + R"(input w: $T[$N, $K]
+      let down[m < $M, r < 16] = operand(sum(k < $K: x[m, k] * a[k, r]))
+      output $T[m < $M, n < $N] = sum(k < $K: x[m, k] * w[n, k]) + sum(r < 16: down[m, r] * b[r, n]))")),
+                           2));
+}
+
+TEST(Partition, ANormAndItsProductTakeOnePass) {
+  EXPECT_TRUE(has_one_pass(plans_of(make_program(programs::rms_linear)), 2));
+}
+
+TEST(Partition, ScalingBeforeOrAfterAProductReachesTheSamePlan) {
+  const std::string after = "output $T[m < $M, n < $N] = sum(k < $K: x[m, k] * w[n, k]) / sqrt(square[m])";
+  EXPECT_EQ(to_string(plans_of(make_program(programs::rms_linear))[0]),
+            to_string(plans_of(make_program(programs::layer + after))[0]));
+}
+
+TEST(Partition, ALongReductionWithFewResultsIsSharedAmongManyBlocks) {
+  const Plan plan =
+      plans_of(parse_program("input x: float32[50000000]; output float32[] = sum(k < 50000000: x[k])"))[0];
+  const Nest& nest = plan.steps[0].nest;
+  const Tiling tiling = best_schedule(nest).tiling;
+  EXPECT_GE(tile_program(nest, tiling).tile_count(nest.output_axes()) * tiling.split, hopper.cores / 2);
+}
+
+void expect_to_run_unfused(const Program& program) {
+  for (const Chip& chip : {host_chip(), chip_for_target("sm_80"), hopper}) {
+    const Plan plan = unfused_plan(program, chip);
+    check_plan(plan);
+    for (const Step& step : plan.steps) {
+      EXPECT_LE(step.nest.reductions.size(), 1);
+      EXPECT_FALSE(schedule_space(step.nest, chip)->best(1).empty()) << chip.target;
+    }
+  }
+}
+
+TEST(Partition, TheUnfusedPlanAlwaysHasSchedules) {
+  for (const std::string& text : {programs::layer_norm_linear, programs::attention, programs::chain_from_right}) {
+    expect_to_run_unfused(make_program(text, {.m = 1, .k = 100003, .n = 7}));
+  }
+}
+
+/// The most times that any of some random plans computes a sum over 64 terms.
+i64 most_computations_of_scores(const std::string& output) {
+  const Program program = make_program(programs::scores + output, {.k = 96, .n = 24});
+  Random random(1);
+  i64 most = 0;
+  for (int trial = 0; trial < 20; ++trial) {
+    i64 count = 0;
+    for (const Step& step : random_plan(program, hopper, random).steps) {
+      count += std::ranges::count(step.nest.reductions, 64, [](const Reduction& each) { return volume(each.over); });
+    }
+    most = std::max(most, count);
+  }
+  return most;
+}
+
+TEST(Partition, ASumUnderAStabilisingMaximumIsComputedOnce) {
+  const std::string head = "output float32[m < $M, k < $K] = ";
+  EXPECT_GT(most_computations_of_scores(head + "s[m, k] - max(j < $K: s[m, j])"), 1);
+  EXPECT_EQ(most_computations_of_scores(head + "softmax[m, k]"), 1);
+}
+
+}  // namespace
+}  // namespace fw
