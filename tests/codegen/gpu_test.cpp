@@ -107,6 +107,11 @@ TEST(GpuGenerate, AnOverflowInATemporaryIsSummedAgainFromItsExactCopy) {
   expect_steps_right(plan, {plain, {{{16, 16, 64}}, groups}, plain});
 }
 
+TEST(GpuGenerate, ASmallOffsetMayBeADigitOfAnIndexPastTwoBillion) {
+  expect_right(one_kernel("input x: float32[1000003]; output float32[m < 3000] = x[m * 999983 % 1000003]"), {{1024}},
+               GpuMapping{});
+}
+
 TEST(GpuGenerate, AChipWithSixtyFourLanesAndNoMatrixUnitsRunsTheSamePrograms) {
   Chip chip = ampere;
   chip.lanes = 64;

@@ -8,15 +8,19 @@ namespace {
 /// Leaves room for the points of a ragged tile.
 constexpr i64 max_narrow_index = i64{1} << 30;
 
+/// A small index may be a digit of a large one.
+bool is_wide(const Index& index) {
+  const IndexRange range = index.range();
+  return std::max(-range.low, range.high) > max_narrow_index ||
+         std::ranges::any_of(index.terms(),
+                             [](const Term& term) { return !term.atom.is_axis() && is_wide(*term.atom.inner); });
+}
+
 bool needs_wide_indices(const Nest& nest) {
-  const auto is_wide = [](const Expr& node) {
-    if (node->op != Op::Load && node->op != Op::Position) return false;
-    const IndexRange range = node->indices[0].range();
-    return std::max(-range.low, range.high) > max_narrow_index;
-  };
+  const auto has_wide_index = [](const Expr& node) { return std::ranges::any_of(node->indices, is_wide); };
   return std::ranges::any_of(nest.buffers, [](const Buffer& buffer) { return buffer.span > max_narrow_index; }) ||
          std::ranges::any_of(nest.axes, [](Axis axis) { return axis.extent > max_narrow_index; }) ||
-         std::ranges::any_of(nodes_of(nest.roots()), is_wide);
+         std::ranges::any_of(nodes_of(nest.roots()), has_wide_index);
 }
 
 }  // namespace
