@@ -122,13 +122,18 @@ class Fuser {
     if (over.empty()) return computed_[applied] = term;
 
     std::ranges::sort(over);
-    const bool can_overflow =
-        std::ranges::any_of(value.uses, [&](int use) { return values_.all[use].needs_exact_copy; });
     const Reduction reduction{applied->def->monoid, set_difference(term->axes, over), over, term,
-                              can_overflow ? lower(body, true) : nullptr};
+                              can_overflow(value) ? lower(body, true) : nullptr};
     if (count_of(nest().reductions) == max_reductions) refused_ = true;
     nest().reductions.push_back(reduction);
     return computed_[applied] = state(count_of(nest().reductions) - 1, term->kind, reduction.axes);
+  }
+
+  /// A rounding that was not outlined is no operand of a contraction in the form, but a stride of 0 can make it one.
+  [[nodiscard]] bool can_overflow(const Value& sum) const {
+    const auto rounds = [](const Expr& factor) { return factor->op == Op::Round && factor->dtype == DType::Float16; };
+    return std::ranges::any_of(sum.uses, [&](int use) { return values_.all[use].needs_exact_copy; }) ||
+           std::ranges::any_of(factors_of(sum.def->body), rounds);
   }
 
   Axis reduced_axis(i64 extent, const Axes& taken) {

@@ -107,6 +107,13 @@ TEST(GpuGenerate, AnOverflowInATemporaryIsSummedAgainFromItsExactCopy) {
   expect_steps_right(plan, {plain, {{{16, 16, 64}}, groups}, plain});
 }
 
+TEST(GpuGenerate, AnOverflowIsSummedAgainWhereOnlyAStrideOfZeroMakesAProduct) {
+  const Plan plan = one_kernel(R"(
+      input x: float16[20, 200]; input w: float16[20, 200] strides [0, 1]
+      output float32[m < 20] = sum(k < 200: round(x[m, k] * 1e7, float16) * w[m, k]))");
+  EXPECT_EQ(expect_right(plan, {{16, 64}}, warps).contractions, std::vector<std::string>{"mma.sync"});
+}
+
 TEST(GpuGenerate, ASmallOffsetMayBeADigitOfAnIndexPastTwoBillion) {
   expect_right(one_kernel("input x: float32[1000003]; output float32[m < 3000] = x[m * 999983 % 1000003]"), {{1024}},
                GpuMapping{});
