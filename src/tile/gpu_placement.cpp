@@ -12,6 +12,12 @@ constexpr i64 max_points_per_thread = 64;
 constexpr i64 max_products_per_thread = 512;
 constexpr i64 max_matrix_instructions = 256;
 
+/// How many of the registers of some loads are in use at once: a long expression uses up its loads as it goes.
+i64 held_at_once(i64 registers, const Work& work) {
+  constexpr int max_held_loads = 16;
+  return registers * max_held_loads / std::max(count_of(work.loads), max_held_loads);
+}
+
 class Placer {
  public:
   Placer(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, int lanes)
@@ -126,7 +132,8 @@ class Placer {
         if (sees_ring && result_.find_staged(load) >= 0) continue;
         fetched += per_thread(access.axes) * access.element_bytes / (access.alignment_bytes < 8 ? 2 : 4);
       }
-      working_registers_ = std::max(working_registers_, loop.axes.empty() ? fetched : 2 * fetched);
+      working_registers_ =
+          std::max(working_registers_, held_at_once(fetched, facts.work) * (loop.axes.empty() ? 1 : 2));
     }
   }
 
@@ -247,7 +254,8 @@ class Placer {
   void place_stores() {
     const i64 points = per_thread(program_.nest.output_axes());
     if (points > std::max<i64>(max_points_per_thread, result_.state_registers)) refuse_size();
-    if (result_.state_registers < points) working_registers_ += points * count_of(facts_.stored.loads) / 2;
+    if (result_.state_registers < points)
+      working_registers_ += held_at_once(points * count_of(facts_.stored.loads) / 2, facts_.stored);
   }
 
   void refuse_size() { result_.refusal = "a thread would have too much of a tile"; }

@@ -90,6 +90,16 @@ TEST(Partition, TheUnfusedPlanAlwaysHasSchedules) {
   }
 }
 
+TEST(Partition, ATermOfHundredsOfLoadsHasSchedules) {
+  const Axis m{0, 300};
+  const Axis k{1, 100001};
+  Expr term = constant(0);
+  for (int shift = 0; shift < 500; ++shift) term = add({term, load(0, DType::Float32, {m, Index(k) + shift})});
+  const std::vector<TensorType> inputs{{DType::Float32, {300, 100501}, {100501, 1}}};
+  expect_to_run_unfused({inputs, {{{DType::Float32, {300}, {1}}, reduce(Monoid::Sum, {k}, term)}}});
+  expect_to_run_unfused({inputs, {{{DType::Float32, {300, 100001}, {100001, 1}}, term}}});
+}
+
 /// The most times that any of some random plans computes a sum over 64 terms.
 i64 most_computations_of_scores(const std::string& output) {
   const Program program = make_program(programs::scores + output, {.k = 96, .n = 24});
