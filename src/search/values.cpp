@@ -87,20 +87,24 @@ TensorType type_for(const Expr& applied, const Axes& consumer_order) {
 
 const Expr& body_of(const Value& value) { return value.def ? value.def->body : value.element; }
 
-void mark_sums_under(Values& values, int maximum) {
-  std::vector<int> pending = values.all[maximum].uses;
-  while (!pending.empty()) {
-    Value& value = values.all[pending.back()];
-    pending.pop_back();
-    if (value.def->monoid == Monoid::Sum) value.compute_once = true;
-    if (value.def->monoid == Monoid::None) pending.insert(pending.end(), value.uses.begin(), value.uses.end());
-  }
-}
-
+/// Follows each exponent down to its maxima, and those down to the first sums. Consumers come first.
 void mark_stabilised_sums(Values& values) {
-  for (const Value& value : values.all) {
+  std::vector<bool> in_exponent(values.all.size());
+  std::vector<bool> under_maximum(values.all.size());
+  for (int position = count_of(values.all) - 1; position >= 0; --position) {
+    Value& value = values.all[position];
     for (const Expr& applied : nodes_of(nodes_of({body_of(value)}, Op::Exp), Op::Apply)) {
-      if (applied->def->monoid == Monoid::Max) mark_sums_under(values, values.position.at(applied->def));
+      in_exponent[values.position.at(applied->def)] = true;
+    }
+    if (!value.def) continue;
+    if (value.def->monoid == Monoid::Sum) {
+      value.compute_once = under_maximum[position];
+      continue;
+    }
+    const bool stabilises = in_exponent[position] && value.def->monoid == Monoid::Max;
+    for (const int use : value.uses) {
+      if (in_exponent[position]) in_exponent[use] = true;
+      if (stabilises || under_maximum[position]) under_maximum[use] = true;
     }
   }
 }

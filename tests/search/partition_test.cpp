@@ -121,5 +121,22 @@ TEST(Partition, ASumUnderAStabilisingMaximumIsComputedOnce) {
   EXPECT_EQ(most_computations_of_scores(head + "softmax[m, k]"), 1);
 }
 
+TEST(Partition, AlsoWhereThatMaximumIsTakenInStagesOrBehindADefinition) {
+  const std::string head = "output float32[m < $M, k < $K] = ";
+  EXPECT_EQ(most_computations_of_scores(head + "exp(s[m, k] - max(i < $M: max(j < $K: s[i, j])))"), 1);
+  EXPECT_EQ(most_computations_of_scores("def below[m < $M, k < $K] = s[m, k] - max(j < $K: s[m, j])\n" + head +
+                                        "exp(below[m, k])"),
+            1);
+}
+
+TEST(Partition, SharedDefinitionsUnderAMaximumAreVisitedOnce) {
+  std::string text = "input x: float32[8]; def a0[k < 8] = sin(x[k]); def b0[k < 8] = cos(x[k])\n";
+  for (int i = 0; i < 60; ++i) {
+    text += format("def a{}[k < 8] = a{}[k] + b{}[k]; def b{}[k < 8] = a{}[k] * b{}[k]\n", i + 1, i, i, i + 1, i, i);
+  }
+  const Program program = parse_program(text + "output float32[k < 8] = exp(a60[k] - max(j < 8: a60[j]))");
+  EXPECT_EQ(values_of(program, hopper).definitions, 122);
+}
+
 }  // namespace
 }  // namespace fw
