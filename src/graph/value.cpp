@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "algebra/size.h"
+
 namespace fw {
 namespace {
 
 constexpr int max_depth = 48;
 constexpr std::size_t max_nodes = 300;
-constexpr int max_index_terms = 24;
 
 int rank_of_kind(DType dtype) {
   if (is_float(dtype)) return 2;
@@ -20,16 +21,6 @@ DType promote(DType a, DType b) {
   if (rank_of_kind(a) != rank_of_kind(b)) return rank_of_kind(a) > rank_of_kind(b) ? a : b;
   if (bytes_of(a) != bytes_of(b)) return bytes_of(a) > bytes_of(b) ? a : b;
   return is_float(a) ? DType::Float32 : DType::Int32;
-}
-
-int count_terms(const Index& index) {
-  int count = 0;
-  for (const Term& term : index.terms()) count += term.atom.is_axis() ? 1 : 1 + count_terms(*term.atom.inner);
-  return count;
-}
-
-bool has_long_index(const Expr& node) {
-  return std::ranges::any_of(node->indices, [](const Index& index) { return count_terms(index) > max_index_terms; });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "algebra/build.h"
 #include "algebra/contraction.h"
+#include "algebra/size.h"
 #include "search/reshape_axes.h"
 
 namespace fw {
@@ -106,7 +107,7 @@ class Fuser {
     const int position = values_.position.at(applied->def);
     const Value& value = values_.all[position];
     if (++inlined_ > max_inlined || (value.compute_once && !seen_.insert(position).second)) refused_ = true;
-    if (is_reduced_out_of_range(applied)) refused_ = true;
+    if (is_reduced_out_of_range(applied) || has_long_index(applied)) refused_ = true;
     if (refused_) return applied;
 
     Substitution substitution = arguments_of(applied);

@@ -138,5 +138,15 @@ TEST(Partition, SharedDefinitionsUnderAMaximumAreVisitedOnce) {
   EXPECT_EQ(values_of(program, hopper).definitions, 122);
 }
 
+TEST(Partition, AChainOfShufflesIsCutBeforeItsIndicesGrowLong) {
+  std::string text = "input x: float32[210]; def t0[k < 210] = x[k] + 1\n";
+  for (int i = 0; i < 30; ++i) {
+    const int rows = std::array{6, 35, 10}.at(i % 3);
+    text += format("def t{}[k < 210] = 1 + t{}[k % {} * {} + k / {}]\n", i + 1, i, rows, 210 / rows, rows);
+  }
+  const Plan plan = partition(parse_program(text + "output float32[k < 210] = t30[k]"), hopper, 1)[0];
+  for (const Step& step : plan.steps) EXPECT_LT(to_string(step.nest).size(), 10000);
+}
+
 }  // namespace
 }  // namespace fw
