@@ -4,7 +4,7 @@
 namespace fusewright {
 
 Equivalence equivalent(const Graph& a, const Graph& b, std::uint64_t seed) {
-  const fw::Verdict verdict = fw::equivalent(fw::program_of(a), fw::program_of(b), seed);
+  const fw::Verdict verdict = fw::equivalent(fw::exact_program_of(a), fw::exact_program_of(b), seed);
   // The verifier's text starts with its own word for the outcome.
   const std::size_t colon = verdict.reason.find(": ");
   const std::string reason = verdict.reason.substr(colon == std::string::npos ? 0 : colon + 2);

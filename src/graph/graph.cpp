@@ -37,6 +37,15 @@ Argument or_none(const std::optional<T>& value) {
 
 Argument or_none(const Shape& shape) { return shape.empty() ? none : Argument(shape); }
 
+Program lowered(const GraphContents& contents) {
+  require(!contents.outputs.empty(), "the graph has no output; call mark_output on each result");
+  Program program{.inputs = contents.inputs};
+  for (const GraphOutput& output : contents.outputs) {
+    program.outputs.push_back({output.type, contents.nodes[output.node]->value.expr});
+  }
+  return program;
+}
+
 }  // namespace
 
 GraphContents contents_of(const Graph& graph) {
@@ -63,14 +72,12 @@ std::vector<Tensor*> tensors_among(std::vector<Argument>& arguments) {
 }
 
 Program program_of(const Graph& graph) {
-  const GraphContents contents = contents_of(graph);
-  require(!contents.outputs.empty(), "the graph has no output; call mark_output on each result");
-  Program program{.inputs = contents.inputs};
-  for (const GraphOutput& output : contents.outputs) {
-    program.outputs.push_back({output.type, contents.nodes[output.node]->value.expr});
-  }
-  return program;
+  GraphContents contents = contents_of(graph);
+  absorb_masked_scores(contents);
+  return lowered(contents);
 }
+
+Program exact_program_of(const Graph& graph) { return lowered(contents_of(graph)); }
 
 }  // namespace fw
 

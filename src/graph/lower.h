@@ -8,7 +8,9 @@ namespace fw {
 using fusewright::Graph;
 using fusewright::Tensor;
 
-/// The graph in the index algebra. Throws if no output is marked.
+/// The graph in the index algebra, as it is compiled. Throws if no output is marked.
 Program program_of(const Graph& graph);
+/// Its meaning in real arithmetic, where no mask absorbs a score.
+Program exact_program_of(const Graph& graph);
 
 }  // namespace fw

@@ -63,6 +63,9 @@ struct GraphAccess {
 GraphContents contents_of(const Graph& graph);
 u64 revision_of(const Graph& graph);
 
+/// Makes the lowest float16 absorb a score that it is added to, where a softmax or a maximum compares the sums.
+void absorb_masked_scores(GraphContents& contents);
+
 /// The tensors among the arguments, in order.
 std::vector<Tensor*> tensors_among(std::vector<Argument>& arguments);
 /// A node's name in printed graphs and in files: "%3".

@@ -1,0 +1,76 @@
+// In float32 and bfloat16, adding the type's lowest number absorbs a score by itself. Kernels compute in float32, where
+// the lowest float16 absorbs nothing, so that one rounding is written into the program.
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <unordered_set>
+
+#include "graph/state.h"
+
+namespace fw {
+namespace {
+
+constexpr double lowest_float16 = -65504;
+/// Half the spacing of float16 there.
+constexpr double half_step = 16;
+
+/// A shift that is common to a row changes what these return, or what is done with it, unless it absorbs.
+constexpr auto rankers = std::to_array<std::string_view>({"softmax", "reduce_max"});
+/// A masked score is still one after these.
+constexpr auto carriers = std::to_array<std::string_view>(
+    {"add", "mul", "div", "cast", "where", "maximum", "clamp", "reshape", "transpose", "permute", "slice", "concat"});
+
+bool is_among(const GraphNode& node, std::span<const std::string_view> names) {
+  return node.op != nullptr && std::ranges::find(names, node.op->name) != names.end();
+}
+
+/// For each node, whether it is a float16 sum that a softmax or a maximum compares.
+std::vector<bool> masked_scores(const GraphContents& contents) {
+  std::vector<bool> ranked(contents.nodes.size());
+  std::unordered_set<Expr> compared;
+  for (int id = count_of(contents.nodes) - 1; id >= 0; --id) {
+    const GraphNode& node = *contents.nodes[id];
+    if (!is_among(node, rankers) && !(ranked[id] && is_among(node, carriers))) continue;
+    compared.insert(node.value.expr);
+    std::vector<Argument> arguments = node.arguments;
+    for (const Tensor* tensor : tensors_among(arguments)) ranked[GraphAccess::node(*tensor).id] = true;
+  }
+  // By value, because a sum may be written once for its maximum and again for its exponential.
+  std::vector<bool> masked;
+  masked.reserve(contents.nodes.size());
+  for (const auto& node : contents.nodes) {
+    masked.push_back(node->op != nullptr && node->op->name == "add" && node->value.dtype == DType::Float16 &&
+                     compared.contains(node->value.expr));
+  }
+  return masked;
+}
+
+/// Rounds to float16 only what then becomes its lowest number.
+Expr absorbed(const Expr& sum) {
+  const Expr lowest = constant(lowest_float16);
+  const Expr gap = sub(sum, lowest);
+  return select(make(Op::Less, {mul({gap, gap}), constant(half_step * half_step)}), lowest, sum);
+}
+
+}  // namespace
+
+void absorb_masked_scores(GraphContents& contents) {
+  std::vector<bool> changed = masked_scores(contents);
+  const Graph no_owner;
+  for (std::shared_ptr<const GraphNode>& original : contents.nodes) {
+    GraphNode node = *original;
+    const bool is_masked = changed[node.id];
+    for (Tensor* tensor : tensors_among(node.arguments)) {
+      const int id = GraphAccess::node(*tensor).id;
+      changed[node.id] = changed[node.id] || changed[id];
+      *tensor = GraphAccess::tensor(no_owner, contents.nodes[id]);
+    }
+    if (!changed[node.id]) continue;
+    const Expr value = node.op->compose(Arguments(node.arguments)).expr;
+    node.value.expr = bounded(is_masked ? absorbed(value) : value);
+    original = std::make_shared<const GraphNode>(std::move(node));
+  }
+}
+
+}  // namespace fw

@@ -1,0 +1,49 @@
+"""The numerical contract, on data that a search's own checks do not try."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import fusewright as fw
+
+
+def graph_of(build, *arrays):
+    graph = fw.new_kernel_graph()
+    for tensor in build(graph, *(graph.new_input(array.shape, dtype=array.dtype) for array in arrays)):
+        graph.mark_output(tensor)
+    return graph
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+def test_the_lowest_number_absorbs_the_score_that_it_masks(dtype):
+    lowest = float(ml_dtypes.finfo(dtype).min)
+    scores = np.random.default_rng(0).normal(size=(4, 70)).astype(dtype)
+    scores[3, 5] = np.nan
+    visible = np.arange(70) < np.array([[70], [9], [0], [0]])
+    mask = np.where(visible, 0, lowest).astype(dtype)
+
+    def build(g, s, m, seen):
+        weights = g.exp(s + m - g.reduce_max(s + m, -1))
+        return [
+            g.softmax(s + m),
+            g.softmax(g.cast(s + g.cast(g.where(seen, 0, lowest), s.dtype), fw.float32)),
+            weights / g.reduction(weights, -1),
+        ]
+
+    expected = softmax((scores + mask).astype(np.float64))
+    assert np.allclose(expected[2], 1 / 70)
+    for result in graph_of(build, scores, mask, visible)(scores, mask, visible):
+        np.testing.assert_allclose(result.astype(np.float64), expected, rtol=0.01)
+
+
+def test_equivalence_is_not_disturbed_by_a_mask_that_may_absorb():
+    s = np.zeros((4, 70), np.float16)
+    assert fw.equivalent(
+        graph_of(lambda g, s, m: [g.softmax(s + m)], s, s),
+        graph_of(lambda g, s, m: [g.exp(s + m) / g.reduction(g.exp(s + m), -1)], s, s),
+    )
