@@ -47,3 +47,19 @@ def test_equivalence_is_not_disturbed_by_a_mask_that_may_absorb():
         graph_of(lambda g, s, m: [g.softmax(s + m)], s, s),
         graph_of(lambda g, s, m: [g.exp(s + m) / g.reduction(g.exp(s + m), -1)], s, s),
     )
+
+
+def test_sums_of_exponentials_that_are_written_out_do_not_overflow():
+    x = np.array([-300, -90, -1, 0, 0.5, 20, 90, 300], np.float32)
+    y = x[::-1] / 2 + 100
+
+    def build(m, x, y):
+        return [
+            m.log(1 + m.exp(x)),
+            m.log(m.exp(x) + m.exp(y)),
+            m.exp(x) / (1 + m.exp(x)),
+            m.exp(x) / (m.exp(x) + m.exp(y)),
+        ]
+
+    expected = build(np, x.astype(np.float64), y.astype(np.float64))
+    np.testing.assert_allclose(graph_of(build, x, y)(x, y), expected, rtol=1e-6, atol=1e-30)

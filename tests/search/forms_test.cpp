@@ -192,7 +192,7 @@ TEST(Forms, TheStartOnlyShiftsExponentsThatNormalise) {
   EXPECT_EQ(names_of(start), Names{"subtract-maximum"});
   EXPECT_EQ(to_string(start.program), to_string(make_program(attention, head)));
   for (const std::string& text : {attention, rms_linear, scores + "output $T[m < $M] = z[m]",
-                                  scores + "output $T[m < $M, k < $K] = e[m, k] / (1 + e[m, k])"}) {
+                                  scores + "output $T[m < $M, k < $K] = 3 / (1 + e[m, k])"}) {
     const Program program = make_program(text, head);
     EXPECT_EQ(starting_form(program, hopper).program.fingerprint(), program.fingerprint());
   }

@@ -140,7 +140,7 @@ Peak peak_of(const Expr& total) {
 
 Rewrites shift_logarithm(const Expr& total, const Chip& chip) {
   const Peak peak = peak_of(total);
-  if (!peak.has_reduction) return {};
+  if (!peak.has_reduction && !(peak.exponent && total->op == Op::Add)) return {};
   const Expr shift = peak.finite_shift();
   const Expr shifted = shifted_terms(total, shift, chip);
   if (!shifted) return {};
@@ -149,7 +149,7 @@ Rewrites shift_logarithm(const Expr& total, const Chip& chip) {
 
 Rewrites shift_quotient(const Expr& quotient, const Expr& divisor, const Chip& chip) {
   const Peak peak = peak_of(divisor->operands[0]);
-  if (!peak.has_reduction) return {};
+  if (!peak.has_reduction && !(peak.exponent && divisor->operands[0]->op == Op::Add)) return {};
   const Expr shift = peak.shift();
   const Expr total = shifted_terms(divisor->operands[0], shift, chip);
   if (!total) return {};
@@ -159,6 +159,7 @@ Rewrites shift_quotient(const Expr& quotient, const Expr& divisor, const Chip& c
     const Expr own = peak_of(dividend).exponent ? peak_of(dividend).shift() : nullptr;
     if (!own) continue;
     const bool is_part = is_at_most(own, shift);
+    if (!is_part && !peak.has_reduction) continue;
     const Expr top = is_part ? shift : larger(own, shift);
     const Expr shifted = shifted_terms(dividend, top, chip);
     if (!shifted) continue;
