@@ -9,6 +9,7 @@
 
 #include "support/format.h"
 #include "support/hash.h"
+#include "verify/axioms.h"
 #include "verify/counterexample.h"
 #include "verify/field_evaluator.h"
 
@@ -274,6 +275,10 @@ Verdict equivalent(const Program& a, const Program& b, u64 seed) {
   if (!difference.empty()) return {Verdict::Outcome::Different, "different: " + difference};
   for (std::size_t i = 0; i < a.outputs.size(); ++i) {
     if (Question(a.outputs[i].value, b.outputs[i].value, program_effort, seed).prove()) continue;
+    const Expr left = with_axioms_applied({a.inputs, {a.outputs[i]}}).outputs[0].value;
+    const Expr right = with_axioms_applied({b.inputs, {b.outputs[i]}}).outputs[0].value;
+    const bool is_new = left != a.outputs[i].value || right != b.outputs[i].value;
+    if (is_new && Question(left, right, program_effort, seed).prove()) continue;
     const std::string example = find_counterexample(a, b, i, seed);
     if (!example.empty()) return {Verdict::Outcome::Different, "different: " + example};
     return {Verdict::Outcome::NotProved, format("not proved: no known identity makes output {} the same in both", i)};

@@ -62,6 +62,27 @@ TEST(Equivalence, KnowsTheIdentitiesOfFunctions) {
   EXPECT_EQUAL("select(x[m, n] < w[m, n], 1, 2)", "select(x[m, n] >= w[m, n], 2, 1)");
 }
 
+TEST(Equivalence, ALogarithmUndoesAnExponential) {
+  const std::string total = "log(sum(k < 4096: exp(x[m, k])))";
+  const std::string shifted = "sum(k < 4096: exp(x[m, k] - mean[m]))";
+  EXPECT_EQUAL("log(exp(x[m, n]) * exp(w[m, n]))", "x[m, n] + w[m, n]");
+  EXPECT_EQUAL("exp(log(r[m]))", "r[m]");
+  EXPECT_EQUAL(total, "mean[m] + log(" + shifted + ")");
+  EXPECT_EQUAL("log(exp(x[m, n] - mean[m]) / " + shifted + ")", "x[m, n] - " + total);
+  EXPECT_DIFFERENT(total, "log(" + shifted + ")");
+  EXPECT_DIFFERENT("log(exp(x[m, n]) + exp(w[m, n]))", "x[m, n] + w[m, n]");
+}
+
+TEST(Equivalence, OnlyAPositiveScaleLeavesAMaximum) {
+  EXPECT_EQUAL("max(k < 4096: x[m, k] / sqrt(128))", "max(k < 4096: x[m, k]) / sqrt(128)");
+  EXPECT_EQUAL("min(3 * x[m, n], 3 * w[m, n])", "3 * min(x[m, n], w[m, n])");
+  EXPECT_EQUAL("select(x[m, n] > 0, x[m, n], 0) / 3", "max(x[m, n] / 3, 0)");
+  EXPECT_DIFFERENT("max(k < 4096: -2 * x[m, k])", "-2 * max(k < 4096: x[m, k])");
+  EXPECT_DIFFERENT("max(w[m, n] * x[m, n], 0)", "w[m, n] * max(x[m, n], 0)");
+  EXPECT_DIFFERENT("max(3 * x[m, n], 1)", "3 * max(x[m, n], 1)");
+  EXPECT_DIFFERENT("select(x[m, n] < 0, x[m, n], 0)", "max(x[m, n], 0)");
+}
+
 TEST(Equivalence, RejectsTheUsualMistakes) {
   EXPECT_DIFFERENT("p[m, n] + u[m, n]", "p[m, n]");
   EXPECT_DIFFERENT("p[m, n]", "sum(k < 4096: x[m, k] * w[n, k])");
@@ -86,9 +107,9 @@ TEST(Equivalence, NoMaskOrSubscriptEscapesByBeingRarelyDifferent) {
 }
 
 TEST(Equivalence, WhatIsTrueButUnknownIsNotCalledDifferent) {
-  EXPECT_NOT_PROVED("log(exp(x[m, n]))", "x[m, n]");
+  EXPECT_NOT_PROVED("sqrt(r[m]) * sqrt(r[m])", "r[m]");
   EXPECT_NOT_PROVED("max(x[m, n] + 1e12, -1e13) - 1e12", "x[m, n]");
-  EXPECT_TRUE(compare("log(exp(x[m, n]))", "x[m, n]").reason.starts_with("not proved"));
+  EXPECT_TRUE(compare("sqrt(r[m]) * sqrt(r[m])", "r[m]").reason.starts_with("not proved"));
 }
 
 TEST(Equivalence, ReductionsSplitAndJoin) {
