@@ -25,7 +25,7 @@ class Graph(_core.Graph):
 
     def superoptimize(
         self,
-        backend: str = "auto",
+        backend: str | None = "auto",
         config: str | None = None,
         max_search_time: float = 60,
         verbose: bool = False,

@@ -37,7 +37,9 @@ _HINTS = frozenset(
 )
 
 
-def options_for(backend: str, device: Any, seconds: float, seed: int) -> _core.Options:
+def options_for(backend: str | None, device: Any, seconds: float, seed: int) -> _core.Options:
+    if backend is None:
+        backend = "auto"
     if not isinstance(backend, str):
         raise TypeError(f"superoptimize: backend is a name, such as 'cpu' or 'cuda', not {backend!r}")
     if not isinstance(seed, numbers.Integral):

@@ -122,6 +122,7 @@ def test_the_alias_is_the_same_package():
     assert yirage.is_backend_available(yirage.get_default_backend())
     assert yirage.get_backend_info("cpu")["available"]
     assert not yirage.set_default_backend("abacus")
+    assert scaled(2).superoptimize(None, max_search_time=0).report.backend == yirage.get_default_backend()
 
 
 @pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
