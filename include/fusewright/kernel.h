@@ -105,6 +105,8 @@ struct BackendStatus {
   bool available = false;
   /// The device and compiler, or what is missing and how to get it.
   std::string detail;
+  /// Whether a device that it supports was found, even if its compiler was not.
+  bool has_device = false;
 };
 
 std::vector<BackendStatus> backend_statuses();

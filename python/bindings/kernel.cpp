@@ -101,6 +101,7 @@ void bind_kernel(nb::module_& module) {
       .def_ro("name", &BackendStatus::name)
       .def_ro("available", &BackendStatus::available)
       .def_ro("detail", &BackendStatus::detail)
+      .def_ro("has_device", &BackendStatus::has_device)
       .def("__repr__", [](const BackendStatus& self) {
         return format("{}: {}{}", self.name, self.available ? "" : "not available: ", self.detail);
       });

@@ -226,6 +226,7 @@ class BackendStatus:
     name: str
     available: bool
     detail: str
+    has_device: bool
 
 class Equivalence:
     reason: str

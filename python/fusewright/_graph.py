@@ -54,13 +54,18 @@ class Graph(_core.Graph):
             use_cache: False neither reads nor writes the disk cache.
             device: A GPU's index, "cpu", "cuda:1" or a `torch.device`.
             hints: Mirage's tuning keywords, such as `griddims` and `warmup_iters`. The search does not need them.
+
+        Warns:
+            RuntimeWarning: If the kernel did not pass every check, or "auto" could not use a GPU that is there.
         """
         options = _search.options_for(backend, device, max_search_time, seed)
         options.allow_library = bool(allow_library)
         options.algebraic_moves = bool(algebraic_moves)
         options.use_cache = bool(use_cache)
         _search.apply_hints(options, config, hints)
-        return _search.search(self, options, verbose, previous_checkpoint)
+        kernel = _search.search(self, options, verbose, previous_checkpoint)
+        _search.warn_about(kernel, options)
+        return kernel
 
     def __call__(self, *tensors: Any, inputs: Sequence[Any] | None = None, **keywords: Any) -> Any:
         """Runs the graph as a kernel would, without a search. The first call on a device compiles it."""

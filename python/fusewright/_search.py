@@ -66,6 +66,27 @@ def apply_hints(options: _core.Options, config: str | None, hints: Mapping[str, 
             raise TypeError(f"superoptimize: the keyword {name!r} is unknown; help(fusewright.Graph) lists them")
 
 
+def warn_about(kernel: _core.Kernel, options: _core.Options) -> None:
+    """Tells the caller of `superoptimize` what it would not expect of this result."""
+    doubts = [check for check in kernel.report.checks if "NOT PROVED" in check or "OUTSIDE" in check]
+    if doubts:
+        warnings.warn(
+            f"superoptimize: no candidate passed every check, so compare this kernel's results on your own data, or "
+            f"try a longer max_search_time or algebraic_moves=False. {'. '.join(doubts)}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    if options.backend == "auto" and kernel.device is None:
+        for status in _core.backend_statuses():
+            if status.name != "cpu" and status.has_device and not status.available:
+                warnings.warn(
+                    f"superoptimize: there is a GPU, but this kernel is for the CPU; pass backend='cpu' if that is "
+                    f"meant. {status.name}: {status.detail}",
+                    RuntimeWarning,
+                    stacklevel=3,
+                )
+
+
 def search(
     graph: _core.Graph, options: _core.Options, verbose: bool, checkpoint: str | os.PathLike[str] | None
 ) -> _core.Kernel:

@@ -48,6 +48,15 @@ BackendStatus status_of(const std::string& name, std::string (*describe)()) {
   }
 }
 
+bool has_gpu() {
+  try {
+    gpu_properties(gpu::cuda_driver(), -1);
+    return true;
+  } catch (const BackendError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Device> open_device(const std::string& backend, int index) {
@@ -98,6 +107,8 @@ namespace fusewright {
 
 std::vector<BackendStatus> backend_statuses() {
   std::vector statuses = {fw::status_of("cpu", fw::describe_cpu), fw::status_of("cuda", fw::describe_cuda)};
+  statuses[0].has_device = true;
+  statuses[1].has_device = statuses[1].available || fw::has_gpu();
   for (const fw::PlannedBackend& planned : fw::planned_backends) {
     statuses.push_back({std::string(planned.name), false, fw::absence_of(planned)});
   }
