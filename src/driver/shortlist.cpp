@@ -6,7 +6,6 @@
 #include "algebra/print.h"
 #include "driver/units.h"
 #include "search/partition.h"
-#include "support/hash.h"
 #include "tile/print.h"
 
 namespace fw {
@@ -22,16 +21,6 @@ constexpr i64 max_host_temporary_bytes = i64{1} << 30;
 
 /// A part of the budget, but never so little that a small budget gets a worse plan than none does.
 double seconds_allowed(double budget) { return budget == 0 ? 10 : std::max(0.5, 0.3 * budget); }
-
-/// The same for plans that run the same kernels on the same tensors, whichever forms they come from.
-u64 kernels_fingerprint(const Plan& plan) {
-  u64 hash = 0;
-  for (const Step& step : plan.steps) {
-    hash = hash_of(hash, step.nest.fingerprint());
-    for (const int argument : step.arguments) hash = hash_of(hash, argument);
-  }
-  return hash;
-}
 
 bool fits_memory(const Plan& plan, const Chip& chip) {
   i64 bytes = 0;
@@ -52,7 +41,7 @@ std::vector<ListedPlan> choose_plans(const std::vector<Form>& forms, const std::
   std::vector<ListedPlan> chosen;
   std::set<u64> seen;
   const auto keep = [&](const Form& form, const Plan& plan, bool worth_tuning) {
-    if (seen.insert(kernels_fingerprint(plan)).second) chosen.push_back({form, plan, worth_tuning});
+    if (seen.insert(plan.fingerprint()).second) chosen.push_back({form, plan, worth_tuning});
   };
   const auto is_promising = [&](const Plan& plan) {
     return fits_memory(plan, chip) && plan.modelled_seconds <= max_modelled_ratio * ranked[0].plan.modelled_seconds;
