@@ -10,10 +10,6 @@
 namespace fw::gpu {
 namespace {
 
-/// Booleans are held as integers, which shuffles and shared memory take.
-Kind held_kind(const Reduction& reduction) { return reduction.term->kind == Kind::Real ? Kind::Real : Kind::Integer; }
-int held_bytes(const Reduction& reduction) { return held_kind(reduction) == Kind::Real ? 4 : 8; }
-
 std::string identity(const Reduction& reduction) {
   return literal(identity_of(reduction.monoid, reduction.term->kind), held_kind(reduction));
 }

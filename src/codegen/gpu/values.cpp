@@ -15,15 +15,12 @@ Bits partial_bits(const Emitter& emitter, int id) {
   return bits;
 }
 
-int state_bytes(Kind kind) { return kind == Kind::Real ? 4 : 8; }
-std::string state_type(Kind kind) { return kind == Kind::Real ? "float" : "i64"; }
-
 /// A state in shared memory: row-major over its tile, with rows padded against bank conflicts. The partial states of a
 /// few elements lie side by side, to be read as vectors; those of many lie a whole tile apart.
 struct SharedState {
   SharedState(const Emitter& emitter, int id) : parts(partial_bits(emitter, id)) {
     const Reduction& reduction = emitter.nest.reductions[id];
-    const i64 element_bytes = state_bytes(reduction.term->kind);
+    const i64 element_bytes = held_bytes(reduction);
     const bool side_by_side = padded_volume(emitter.program, reduction.axes) <= emitter.chip.lanes;
     bytes = side_by_side ? element_bytes << parts.size() : element_bytes;
     for (auto axis = reduction.axes.rbegin(); axis != reduction.axes.rend(); ++axis) {
@@ -55,14 +52,13 @@ void publish(Emitter& emitter, int id) {
   State& state = emitter.states[id];
   if (state.shared_offset >= 0) return;
   const Reduction& reduction = emitter.nest.reductions[id];
-  const Kind kind = reduction.term->kind;
   const SharedState shared(emitter, id);
   state.shared_offset = emitter.allocate_shared(shared.bytes, 16);
   Layout layout = state.layout;
   layout.registers = project(layout, reduction.axes).registers;
   state.publication->line("FW_EACH(r, {}) if ({}) store_shared({}, Pack<{}, 1>{{{}[{}]}});", layout.register_count(),
-                          all_of({is_owner(layout)}), shared.address(state.shared_offset, layout), state_type(kind),
-                          state.name, register_for(layout, state.layout.registers));
+                          all_of({is_owner(layout)}), shared.address(state.shared_offset, layout),
+                          value_type(held_kind(reduction)), state.name, register_for(layout, state.layout.registers));
   for (Code* place : {state.barrier_before, state.barrier_after}) {
     if (place != nullptr && place->empty()) emitter.barrier(*place);
   }
@@ -76,12 +72,13 @@ Value read_state(Emitter& emitter, const Expr& expr, const Layout& layout) {
   }
   publish(emitter, expr->id);
   const SharedState shared(emitter, expr->id);
-  const std::string type = state_type(expr->kind);
+  const Reduction& reduction = emitter.nest.reductions[expr->id];
+  const std::string type = value_type(held_kind(reduction));
   const std::string address = shared.address(state.shared_offset, layout);
   if (parts == 1) return define(emitter, expr->kind, layout, format("load_shared<1, {}>({}).at[0]", type, address));
   return define(emitter, expr->kind, layout,
                 format("merge_parts<{}, {}, {}>({}, []({} a, {} b) { return {}; })", type, parts, shared.part_stride,
-                       address, type, type, merged(emitter.nest.reductions[expr->id].monoid, "a", "b")));
+                       address, type, type, merged(reduction.monoid, "a", "b")));
 }
 
 Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {

@@ -8,6 +8,12 @@
 
 namespace fw::gpu {
 
+/// Boolean states are held as integers, which shuffles and shared memory take.
+inline Kind held_kind(const Reduction& reduction) {
+  return reduction.term->kind == Kind::Real ? Kind::Real : Kind::Integer;
+}
+inline int held_bytes(const Reduction& reduction) { return held_kind(reduction) == Kind::Real ? 4 : 8; }
+
 /// Emits the expression's tile in a layout that covers its axes. Each node takes only the registers of its own axes,
 /// and is computed once in a scope.
 Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout);
