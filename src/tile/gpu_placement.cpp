@@ -229,12 +229,17 @@ class Placer {
   i64 place_vector(int id) {
     const ReductionFacts& facts = facts_.reductions[id];
     const i64 points = per_thread(facts.all_axes);
-    const i64 elements = padded_volume(program_, program_.nest.reductions[id].axes);
+    const Reduction& reduction = program_.nest.reductions[id];
+    const i64 elements = padded_volume(program_, reduction.axes);
     if (points > (facts.contraction ? max_products_per_thread : max_points_per_thread)) refuse_size();
     if (ceil_div(elements, result_.threads) > max_vector_state) refuse_size();
-    const i64 registers = std::min({elements, max_vector_state, facts.contraction ? points : ceil_div(points, 4)});
-    if (registers * result_.threads > elements)
-      result_.shared_bytes += std::min(elements * mapping_.warps, registers * result_.threads) * 4;
+    // Where the largest load lacks a free axis, a thread's points run along that one, and each has its own state.
+    const Access* lead = largest_access(facts_, facts.work);
+    const bool is_outer = facts.contraction || (lead != nullptr && !std::ranges::includes(lead->axes, reduction.axes));
+    const i64 words = reduction.term->kind == Kind::Real ? 1 : 2;
+    const i64 registers = words * std::min({elements, max_vector_state, is_outer ? points : ceil_div(points, 4)});
+    if (registers * result_.threads > words * elements)
+      result_.shared_bytes += std::min(words * elements * mapping_.warps, registers * result_.threads) * 4;
     working_registers_ = std::max(working_registers_, facts.contraction ? registers + 16 : points / 2);
     return registers;
   }

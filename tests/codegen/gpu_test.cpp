@@ -132,6 +132,18 @@ TEST(GpuGenerate, AChipWithSixtyFourLanesAndNoMatrixUnitsRunsTheSamePrograms) {
   expect_right(plan, {{2, 8, 128}}, {.warps = 2, .copy = Copy::Async, .stages = 2}, chip);
 }
 
+TEST(GpuGenerate, TheModelsFirstChoicesFitWhereStatesAreWideOrMany) {
+  for (const char* text : {R"(input x: int8[2, 131072]; input w: int8[131072, 64]
+                              output int32[m < 2, n < 64] = sum(k < 131072: x[m, k] * w[k, n]))",
+                           R"(input x: bfloat16[17, 4097]; input w: bfloat16[4097, 4097]
+                              output bfloat16[m < 17, n < 4097] = max(k < 4097: x[m, k] + w[k, n]))"}) {
+    const Nest nest = one_kernel(text).steps[0].nest;
+    for (const RankedSchedule& ranked : schedule_space(nest, hopper)->best(3)) {
+      EXPECT_NO_THROW(generate(nest, ranked.schedule, hopper, "kernel")) << to_string(ranked.schedule);
+    }
+  }
+}
+
 std::string refusal_of(const Tiling& tiling, const GpuMapping& mapping, const Chip& chip = hopper, i64 depth = 4096) {
   try {
     generate(product(256, 256, depth).steps[0].nest, {tiling, mapping}, chip, "kernel");
