@@ -161,8 +161,10 @@ CpuCosts::Cost CpuCosts::plain_cost(int reduction, int vector_axis) const {
   const bool across_lanes = (work.over & along) != 0;
   const double sums =
       points(work.axes & ~along) * ((work.axes & along) != 0 ? real(ceil_div(tiles_[vector_axis], chip_.lanes)) : 1);
+  // Each term waits for the sum before it.
+  const double chained = points(work.axes | work.over) / chip_.lanes;
   const double cycles =
-      arithmetic(work.arithmetic, vector_axis, work.axes | work.over, across_lanes ? along : work.over) +
+      chained + arithmetic(work.arithmetic, vector_axis, work.axes | work.over, across_lanes ? along : work.over) +
       (sums * (across_lanes ? 14 : 6));
   // One stream does not keep memory busy, and lanes along a free axis may walk down too many.
   const double streams = across_lanes ? 1 : points(work.over);

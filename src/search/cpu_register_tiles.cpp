@@ -76,7 +76,8 @@ class ProductModel {
   /// and more of its misses do the more rows the first group has.
   [[nodiscard]] double streaming_cycles(double streamed_cycles) const {
     const double computing = 0.5 * std::max(0.0, streamed_cycles - (1.5 * vectors_));
-    const double misses = vectors_ * 1.5 * miss_cycles / registers_.rows;
+    const double loaded = vectors_ * (tile_.stream_bytes > 0 ? tile_.stream_bytes / 4 : 1);
+    const double misses = loaded * 1.5 * miss_cycles / (groups_ > 1 ? registers_.rows : 4);
     const double panel_bytes = 4.0 * registers_.chain * registers_.columns * chip_.lanes;
     const double evicted = miss_cycles * std::clamp(real(streams_ - cache_ways + 2) / 6, 0.05, 1.0);
     double cycles = computing + misses + (groups_ * vectors_ * overflow(1.3 * panel_bytes, chip_.local_bytes));

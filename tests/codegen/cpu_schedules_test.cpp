@@ -55,6 +55,18 @@ TEST(CpuSchedules, LanesFollowTheLargeOperandThroughMemory) {
   }
 }
 
+TEST(CpuSchedules, OneRowStillTakesARegisterTile) {
+  for (const DType dtype : {DType::Float32, DType::Float16, DType::BFloat16}) {
+    const Plan plan = one_kernel(format(R"(
+        input x: {}[3000]; input w: {}[9000, 3000]
+        output float32[n < 9000] = sum(k < 3000: x[k] * w[n, k]))",
+                                        dtype, dtype));
+    for (const int cores : {1, 2, 16}) {
+      EXPECT_TRUE(std::get<CpuMapping>(first_choice(plan.steps[0].nest, cores).mapping).updates[0].registers) << cores;
+    }
+  }
+}
+
 TEST(CpuSchedules, EachCoreGetsABlockUnlessTheWorkIsTiny) {
   const auto blocks = [](const Nest& nest, int cores) {
     return tile_program(nest, first_choice(nest, cores).tiling).tile_count(nest.output_axes());
