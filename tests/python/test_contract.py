@@ -63,3 +63,4 @@ def test_sums_of_exponentials_that_are_written_out_do_not_overflow():
 
     expected = build(np, x.astype(np.float64), y.astype(np.float64))
     np.testing.assert_allclose(graph_of(build, x, y)(x, y), expected, rtol=1e-6, atol=1e-30)
+    assert graph_of(build, x, y).superoptimize(max_search_time=0).report.derivation == ["subtract-maximum"]

@@ -138,9 +138,15 @@ Peak peak_of(const Expr& total) {
   return peak;
 }
 
+/// A sum that is written out is shifted only against overflow, which a shifted one no longer risks.
+bool needs_shift(const Expr& total, const Peak& peak) {
+  if (peak.has_reduction) return true;
+  return peak.exponent && total->op == Op::Add && range_of(peak.exponent).high > harmless_exponent;
+}
+
 Rewrites shift_logarithm(const Expr& total, const Chip& chip) {
   const Peak peak = peak_of(total);
-  if (!peak.has_reduction && !(peak.exponent && total->op == Op::Add)) return {};
+  if (!needs_shift(total, peak)) return {};
   const Expr shift = peak.finite_shift();
   const Expr shifted = shifted_terms(total, shift, chip);
   if (!shifted) return {};
@@ -149,7 +155,7 @@ Rewrites shift_logarithm(const Expr& total, const Chip& chip) {
 
 Rewrites shift_quotient(const Expr& quotient, const Expr& divisor, const Chip& chip) {
   const Peak peak = peak_of(divisor->operands[0]);
-  if (!peak.has_reduction && !(peak.exponent && divisor->operands[0]->op == Op::Add)) return {};
+  if (!needs_shift(divisor->operands[0], peak)) return {};
   const Expr shift = peak.shift();
   const Expr total = shifted_terms(divisor->operands[0], shift, chip);
   if (!total) return {};
