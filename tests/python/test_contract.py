@@ -64,3 +64,11 @@ def test_sums_of_exponentials_that_are_written_out_do_not_overflow():
     expected = build(np, x.astype(np.float64), y.astype(np.float64))
     np.testing.assert_allclose(graph_of(build, x, y)(x, y), expected, rtol=1e-6, atol=1e-30)
     assert graph_of(build, x, y).superoptimize(max_search_time=0).report.derivation == ["subtract-maximum"]
+
+
+def test_the_logarithm_of_a_softmax_does_not_underflow():
+    x = np.array([[-500, 0, 300, 299], [1, 2, -np.inf, 3]], np.float32)
+    shifted = x.astype(np.float64) - x.max(-1, keepdims=True)
+    expected = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    for build in (lambda g, x: [g.log(g.softmax(x))], lambda g, x: [g.log(g.exp(x) / g.reduction(g.exp(x), -1))]):
+        np.testing.assert_allclose(graph_of(build, x)(x), expected, rtol=1e-6)

@@ -153,6 +153,18 @@ Rewrites shift_logarithm(const Expr& total, const Chip& chip) {
   return {{add({shift, make(Op::Log, {shifted})}), {total, mul({exp_of(shift), shifted})}}};
 }
 
+/// `log(exp(s - m) / z)` is `s - m - log(z)`, which stays finite where the exponential underflows.
+Rewrites logarithm_of_share(const Expr& share) {
+  if (share->operands.size() != 2) return {};
+  const auto weight = std::ranges::find(share->operands, Op::Exp, &Node::op);
+  const auto divisor = std::ranges::find(share->operands, Op::Recip, &Node::op);
+  if (weight == share->operands.end() || divisor == share->operands.end()) return {};
+  const Expr& exponent = (*weight)->operands[0];
+  const Expr& total = (*divisor)->operands[0];
+  if (!is_shifted(exponent) || !is_real_sum(total)) return {};
+  return {{sub(exponent, make(Op::Log, {total})), {share, mul({exp_of(exponent), recip(total)})}}};
+}
+
 Rewrites shift_quotient(const Expr& quotient, const Expr& divisor, const Chip& chip) {
   const Peak peak = peak_of(divisor->operands[0]);
   if (!needs_shift(divisor->operands[0], peak)) return {};
@@ -179,7 +191,11 @@ Rewrites shift_quotient(const Expr& quotient, const Expr& divisor, const Chip& c
 }  // namespace
 
 Rewrites subtract_maximum(const Expr& node, const Chip& chip) {
-  if (node->op == Op::Log) return shift_logarithm(node->operands[0], chip);
+  if (node->op == Op::Log) {
+    const Expr& value = node->operands[0];
+    Rewrites rewrites = value->op == Op::Mul ? logarithm_of_share(value) : Rewrites();
+    return rewrites.empty() ? shift_logarithm(value, chip) : rewrites;
+  }
   if (node->op != Op::Mul) return {};
   for (const Expr& divisor : node->operands) {
     if (divisor->op != Op::Recip) continue;
