@@ -16,6 +16,19 @@ constexpr int max_depth = 3000;
 constexpr i64 inversion_work = 20;
 constexpr i64 substitution_work = 10;
 
+/// Each reshape that an index passes through can double it.
+constexpr i64 max_nested_terms = 512;
+
+/// The terms within an index's digits, at every depth. Stops counting past the limit.
+i64 nested_terms(const Index& index) {
+  i64 count = 0;
+  for (const Term& term : index.terms()) {
+    if (term.atom.is_axis() || count > max_nested_terms) continue;
+    count += count_of(term.atom.inner->terms()) + nested_terms(*term.atom.inner);
+  }
+  return count;
+}
+
 u64 hash_of_indices(u64 hash, std::span<const Index> indices) {
   for (const Index& index : indices) {
     hash = index.is_constant() ? hash_of(hash, index.constant()) : hash_of(hash, index.hash(), 0);
@@ -178,6 +191,7 @@ FieldValue FieldEvaluator::leaf_value(Frame& frame, int slot) {
   for (std::size_t i = 0; i < here.size(); ++i) {
     const Index& index = entry.indices[i];
     here[i] = frame.symbolic == 0 ? index.evaluate(frame.numbers.data()) : index.substitute(frame.point);
+    if (frame.symbolic != 0 && nested_terms(here[i]) > max_nested_terms) throw OutOfWork();
   }
   const Node& node = *entry.node;
   if (is_comparison(node.op)) return field_.compare_with_zero(node.op, here[0]);

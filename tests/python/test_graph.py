@@ -136,3 +136,16 @@ def test_the_stub_the_header_and_the_manual_list_every_operator():
         assert ast.unparse(ast.parse(f"def {signature}: ...")) in declared, f"add to _core.pyi: def {signature}: ..."
         assert f"Tensor {name}(" in header
         assert f"`{name}" in manual
+
+
+def test_equivalence_answers_after_many_shuffles():
+    def shuffled(finish):
+        graph = fw.new_kernel_graph()
+        t = graph.new_input((8, 15))
+        for _ in range(60):
+            t = graph.reshape(graph.reshape(t, (12, 10)).T, (8, 15))
+        graph.mark_output(finish(t))
+        return graph
+
+    assert fw.equivalent(shuffled(lambda t: t * t - 1), shuffled(lambda t: (t + 1) * (t - 1)))
+    assert not fw.equivalent(shuffled(lambda t: t), shuffled(lambda t: t[::-1]))
