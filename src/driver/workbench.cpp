@@ -103,7 +103,7 @@ std::vector<void*> Workbench::tensors_for(const Plan& plan, std::vector<void*> i
   return tensors;
 }
 
-Workbench::Check Workbench::check(const Plan& plan, Functions functions, Tolerance tolerance) {
+double Workbench::run_poisoned(const Plan& plan, Functions functions) {
   const std::vector<void*> tensors = tensors_for(plan, inputs_);
   const std::vector<TensorType> types = plan.tensors();
   for (std::size_t i = inputs_.size(); i < tensors.size(); ++i)
@@ -115,7 +115,17 @@ Workbench::Check Workbench::check(const Plan& plan, Functions functions, Toleran
   const Stopwatch watch;
   for (const Call& call : calls) call.function->launch(call.arguments, queue);
   device_->finish(queue, patience_for(plan));
-  Check result{.seconds = watch.seconds()};
+  return watch.seconds();
+}
+
+Workbench::Check Workbench::check(const Plan& plan, Functions functions, Tolerance tolerance) {
+  // A run on a CPU may take longer than the budget, so one that is still in the outputs is only judged again.
+  if (!device_->is_host() || last_run_.plan != &plan || !std::ranges::equal(last_run_.functions, functions)) {
+    last_run_ = {};
+    const double seconds = run_poisoned(plan, functions);
+    last_run_ = {&plan, {functions.begin(), functions.end()}, seconds};
+  }
+  Check result{.seconds = last_run_.seconds};
 
   std::vector<const void*> written(outputs_.begin(), outputs_.end());
   for (std::size_t i = 0; i < downloads_.size(); ++i) {
@@ -154,6 +164,7 @@ std::vector<Call> Workbench::next_runs(const Plan& plan, Functions functions, in
 
 double Workbench::time(const Plan& plan, Functions functions) {
   const int threads = monitor_->options().threads;
+  last_run_ = {};
   if (copies_.empty()) make_copies();
   if (runs_per_sample_ == 0) {
     // A GPU replays one graph for every sample, so that graph must pass over all the copies.

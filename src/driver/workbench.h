@@ -43,6 +43,14 @@ class Workbench {
  private:
   using Transfer = void (Device::*)(void* to, const void* from, i64 bytes);
 
+  struct Run {
+    const Plan* plan = nullptr;
+    std::vector<const Function*> functions;
+    double seconds = 0;
+  };
+
+  /// Returns the seconds taken.
+  double run_poisoned(const Plan& plan, Functions functions);
   void* allocate(i64 bytes);
   /// Polls between the pieces.
   void in_pieces(Transfer transfer, void* to, void* from, i64 bytes);
@@ -62,6 +70,8 @@ class Workbench {
   std::vector<HostTensor> downloads_;
   Allocation temporaries_;
   i64 temporaries_bytes_ = 0;
+  /// The check whose results the outputs hold, if any.
+  Run last_run_;
 
   std::vector<std::vector<void*>> copies_;
   int next_copy_ = 0;

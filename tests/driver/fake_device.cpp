@@ -19,8 +19,10 @@ struct FakeFunction final : Function {
   TileProgram program;
   std::string digest;
   Fault fault = Fault::None;
+  std::shared_ptr<std::atomic<int>> launches;
 
   void launch(std::span<void* const> arguments, const Queue& /*queue*/) const override {
+    ++*launches;
     if (fault == Fault::DoesNotLaunch) throw BackendError("the fake cannot launch this");
     if (fault == Fault::LosesTheDevice) throw DeviceLost("the fake has faulted");
     if (fault != Fault::WritesNothing) interpret(program, arguments);
@@ -55,6 +57,7 @@ std::shared_ptr<const Function> FakeDevice::load(const std::string& binary, cons
   auto function = std::make_shared<FakeFunction>();
   function->program = programs_.at(name);
   function->digest = binary;
+  function->launches = launches_;
   function->fault = faults_.contains(binary) ? faults_.at(binary) : Fault::None;
   return function;
 }

@@ -26,6 +26,7 @@ class FakeDevice final : public Device {
 
   [[nodiscard]] const Chip& chip() const { return chip_; }
   [[nodiscard]] int compiles() const { return compiles_; }
+  [[nodiscard]] int launches() const { return *launches_; }
   [[nodiscard]] int distinct_sources() const { return count_of(faults_); }
   /// The made-up time of each kernel that has been timed as a whole plan, by the digest of its source.
   [[nodiscard]] const std::map<std::string, double>& timed() const { return timed_; }
@@ -47,6 +48,7 @@ class FakeDevice final : public Device {
   /// By the names of their kernels.
   std::map<std::string, TileProgram> programs_;
   mutable std::atomic<int> compiles_ = 0;
+  std::shared_ptr<std::atomic<int>> launches_ = std::make_shared<std::atomic<int>>(0);
   mutable std::mutex mutex_;
   mutable std::map<std::string, Fault> faults_;
   std::map<std::string, double> timed_;

@@ -78,6 +78,11 @@ TEST_F(Superoptimize, WithNoBudgetCompilesOneChoiceAndTimesNothing) {
   EXPECT_EQ(kernel.source(), emit(program, "cpu"));
 }
 
+TEST_F(Superoptimize, WithNoBudgetRunsAProcessorsProgramOnce) {
+  const Kernel kernel = search({.max_search_seconds = 0});
+  EXPECT_EQ(device->launches(), kernel.report().kernels.size());
+}
+
 TEST_F(Superoptimize, ConvergesOnTheFastestThatItTimed) {
   for (const Chip& chip : {host_chip(), chip_for_target("sm_90a")}) {
     use(product, chip);
