@@ -87,18 +87,21 @@ class Fuser {
     const Index offset = flat_offset(subscripts, value.type.strides);
     nest().stores.push_back({buffer_for(values_.tensor_of(root), true), offset, stored});
     if (value.needs_exact_copy)
-      nest().stores.push_back({buffer_for(values_.exact_tensor_of(root), true), offset, stored});
+      nest().stores.push_back({buffer_for(values_.exact_tensor_of(root), true), offset, stored, true});
   }
 
-  /// An expression of the form as one of the nest. With `exact`, kept operands come from their fp32 copies.
+  /// An expression of the form as one of the nest. With `exact`, kept operands that overflowed come from their fp32
+  /// copies.
   Expr lower(const Expr& expr, bool exact = false) {
-    return rewrite(expr, [&](const Expr& node) {
+    return rewrite(expr, [&](const Expr& node) -> Expr {
       if (node->op == Op::Load) return load_tensor(node->id, node->indices);
       if (node->op != Op::Apply || refused_) return node;
       const int value = values_.position.at(node->def);
       if (!kept_[value]) return compute(node);
-      const bool use_copy = exact && values_.all[value].needs_exact_copy;
-      return load_tensor(use_copy ? values_.exact_tensor_of(value) : values_.tensor_of(value), node->indices);
+      const Expr held = load_tensor(values_.tensor_of(value), node->indices);
+      if (!exact || !values_.all[value].needs_exact_copy) return held;
+      const Expr is_finite = make(Op::Equal, {sub(held, held), constant(0)});
+      return select(is_finite, held, load_tensor(values_.exact_tensor_of(value), node->indices));
     });
   }
 

@@ -6,6 +6,8 @@ namespace fw {
 namespace {
 
 constexpr int sector_bytes = 32;
+/// Merging one register over a warp.
+constexpr int shuffle_instructions = 15;
 
 // Fitted to timings of our kernels on an H200. Latencies are in cycles.
 constexpr double step_latency = 20;
@@ -75,7 +77,9 @@ class Counter {
     std::vector<bool> seen(facts_.loads.size());
     count_loads(facts_.stored, false, 1.0 / split, seen, work);
     work.instructions += instructions(facts_.stored);
-    for (const Access& store : facts_.stores) {
+    for (int id = 0; id < count_of(facts_.stores); ++id) {
+      if (program_.nest.stores[id].only_if_overflowing) continue;
+      const Access& store = facts_.stores[id];
       work.l2_bytes +=
           std::max(moved_bytes(store), is_whole_rows(store) ? 0 : min_request_bytes * rows_of(store)) / split;
       work.instructions += points(store.axes) * (2 + (4.0 / vector_elements(store)));
@@ -217,6 +221,10 @@ class Counter {
       step.instructions += instructions(facts.work) + (facts.contraction ? 0 : points(facts.all_axes));
       step.shared_bytes += facts.contraction ? points(facts.all_axes) / 2 : 0;
       step.latency += step_latency;
+      const double rows_per_warp = points(program_.nest.reductions[id].axes) / mapping_.warps;
+      if (!facts.contraction)
+        demand_.vector_instructions +=
+            runs * placement_.threads * shuffle_instructions * std::clamp(rows_per_warp, 1.0, 8.0);
     }
     if (sees_ring && mapping_.copy == Copy::Async) step.latency += barrier_latency;
     if (sees_ring && placement_.overlaps_steps) step.latency = step_latency;

@@ -49,7 +49,10 @@ void replace_axes(Nest& nest, const std::vector<Shape>& extents) {
     if (reduction.exact_term) reduction.exact_term = renamed(reduction.exact_term);
     reduction.axes = set_difference(reduction.term->axes, over);
   }
-  for (Store& store : nest.stores) store = {store.buffer, store.offset.substitute(substitution), renamed(store.value)};
+  for (Store& store : nest.stores) {
+    store.offset = store.offset.substitute(substitution);
+    store.value = renamed(store.value);
+  }
   nest.axes = axes;
   nest.output_rank = output_rank;
 }

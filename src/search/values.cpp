@@ -11,6 +11,8 @@ namespace fw {
 namespace {
 
 constexpr i64 row_alignment_bytes = 16;
+/// Long rows of an operand start on a cache line, so that a row of its tile is one request and not two.
+constexpr i64 line_elements = 64;
 
 /// Whether whole 16-byte pieces of a load's rows can be copied as they lie.
 bool has_aligned_rows(const Expr& loaded, const Program& form) {
@@ -81,6 +83,7 @@ TensorType type_for(const Expr& applied, const Axes& consumer_order) {
     type.strides[*dimension] = stride;
     stride *= type.shape[*dimension];
     if (is_half(type.dtype) || stride > 4 * alignment) stride = round_up(stride, alignment);
+    if (is_half(type.dtype) && stride > 4 * line_elements) stride = round_up(stride, line_elements);
   }
   return type;
 }

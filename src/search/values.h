@@ -18,7 +18,7 @@ struct Value {
   Expr element;
   /// The definitions that it applies, as positions in `Values::all`.
   std::vector<int> uses;
-  /// A float16 operand that could overflow. If it is kept, an fp32 copy is kept beside it.
+  /// A float16 operand that could overflow. If it is kept, an fp32 copy is kept beside it where it does.
   bool needs_exact_copy = false;
   /// A sum under the maximum of a stabilised exponent. Two computations of it could round differently and push the
   /// exponent above 0, so it is computed once.

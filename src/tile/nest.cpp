@@ -20,7 +20,8 @@ u64 Nest::fingerprint() const {
     hash = hash_of(hash, reduction.monoid, reduction.term->hash, reduction.exact_term ? reduction.exact_term->hash : 0);
     for (const Axis axis : reduction.over) hash = hash_of(hash, axis.id);
   }
-  for (const Store& store : stores) hash = hash_of(hash, store.buffer, store.offset.hash(), store.value->hash);
+  for (const Store& store : stores)
+    hash = hash_of(hash, store.buffer, store.offset.hash(), store.value->hash, store.only_if_overflowing);
   return hash;
 }
 

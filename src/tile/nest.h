@@ -30,6 +30,9 @@ struct Store {
   int buffer = 0;
   Index offset;
   Expr value;
+  /// The fp32 copy of a float16 operand. It is read only where that is infinite or NaN, so only there must it be
+  /// stored.
+  bool only_if_overflowing = false;
 };
 
 /// What one kernel computes, before any choice of tiles.

@@ -79,7 +79,8 @@ class NestPrinter {
 
   void stores() {
     for (const Store& store : nest_.stores)
-      line(format("b{}[{}] = {}", store.buffer, store.offset, value(store.value)));
+      line(format("b{}[{}] = {}{}", store.buffer, store.offset, value(store.value),
+                  store.only_if_overflowing ? ", where it overflows float16" : ""));
   }
 
   const Nest& nest_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/gpu/scalar.h"
+
 namespace fw::gpu {
 namespace {
 
@@ -33,11 +35,20 @@ Emitter::Emitter(const TileProgram& program, const GpuMapping& mapping, const Ch
       facts(facts_of(nest)),
       placement(place_on_gpu(program, facts, mapping, chip.lanes)),
       index_type(needs_wide_indices(nest) ? "i64" : "int"),
+      rough_math(allows_rough_math(nest)),
       origins(nest.axes.size(), index_type == "int" ? "0" : "i64(0)"),
       states(nest.reductions.size()) {}
 
 std::string Emitter::buffer_name(int buffer) const {
   return format("{}{}", nest.buffers[buffer].written ? "out" : "in", buffer);
+}
+
+std::string Emitter::once(const std::string& source, const std::function<std::string()>& emit) {
+  for (const Scope& scope : scopes) {
+    if (const auto found = scope.results.find(source); found != scope.results.end()) return found->second;
+  }
+  const std::string result = emit();
+  return scopes.back().results[source] = result;
 }
 
 i64 Emitter::allocate_shared(i64 bytes, i64 alignment) {

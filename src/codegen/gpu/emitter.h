@@ -24,6 +24,10 @@ struct Value {
   }
 };
 
+inline Value array_value(const std::string& name, const Layout& layout) {
+  return {layout.registers.empty() ? name + "[0]" : name, layout.registers};
+}
+
 /// Where a reduction's state lives.
 struct State {
   std::string name;
@@ -55,6 +59,9 @@ struct Scope {
   Code* top = nullptr;
   i64 registers_ahead = 0;
   std::map<std::pair<Expr, Layout>, Value> values;
+  /// What holds the result of a piece of source. Equal source also arises from different axes that are whole and laid
+  /// out alike, as when a row is first reduced and then stored.
+  std::map<std::string, std::string> results;
 };
 
 /// Source for the first coordinate of each axis's current tile, by id.
@@ -72,6 +79,7 @@ struct Emitter {
   const GpuPlacement placement;
   /// "int", or "i64" where offsets need it.
   const std::string index_type;
+  const bool rough_math;
 
   Code code;
   /// Runs before the wait for the previous kernel. Null where nothing is called ahead.
@@ -93,6 +101,8 @@ struct Emitter {
     return format("{} + {}", stage, placement.staged[staged].offset_in_stage);
   }
   std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_++); }
+  /// The result of `source` if an open scope has it, else of `emit`, which is then remembered.
+  std::string once(const std::string& source, const std::function<std::string()>& emit);
   i64 allocate_shared(i64 bytes, i64 alignment);
   void barrier(Code& where) const { where.line("sync_threads<{}>();", placement.threads); }
 

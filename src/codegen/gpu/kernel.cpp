@@ -192,7 +192,18 @@ class KernelWriter {
                                      {.axes = axes, .lead = &narrowest, .vector = vector_width(narrowest, false)}));
     emitter_.code.line("");
     for (int store = 0; store < count_of(facts.stores); ++store) {
-      write_tile(emitter_, facts.stores[store], evaluate(emitter_, emitter_.nest.stores[store].value, layout), layout);
+      const Value value = evaluate(emitter_, emitter_.nest.stores[store].value, layout);
+      const bool is_rare = emitter_.nest.stores[store].only_if_overflowing;
+      if (is_rare) {
+        const std::string fits = emitter_.fresh("fits");
+        emitter_.code.line("bool {} = true;", fits);
+        emitter_.code.line("FW_EACH(r, {}) if ({}) {} &= magnitude({}) <= {};", layout.register_count(),
+                           all_of(emitter_.inside_tile(axes, layout)), fits, value.at(layout),
+                           float_source(largest_value(DType::Float16)));
+        emitter_.code.open("if (!{})", fits);
+      }
+      write_tile(emitter_, facts.stores[store], value, layout);
+      if (is_rare) emitter_.code.close();
     }
   }
 

@@ -7,6 +7,8 @@
 namespace fw::gpu {
 namespace {
 
+constexpr i64 coalesced_lanes = 32;
+
 /// How one axis of a blocked layout is divided, from its lowest bits up. The rest goes to registers.
 struct Division {
   Axis axis;
@@ -146,10 +148,19 @@ Layout blocked_layout(const TileProgram& program, int threads, const BlockedRequ
     }
   }
   i64 unplaced = threads;
-  for (Division& division : divisions) {
-    division.threads = std::min(unplaced, division.tile / division.vector);
-    unplaced /= division.threads;
+  const auto give = [&](Division& division, i64 most) {
+    const i64 more = std::min({unplaced, most, division.registers() / division.vector});
+    division.threads *= more;
+    unplaced /= more;
+  };
+  // Lanes follow memory. Warps take whole rows where they can, so that reducing a row needs no barrier.
+  for (Division& division : divisions) give(division, std::max<i64>(unplaced * coalesced_lanes / threads, 1));
+  const bool by_rows = !divisions.empty() && (divisions[0].reduced || request.over.empty());
+  for (std::size_t i = 1; by_rows && i < divisions.size(); ++i) {
+    const bool in_lead = request.lead == nullptr || contains(request.lead->axes, divisions[i].axis);
+    if (in_lead && !divisions[i].reduced) give(divisions[i], threads);
   }
+  for (Division& division : divisions) give(division, threads);
   if (!request.over.empty()) balance(divisions);
 
   Layout layout;

@@ -39,6 +39,8 @@ class Fetch {
     return vectors() * (skewed_ ? 9 : ceil_div(width_ * access_.element_bytes, 4));
   }
 
+  [[nodiscard]] std::string source() const { return format("{} {}", vectors(), call(emitter_.origins, "")); }
+
   void declare(Code& code, const std::string& name) const {
     code.line("{} {}[{}];", skewed_ ? format("Skewed<{}>", type_) : vector_type(), name, vectors());
   }
@@ -164,6 +166,33 @@ i64 spare_registers(const Emitter& emitter) {
   return (limit / 2) - (emitter.placement.state_registers * 3 / 4);
 }
 
+std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, const Layout& layout) {
+  const std::string name = emitter.fresh("fetched");
+  Scope& home = home_of(emitter, load);
+  if (!layout.variables.empty() || home.registers_ahead + fetch.registers() > spare_registers(emitter)) {
+    fetch.declare(emitter.code, name);
+    fetch.start(emitter.code, name, emitter.origins);
+    return fetch.use(emitter.code, name);
+  }
+  home.registers_ahead += fetch.registers();
+  if (home.loop == nullptr) {
+    if (emitter.prefetches != nullptr) fetch.prefetch(*emitter.prefetches, emitter.origins);
+    fetch.declare(*home.top, name);
+    fetch.start(*home.top, name, emitter.origins);
+    return fetch.use(emitter.code, name);
+  }
+  const std::string next = name + "_next";
+  fetch.declare(*home.before, next);
+  fetch.start(*home.before, next, emitter.origins_at(*home.loop, home.first));
+  std::string element = fetch.take(*home.top, next, name);
+  fetch.start(*home.top, next, emitter.origins_at(*home.loop, format("({} + 1)", home.step)),
+              format("{} + 1 < {}", home.step, home.last));
+  if (emitter.program.main_loop >= 0 && home.loop == &emitter.program.loops[emitter.program.main_loop]) {
+    prefetch_first_steps(emitter, load, layout, {home.first, home.last});
+  }
+  return element;
+}
+
 }  // namespace
 
 i64 vector_width(const Access& access, bool may_shift) {
@@ -190,30 +219,7 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
                             element_type(load->dtype), layout);
   }
   const Fetch fetch(emitter, load, layout);
-  const std::string name = emitter.fresh("fetched");
-  Scope& home = home_of(emitter, load);
-  if (one_point || home.registers_ahead + fetch.registers() > spare_registers(emitter)) {
-    fetch.declare(emitter.code, name);
-    fetch.start(emitter.code, name, emitter.origins);
-    return fetch.use(emitter.code, name);
-  }
-  home.registers_ahead += fetch.registers();
-  if (home.loop == nullptr) {
-    if (emitter.prefetches != nullptr) fetch.prefetch(*emitter.prefetches, emitter.origins);
-    fetch.declare(*home.top, name);
-    fetch.start(*home.top, name, emitter.origins);
-    return fetch.use(emitter.code, name);
-  }
-  const std::string next = name + "_next";
-  fetch.declare(*home.before, next);
-  fetch.start(*home.before, next, emitter.origins_at(*home.loop, home.first));
-  std::string element = fetch.take(*home.top, next, name);
-  fetch.start(*home.top, next, emitter.origins_at(*home.loop, format("({} + 1)", home.step)),
-              format("{} + 1 < {}", home.step, home.last));
-  if (emitter.program.main_loop >= 0 && home.loop == &emitter.program.loops[emitter.program.main_loop]) {
-    prefetch_first_steps(emitter, load, layout, {home.first, home.last});
-  }
-  return element;
+  return emitter.once(fetch.source(), [&] { return read_global(emitter, fetch, load, layout); });
 }
 
 void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout) {

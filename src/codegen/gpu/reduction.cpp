@@ -42,8 +42,9 @@ void update(Emitter& emitter, int id, const Loop& loop) {
   // A step is summed by itself first, which keeps the error of a long sum near that of a pairwise one.
   const bool in_two_levels = reduction.monoid == Monoid::Sum && !loop.axes.empty() &&
                              layout.register_count() > 2 * state.layout.register_count();
-  Value target{state.layout.registers.empty() ? state.name + "[0]" : state.name, state.layout.registers};
-  if (in_two_levels) target = define(emitter, held_kind(reduction), state.layout, identity(reduction));
+  const std::string name = in_two_levels ? emitter.fresh("sum") : state.name;
+  if (in_two_levels) declare(emitter, name, held_kind(reduction), state.layout, identity(reduction));
+  const Value target = array_value(name, state.layout);
   const std::string element = target.at(layout);
   std::string updated;
   if (const auto contraction = as_contraction(reduction.monoid, reduction.over, term)) {
@@ -117,9 +118,7 @@ void start_states(Emitter& emitter, const Loop& loop) {
   for (const int id : loop.reductions) {
     const Reduction& reduction = emitter.nest.reductions[id];
     const State& state = emitter.states[id] = {emitter.fresh("state"), state_layout(emitter, id, loop)};
-    const i64 count = state.layout.register_count();
-    emitter.code.line("{} {}[{}];", value_type(held_kind(reduction)), state.name, count);
-    emitter.code.line("FW_EACH(r, {}) {}[r] = {};", count, state.name, identity(reduction));
+    declare(emitter, state.name, held_kind(reduction), state.layout, identity(reduction));
   }
 }
 

@@ -1,5 +1,7 @@
 #include "codegen/gpu/scalar.h"
 
+#include <algorithm>
+
 #include "codegen/code.h"
 #include "support/error.h"
 
@@ -8,18 +10,23 @@ namespace {
 
 using Input = std::function<std::string(const Expr&)>;
 
+std::string quotient(const std::string& a, const std::string& b, bool rough) {
+  return format(rough ? "rough_divide({}, {})" : "{} / {}", a, b);
+}
+
 /// Integers wrap, which C++ promises only of unsigned ones.
-std::string arithmetic(const Expr& operation, std::string_view sign, const Input& input) {
+std::string arithmetic(const Expr& operation, std::string_view sign, const Input& input, bool rough) {
   std::vector<std::string> parts;
-  std::string divisions;
+  std::vector<std::string> divisors;
   for (const Expr& operand : operation->operands) {
     if (operation->op == Op::Mul && operand->op == Op::Recip) {
-      divisions += " / " + input(operand->operands[0]);
+      divisors.push_back(input(operand->operands[0]));
     } else {
       parts.push_back(operation->kind == Kind::Real ? input(operand) : format("u64({})", input(operand)));
     }
   }
-  const std::string text = (parts.empty() ? "1.0f" : join(parts, sign)) + divisions;
+  std::string text = parts.empty() ? "1.0f" : join(parts, sign);
+  for (const std::string& divisor : divisors) text = quotient(text, divisor, rough);
   return operation->kind == Kind::Real ? text : format("i64({})", text);
 }
 
@@ -85,17 +92,30 @@ std::vector<Expr> inputs_of(const Expr& operation) {
   return inputs;
 }
 
-std::string operation_source(const Expr& operation, const Input& input) {
+bool allows_rough_math(const Nest& nest) {
+  const auto is_rounded = [&](const Store& store) {
+    return is_half(nest.buffers[store.buffer].dtype) || store.only_if_overflowing;
+  };
+  const auto jumps = [](const Expr& node) {
+    return (is_comparison(node->op) || node->op == Op::Cast) &&
+           std::ranges::any_of(node->operands, [](const Expr& operand) {
+             return operand->kind == Kind::Real && operand->op != Op::Load && operand->op != Op::Constant;
+           });
+  };
+  return std::ranges::all_of(nest.stores, is_rounded) && std::ranges::none_of(nodes_of(nest.roots()), jumps);
+}
+
+std::string operation_source(const Expr& operation, const Input& input, bool rough) {
   const auto at = [&](int position) { return input(operation->operands[position]); };
   switch (operation->op) {
-    case Op::Add: return arithmetic(operation, " + ", input);
-    case Op::Mul: return arithmetic(operation, " * ", input);
-    case Op::Sub: return arithmetic(operation, " - ", input);
+    case Op::Add: return arithmetic(operation, " + ", input, rough);
+    case Op::Mul: return arithmetic(operation, " * ", input, rough);
+    case Op::Sub: return arithmetic(operation, " - ", input, rough);
     case Op::Max:
     case Op::Min: return format("{}_of({}, {})", name_of(operation->op), at(0), at(1));
     case Op::Pow: return format("powf({}, {})", at(0), at(1));
-    case Op::Recip: return format("1.0f / {}", at(0));
-    case Op::Exp:
+    case Op::Recip: return quotient("1.0f", at(0), rough);
+    case Op::Exp: return format(rough ? "rough_exp({})" : "expf({})", at(0));
     case Op::Log:
     case Op::Sqrt:
     case Op::Rsqrt:

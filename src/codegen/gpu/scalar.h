@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "algebra/expr.h"
+#include "tile/nest.h"
 
 // Source for single values.
 
@@ -21,6 +21,10 @@ std::string merged(Monoid monoid, const std::string& a, const std::string& b);
 
 /// The values that `operation_source` asks for: a product's divisors stand in for their reciprocals.
 std::vector<Expr> inputs_of(const Expr& operation);
-std::string operation_source(const Expr& operation, const std::function<std::string(const Expr&)>& input);
+std::string operation_source(const Expr& operation, const std::function<std::string(const Expr&)>& input, bool rough);
+
+/// Whether divisions and exponentials may be a few roundings of fp32 off: all results are rounded to 16 bits, and none
+/// passes through a jump, where `6 / 3` must be 2.
+bool allows_rough_math(const Nest& nest);
 
 }  // namespace fw::gpu

@@ -68,7 +68,7 @@ Value read_state(Emitter& emitter, const Expr& expr, const Layout& layout) {
   const State& state = emitter.states[expr->id];
   const int parts = 1 << partial_bits(emitter, expr->id).size();
   if (parts == 1 && layout.variables.empty() && layout.threads == state.layout.threads) {
-    return {state.layout.registers.empty() ? state.name + "[0]" : state.name, state.layout.registers};
+    return array_value(state.name, state.layout);
   }
   publish(emitter, expr->id);
   const SharedState shared(emitter, expr->id);
@@ -93,17 +93,25 @@ Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
   }
   std::map<Expr, Value> inputs;
   for (const Expr& input : inputs_of(expr)) inputs.emplace(input, evaluate(emitter, input, layout));
-  return define(emitter, expr->kind, layout,
-                operation_source(expr, [&](const Expr& input) { return inputs.at(input).at(layout); }));
+  return define(
+      emitter, expr->kind, layout,
+      operation_source(expr, [&](const Expr& input) { return inputs.at(input).at(layout); }, emitter.rough_math));
 }
 
 }  // namespace
 
 Value define(Emitter& emitter, Kind kind, const Layout& layout, const std::string& element) {
-  const std::string name = emitter.fresh("v");
+  const std::string name = emitter.once(format("{} {} {}", value_type(kind), layout.register_count(), element), [&] {
+    std::string fresh = emitter.fresh("v");
+    declare(emitter, fresh, kind, layout, element);
+    return fresh;
+  });
+  return array_value(name, layout);
+}
+
+void declare(Emitter& emitter, const std::string& name, Kind kind, const Layout& layout, const std::string& element) {
   emitter.code.line("{} {}[{}];", value_type(kind), name, layout.register_count());
   emitter.code.line("FW_EACH(r, {}) {}[r] = {};", layout.register_count(), name, element);
-  return {layout.registers.empty() ? name + "[0]" : name, layout.registers};
 }
 
 Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout) {

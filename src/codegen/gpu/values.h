@@ -18,7 +18,9 @@ inline int held_bytes(const Reduction& reduction) { return held_kind(reduction) 
 /// and is computed once in a scope.
 Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout);
 
-/// A new value, whose element in register `r` is given as source.
+/// Declares an array of registers, whose element `r` is given as source.
+void declare(Emitter& emitter, const std::string& name, Kind kind, const Layout& layout, const std::string& element);
+/// The same for a value that is never changed, and so can be shared.
 Value define(Emitter& emitter, Kind kind, const Layout& layout, const std::string& element);
 
 /// The layout of a state that the work uses and that has just these axes, in which computing moves no data. There is

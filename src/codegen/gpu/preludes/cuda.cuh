@@ -49,6 +49,24 @@ FW_DEVICE u16 bf16_of_float(float value) {
   return bits;
 }
 
+/// Passes a NaN on.
+FW_DEVICE float max_of(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// These two are a few roundings of fp32 off, over the whole range, and take no branch.
+
+FW_DEVICE float rough_divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+FW_DEVICE float rough_exp2(float x) {
+  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Memory. A pack has at most 16 bytes, and its address is a multiple of its size.
 
 template <int N, class T>

@@ -19,6 +19,7 @@ FW_DEVICE T min_of(T a, T b) {
 
 FW_DEVICE float sum_of(float a, float b) { return a + b; }
 FW_DEVICE i64 sum_of(i64 a, i64 b) { return i64(u64(a) + u64(b)); }
+FW_DEVICE float rough_exp(float x) { return rough_exp2(x * 1.44269504f); }
 FW_DEVICE float magnitude(float x) { return float_of_bits(bits_of_float(x) & 0x7fffffffU); }
 FW_DEVICE bool is_finite(float x) { return magnitude(x) < FW_INFINITY; }
 FW_DEVICE float float_of_bf16(u16 bits) { return float_of_bits(u32(bits) << 16); }
