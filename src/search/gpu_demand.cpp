@@ -94,7 +94,9 @@ class Counter {
 
  private:
   [[nodiscard]] double points(const Axes& axes) const { return static_cast<double>(padded_volume(program_, axes)); }
-  [[nodiscard]] double tile(const std::optional<Axis>& axis) const { return axis ? points({*axis}) : 1; }
+  [[nodiscard]] double tile(const std::optional<Axis>& axis) const {
+    return static_cast<double>(padded_tile(program_, axis));
+  }
 
   [[nodiscard]] double all_bytes(const Access& access) const {
     const auto span = static_cast<double>(program_.nest.buffers[access.buffer].span);

@@ -50,7 +50,7 @@ class Placer {
 
  private:
   [[nodiscard]] const Loop& main_loop() const { return program_.loops[program_.main_loop]; }
-  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return axis ? padded_tile(program_, *axis) : 1; }
+  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return padded_tile(program_, axis); }
   [[nodiscard]] i64 per_thread(const Axes& axes) const {
     return ceil_div(padded_volume(program_, axes), result_.threads);
   }

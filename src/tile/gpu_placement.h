@@ -15,6 +15,10 @@ namespace fw {
 /// The size that a tile has in registers and shared memory.
 inline i64 padded_tile(const TileProgram& program, Axis axis) { return ceil_pow2(program.tile(axis)); }
 
+inline i64 padded_tile(const TileProgram& program, const std::optional<Axis>& axis) {
+  return axis ? padded_tile(program, *axis) : 1;
+}
+
 inline i64 padded_volume(const TileProgram& program, const Axes& axes) {
   i64 points = 1;
   for (const Axis axis : axes) points *= padded_tile(program, axis);

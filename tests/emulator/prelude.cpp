@@ -43,6 +43,10 @@ struct alignas(64) TensorMap {
 inline int thread_index() { return fw_hooks.thread_index(); }
 inline int block_index() { return fw_hooks.block_index(); }
 
+inline float max_of(float a, float b) { return a > b || a != a ? a : b; }
+// Off on purpose, as the real ones may be.
+inline float rough_divide(float a, float b) { return a / b * (1 - 0x1p-23f); }
+inline float rough_exp2(float x) { return powf(2, x) * (1 - 0x1p-23f); }
 inline float float_of_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 bits_of_float(float value) { return __builtin_bit_cast(u32, value); }
 inline float float_of_f16(u16 bits) { return fw_hooks.float_of_f16(bits); }
@@ -138,10 +142,6 @@ void wait_products(FW_LINE) {
   fw_hooks.wait_products(line, Pending);
 }
 inline void pin(float&) {}
-inline float max_of(float a, float b) { return a > b || a != a ? a : b; }
-// Off on purpose, as the real ones may be.
-inline float rough_divide(float a, float b) { return a / b * (1 - 0x1p-23f); }
-inline float rough_exp2(float x) { return powf(2, x) * (1 - 0x1p-23f); }
 template <int N, bool BFloat, bool TransposeA, bool TransposeB>
 void group_multiply(float* d, u64 a, u64 b, FW_LINE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");

@@ -39,9 +39,7 @@ class Fragments {
   }
 
  private:
-  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const {
-    return axis ? padded_tile(emitter_.program, *axis) : 1;
-  }
+  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return padded_tile(emitter_.program, axis); }
 
   [[nodiscard]] Bits bits(const std::optional<Axis>& axis, i64 low, i64 high) const {
     Bits all;
