@@ -8,7 +8,6 @@
 namespace fw::gpu {
 namespace {
 
-constexpr int map_rank = 4;
 constexpr i64 max_parameter_bytes = 4096;
 constexpr i64 default_shared_bytes = i64{48} << 10;
 

@@ -9,6 +9,9 @@
 
 namespace fw {
 
+/// Every tensor map has this many dimensions, so that one form of each instruction serves.
+constexpr int map_rank = 4;
+
 /// A tensor as the Hopper copy engine sees it. Dimensions run from the innermost out.
 struct TensorMapLayout {
   int argument = 0;

@@ -58,7 +58,10 @@ def reductions(x, y, mask):
         x.sum(1) + x.mean(-1) + x.amax(1) - x.amin(1) + y.max(dim=1).values + y.norm(dim=1),
         variance + 2 * mean + y.var(1) + y.std(1),
         x.sum() + y.mean(dim=(0, 1), keepdim=True),
-        x.softmax(0) + functional.layer_norm(x, (10,), y[0], y[1]) + functional.rms_norm(y, (10,), x[0]),
+        x.softmax(0)
+        + y.log_softmax(1)
+        + functional.layer_norm(x, (10,), y[0], y[1])
+        + functional.rms_norm(y, (10,), x[0]),
     )
 
 

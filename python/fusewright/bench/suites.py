@@ -58,8 +58,12 @@ def _norm_linear(x: Tensor, w: Tensor) -> Tensor:
     return norm(x) @ w
 
 
+def _layer_norm(x: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    return functional.layer_norm(x, gain.shape, gain, shift)
+
+
 def _layer_norm_linear(x: Tensor, gain: Tensor, shift: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-    return functional.linear(functional.layer_norm(x, gain.shape, gain, shift), w, bias)
+    return functional.linear(_layer_norm(x, gain, shift), w, bias)
 
 
 def _gate_up(x: Tensor, gate: Tensor, up: Tensor) -> Tensor:
@@ -151,4 +155,60 @@ _ATTENTION = [
     Program("decode_attention", _attention, _attention_inputs(8, 8, 4, 4096, 128), _FUSED_ATTENTION),
 ]
 
-SUITES: dict[str, Sequence[Program]] = {"decode": _DECODE, "attention": _ATTENTION}
+
+def _normed_geglu(x: Tensor, gain: Tensor, gate: Tensor, up: Tensor) -> Tensor:
+    h = norm(x) * gain
+    return functional.gelu(functional.linear(h, gate), approximate="tanh") * functional.linear(h, up)
+
+
+def _cosines(queries: Tensor, documents: Tensor) -> Tensor:
+    return functional.normalize(queries, dim=-1) @ functional.normalize(documents, dim=-1).T
+
+
+def _bottleneck(x: Tensor, gain: Tensor, shift: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    return x + functional.linear(functional.gelu(functional.linear(_layer_norm(x, gain, shift), down)), up)
+
+
+def _instance_norm_silu(x: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    return functional.silu(functional.layer_norm(x, (x.shape[-1],)) * gain + shift)
+
+
+# The compiler is not tuned on these. If it ever is, write ten others.
+_GENERAL = [
+    Program("normed_geglu", _normed_geglu, [data(7, 2312), data(2312), *[linear_weight(2312, 5752)] * 2]),
+    Program(
+        "project_add_norm",
+        lambda x, w, bias, skip, gain, shift: _layer_norm(skip + functional.linear(x, w, bias), gain, shift),
+        [data(19, 6168), linear_weight(6168, 1544), data(1544), data(19, 1544), data(1544), data(1544)],
+    ),
+    Program(
+        "capped_logits",
+        lambda x, w: 30 * torch.tanh(functional.linear(norm(x), w) / 30),
+        [data(3, 1160), linear_weight(1160, 50021)],
+    ),
+    Program(
+        "scaled_adapter",
+        lambda x, w, down, up, scale: functional.silu((x @ w + 0.5 * (x @ down) @ up) * scale),
+        [*_adapter_inputs(11, 3083, 4999, rank=24), data(4999)],
+    ),
+    Program("chain", lambda x, a, b: x @ a @ b, [data(450, 1208), weight(1208, 1720), weight(1720, 9)]),
+    Program("cosines", _cosines, [data(21, 776), data(30011, 776)]),
+    Program(
+        "bottleneck",
+        _bottleneck,
+        [data(130, 1096), data(1096), data(1096), linear_weight(1096, 72), linear_weight(72, 1096)],
+    ),
+    Program(
+        "gated_experts",
+        lambda x, w, gate: (x @ w) * torch.sigmoid(gate),
+        [data(6, 45, 520), Input((6, 520, 1001), 520**-0.5), data(6, 45, 1)],
+    ),
+    Program("instance_norm_silu", _instance_norm_silu, [data(6, 90, 3249), data(90, 1), data(90, 1)]),
+    Program(
+        "router",
+        lambda x, w: torch.softmax(functional.linear(norm(x), w), dim=-1),
+        [data(777, 2056), linear_weight(2056, 61)],
+    ),
+]
+
+SUITES: dict[str, Sequence[Program]] = {"decode": _DECODE, "general": _GENERAL, "attention": _ATTENTION}

@@ -357,6 +357,12 @@ def _softmax(c: Call, t: Tensor, dim: int, _half_to_float: bool) -> Tensor:
     return c.graph.softmax(c.converted(t), dim)
 
 
+@_rule(aten._log_softmax.default)
+def _log_softmax(c: Call, t: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    # The search takes this logarithm apart, so that it cannot underflow.
+    return c.graph.log(_softmax(c, t, dim, half_to_float))
+
+
 # The other results of these two are statistics for the backward pass.
 
 

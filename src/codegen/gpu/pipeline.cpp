@@ -5,11 +5,6 @@
 #include "codegen/gpu/memory.h"
 
 namespace fw::gpu {
-namespace {
-
-constexpr int map_rank = 4;
-
-}  // namespace
 
 Pipeline::Pipeline(Emitter& emitter, StepRange steps, i64 min_bytes) : emitter_(emitter), steps_(std::move(steps)) {
   emitter.allocate_shared(std::max(min_bytes, emitter.placement.stage_bytes * emitter.mapping.stages), 1);
