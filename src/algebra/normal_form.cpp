@@ -28,10 +28,17 @@ void sort_operands(std::vector<Expr>& operands) {
   });
 }
 
+/// `(x / m) * (x / m)` is how programs square what is too large or too small to be squared first.
+bool is_power_of_quotient(const Expr& factor, const std::vector<Expr>& factors) {
+  const auto divides = [](const Expr& inner) { return inner->op == Op::Recip; };
+  return factor->op == Op::Mul && std::ranges::any_of(factor->operands, divides) &&
+         std::ranges::count(factors, factor) > 1;
+}
+
 std::vector<Expr> flattened(Op op, const std::vector<Expr>& operands) {
   std::vector<Expr> flat;
   for (const Expr& operand : operands) {
-    if (operand->op == op) {
+    if (operand->op == op && !is_power_of_quotient(operand, operands)) {
       flat.insert(flat.end(), operand->operands.begin(), operand->operands.end());
     } else {
       flat.push_back(operand);

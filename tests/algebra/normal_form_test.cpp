@@ -56,6 +56,11 @@ TEST(NormalForm, ADifferenceIsNotMergedWithTheSumsAroundIt) {
   EXPECT_FALSE(meet("(a[m] + 1e30) - 1e30", "a[m]"));
 }
 
+TEST(NormalForm, AQuotientIsTakenBeforeItIsSquared) {
+  EXPECT_FALSE(meet("(a[m] / b[m]) * (a[m] / b[m])", "a[m] * a[m] / b[m] / b[m]"));
+  EXPECT_EQ(expr_of("(a[m] / b[m]) * (a[m] / b[m])")->operands.size(), 2);
+}
+
 TEST(NormalForm, AConditionOnPositionsFoldsOnlyWhereTheirRangeDecides) {
   EXPECT_TRUE(meet("select(m < 4, a[m], b[m])", "a[m]"));
   EXPECT_TRUE(meet("select(m + 6 <= n, a[m], b[m])", "b[m]"));
