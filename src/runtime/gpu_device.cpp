@@ -186,7 +186,13 @@ GpuProperties gpu_properties(const Driver& driver, int index) {
   driver.check(driver.init(0), "starting the NVIDIA driver");
   int count = 0;
   driver.check(driver.device_count(&count), "counting GPUs");
-  if (index == -1 && driver.context_device(&index) != gpu::success) index = 0;
+  if (index == -1) {
+    // Asking for the device of no context would fail, which compute-sanitizer counts as an error.
+    gpu::Handle context = nullptr;
+    driver.check(driver.get_context(&context), "finding the current GPU");
+    index = 0;
+    if (context != nullptr) driver.check(driver.context_device(&index), "finding the current GPU");
+  }
   require<BackendError>(index >= 0 && index < count, "cuda: there is no GPU {}; this process sees {}", index, count);
 
   int device = 0;
