@@ -88,6 +88,13 @@ TEST(GpuGenerate, MisalignedRowsAreReadAsShiftedVectorsUpToTheBuffersEnd) {
   EXPECT_GT(occurrences(source, "= load_skewed<"), 0);
 }
 
+TEST(GpuGenerate, AnAsynchronousCopyStopsAtTheBuffersEnd) {
+  const Plan plan = one_kernel(R"(
+      input x: float16[5, 61] strides [64, 1]; input w: float16[20, 61] strides [64, 1]
+      output float16[m < 5, n < 20] = sum(k < 61: x[m, k] * w[n, k]))");
+  expect_right(plan, {{16, 16, 32}}, warps, ampere);
+}
+
 /// Most of its left operand is past the range of float16.
 constexpr std::string_view overflowing = R"(
     input x: float16[9, 200]; input w: float16[20, 200]

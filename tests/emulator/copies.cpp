@@ -24,7 +24,7 @@ void land(Block& block, const Transfer& transfer) {
 void copy_async(int line, u32 to, const void* from, int bytes) {
   Thread& thread = enter("copy_async", line);
   check(bytes >= 0 && bytes <= 16, "it copies {} bytes, which is not within 0 to 16", bytes);
-  check_global(thread, from, bytes, 16);
+  check_global(thread, from, bytes > 0 ? 16 : 0, 16);  // compute-sanitizer counts the whole piece as read.
   Transfer transfer{shared_offset(*thread.block, to, 16, 16), thread.committed_copies + 1};
   if (bytes > 0) std::memcpy(transfer.bytes.data(), from, bytes);
   start(thread, transfer, Instruction::AsyncCopy, {thread.view.own[View::Copies].agent, transfer.group});

@@ -145,15 +145,15 @@ void Pipeline::copy_async(const std::string& step, const std::string& slot) {
     const i64 piece = 16 / access.element_bytes;
     const Layout layout = copy_layout(staged);
     const Axis inner = staged.tile.inner;
-    const std::string bytes = inner.extent % piece == 0
-                                  ? "16"
-                                  : format("int(min_of<i64>({} - {}, {})) * {}", inner.extent,
-                                           emitter_.coordinate(inner, layout, origins), piece, access.element_bytes);
+    const std::string count = inner.extent % piece == 0 ? text_of(piece)
+                                                        : format("int(min_of<i64>({} - {}, {}))", inner.extent,
+                                                                 emitter_.coordinate(inner, layout, origins), piece);
     code.open("FW_EACH_BY(r, {}, {}) if ({})", layout.register_count(), piece, all_of({is_owner(layout)}));
     code.line("const bool inside = {};", all_of(emitter_.inside(access.axes, layout, origins)));
-    code.line("copy_async(shared + {} * {} + {} + {}, {} + (inside ? {} : 0), inside ? {} : 0);", slot,
-              emitter_.placement.stage_bytes, staged.offset_in_stage, swizzled_offset(staged.tile, layout),
-              emitter_.buffer_name(access.buffer), emitter_.index(access.offset, layout, origins), bytes);
+    code.line("copy_piece<{}>(shared + {} * {} + {} + {}, {}, inside ? {} : 0, inside ? {} : 0);",
+              emitter_.nest.buffers[access.buffer].span, slot, emitter_.placement.stage_bytes, staged.offset_in_stage,
+              swizzled_offset(staged.tile, layout), emitter_.buffer_name(access.buffer),
+              emitter_.index(access.offset, layout, origins), count);
     code.close();
   }
   code.close();

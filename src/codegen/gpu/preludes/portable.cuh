@@ -129,6 +129,18 @@ FW_DEVICE Vector<T, N> load_shared_vector(u32 from) {
   return {load_shared<Vector<T, N>::word_count, typename Vector<T, N>::Word>(from)};
 }
 
+/// Starts copying `count` elements to a 16-byte piece of shared memory, and zeros to its rest. An asynchronous copy
+/// counts as reading all 16 bytes, so a piece that the buffer's end cuts short is copied by the thread itself.
+template <i64 Span, class T, class Offset>
+FW_DEVICE void copy_piece(u32 to, const T* buffer, Offset offset, int count) {
+  constexpr int whole = 16 / sizeof(T);
+  if (Span % whole != 0 && offset > Offset(Span - whole)) {
+    store_shared(to, load_first<whole>(buffer + offset, count).words);
+  } else {
+    copy_async(to, buffer + offset, count * int(sizeof(T)));
+  }
+}
+
 /// Sixteen bytes that start anywhere, held as the two aligned pieces around them.
 template <class T>
 struct Skewed {
