@@ -98,7 +98,7 @@ class Fuser {
       if (node->op != Op::Apply || refused_) return node;
       const int value = values_.position.at(node->def);
       if (!kept_[value]) return compute(node);
-      const Expr held = load_tensor(values_.tensor_of(value), node->indices);
+      Expr held = load_tensor(values_.tensor_of(value), node->indices);
       if (!exact || !values_.all[value].needs_exact_copy) return held;
       const Expr is_finite = make(Op::Equal, {sub(held, held), constant(0)});
       return select(is_finite, held, load_tensor(values_.exact_tensor_of(value), node->indices));
