@@ -38,6 +38,8 @@ constexpr int max_dry_candidates = 24;
 constexpr double second_look_ratio = 1.1;
 constexpr int max_finalists = 4;
 constexpr int final_turns = 5;
+/// On a CPU, plans that do the same work time this far apart, so another must beat the model's first by more.
+constexpr double cpu_plan_noise = 0.08;
 /// A CPU program faster than this is mostly its call, and gets only a glance.
 constexpr double negligible_cpu_seconds = 3e-6;
 
@@ -335,10 +337,15 @@ class Tuner {
 
   std::vector<Trial> race_finalists() {
     monitor_->begin("timing");
-    std::vector<Trial> finalists = race_plans(leaders(max_finalists, second_look_ratio), final_turns);
+    std::vector<Entry*> field = leaders(max_finalists, second_look_ratio);
+    Entry* const favourite = &entries_.front();
+    if (is_cpu_ && favourite->seconds() < 2 * best_seconds() && std::ranges::count(field, favourite) == 0)
+      field.push_back(favourite);
+    std::vector<Trial> finalists = race_plans(field, final_turns);
     // Of two that time alike, the one with fewer launches costs the host less.
     std::ranges::stable_sort(finalists, {}, [&](const Trial& trial) {
-      return trial.seconds * (1 + (2 * margin() * count_of(trial.plan().steps)));
+      const double doubt = is_cpu_ && trial.contender != favourite->contender ? cpu_plan_noise : 0;
+      return trial.seconds * (1 + doubt + (2 * margin() * count_of(trial.plan().steps)));
     });
     monitor_->set_best(finalists[0].seconds);
     return finalists;
