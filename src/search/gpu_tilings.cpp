@@ -11,16 +11,6 @@ namespace {
 
 constexpr i64 max_tile = 1 << 16;
 
-/// The axes from the one along which an access moves least to the one along which it moves most.
-Axes along_memory(Axes axes, const Access* access) {
-  std::ranges::reverse(axes);
-  if (access == nullptr) return axes;
-  std::ranges::stable_sort(axes, {}, [&](Axis axis) {
-    return std::pair(!contains(access->axes, axis), std::abs(access->offset.stride(axis)));
-  });
-  return axes;
-}
-
 /// An axis that fills an instruction, and among those the one nearest in memory.
 Axis best_axis(const Axes& axes, const Access* access, i64 enough) {
   const Axes ordered = along_memory(axes, access);
@@ -57,10 +47,9 @@ Tiling GpuTilings::filled(Tiling tiling, i64 points) const {
       tiling.tiles[axis.id] = std::clamp<i64>(points / taken, 1, roles_[axis.id].largest);
     }
   };
-  const bool has_products = std::ranges::any_of(roles_, &AxisRole::is_depth);
   Axes in_products;
   for (const ReductionFacts& reduction : facts_.reductions) {
-    if (has_products && reduction.contraction) in_products = set_union(in_products, reduction.all_axes);
+    if (reduction.contraction) in_products = set_union(in_products, reduction.all_axes);
   }
   for (const ReductionFacts& reduction : facts_.reductions) {
     fill(reduction.all_axes, set_difference(reduction.all_axes, in_products), largest_access(facts_, reduction.work));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/kernel_source.h"
+
 namespace fw {
 namespace {
 
@@ -99,7 +101,7 @@ class Placer {
 
   /// Whether a tensor map can describe the access.
   static bool is_box(const Access& access) {
-    return access.axes.size() <= 4 && std::ranges::all_of(access.offset.terms(), [](const Term& term) {
+    return count_of(access.axes) <= map_rank && std::ranges::all_of(access.offset.terms(), [](const Term& term) {
              return term.atom.is_axis() && term.atom.axis.extent < (1LL << 30) && term.coefficient > 0 &&
                     term.coefficient < (1LL << 36);
            });

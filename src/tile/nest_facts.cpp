@@ -61,6 +61,15 @@ Access access_of(const Nest& nest, int buffer, const Index& offset) {
   return access;
 }
 
+Axes along_memory(Axes axes, const Access* access) {
+  std::ranges::reverse(axes);
+  if (access == nullptr) return axes;
+  std::ranges::stable_sort(axes, {}, [&](Axis axis) {
+    return std::pair(!contains(access->axes, axis), std::abs(access->offset.stride(axis)));
+  });
+  return axes;
+}
+
 NestFacts facts_of(const Nest& nest) {
   NestFacts facts{.loads = nodes_of(nest.roots(), Op::Load)};
   for (const Expr& load : facts.loads) facts.accesses.push_back(access_of(nest, load));

@@ -25,6 +25,9 @@ struct Access {
 Access access_of(const Nest& nest, int buffer, const Index& offset);
 inline Access access_of(const Nest& nest, const Expr& load) { return access_of(nest, load->id, load->indices[0]); }
 
+/// The axes from the one along which an access moves least to the one along which it moves most.
+Axes along_memory(Axes axes, const Access* access);
+
 /// What computing an expression takes.
 struct Work {
   /// Positions in `NestFacts::loads`.

@@ -50,10 +50,9 @@ struct StepRange {
 /// The kernel's body, or that of an open loop.
 struct Scope {
   const Loop* loop = nullptr;
-  /// Source for the current step, the first, and the one after the last.
+  /// Source for the current step.
   std::string step;
-  std::string first;
-  std::string last;
+  StepRange steps;
   /// Where loads go that run ahead: before the loop, and at the top of its body. The kernel has only the second.
   Code* before = nullptr;
   Code* top = nullptr;

@@ -153,7 +153,7 @@ class KernelWriter {
       code.line("const {} {} = {};", emitter_.index_type, axis, moved[axis.id]);
       emitter_.origins[axis.id] = to_string(axis);
     }
-    emitter_.scopes.push_back({&loop, step, steps.first, steps.last, before, &code.gap()});
+    emitter_.scopes.push_back({&loop, step, steps, before, &code.gap()});
     if (is_main) pipeline_.begin_step(step);
     write_step(loop);
     if (is_main) pipeline_.end_step(step);

@@ -134,18 +134,13 @@ std::string swizzled_offset(const SharedTile& tile, const Layout& layout) {
 
 Layout blocked_layout(const TileProgram& program, int threads, const BlockedRequest& request) {
   std::vector<Division> divisions;
-  for (auto axis = request.axes.rbegin(); axis != request.axes.rend(); ++axis) {
-    if (padded_tile(program, *axis) > 1)
-      divisions.push_back({*axis, padded_tile(program, *axis), contains(request.over, *axis)});
+  for (const Axis axis : along_memory(request.axes, request.lead)) {
+    const i64 tile = padded_tile(program, axis);
+    if (tile > 1) divisions.push_back({axis, tile, contains(request.over, axis)});
   }
-  if (const Access* lead = request.lead) {
-    std::ranges::stable_sort(divisions, {}, [&](const Division& division) {
-      return std::pair(!contains(lead->axes, division.axis), std::abs(lead->offset.stride(division.axis)));
-    });
-    if (!divisions.empty() && divisions[0].axis == lead->contiguous) {
-      divisions[0].vector =
-          std::min({request.vector, divisions[0].tile, ceil_div(padded_volume(program, request.axes), threads)});
-    }
+  if (request.lead != nullptr && !divisions.empty() && divisions[0].axis == request.lead->contiguous) {
+    divisions[0].vector =
+        std::min({request.vector, divisions[0].tile, ceil_div(padded_volume(program, request.axes), threads)});
   }
   i64 unplaced = threads;
   const auto give = [&](Division& division, i64 most) {

@@ -183,12 +183,12 @@ std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, 
   }
   const std::string next = name + "_next";
   fetch.declare(*home.before, next);
-  fetch.start(*home.before, next, emitter.origins_at(*home.loop, home.first));
+  fetch.start(*home.before, next, emitter.origins_at(*home.loop, home.steps.first));
   std::string element = fetch.take(*home.top, next, name);
   fetch.start(*home.top, next, emitter.origins_at(*home.loop, format("({} + 1)", home.step)),
-              format("{} + 1 < {}", home.step, home.last));
+              format("{} + 1 < {}", home.step, home.steps.last));
   if (emitter.program.main_loop >= 0 && home.loop == &emitter.program.loops[emitter.program.main_loop]) {
-    prefetch_first_steps(emitter, load, layout, {home.first, home.last});
+    prefetch_first_steps(emitter, load, layout, home.steps);
   }
   return element;
 }
