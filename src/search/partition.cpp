@@ -36,7 +36,8 @@ struct Cut {
 
 class Partitioner {
  public:
-  Partitioner(const Program& form, const Chip& chip) : values_(values_of(form, chip)), chip_(chip) {}
+  Partitioner(const Program& form, const Chip& chip, Handicap handicap = {})
+      : values_(values_of(form, chip)), chip_(chip), handicap_(std::move(handicap)) {}
 
   [[nodiscard]] int definitions() const { return values_.definitions; }
 
@@ -141,11 +142,13 @@ class Partitioner {
     if (!step) return never;
     const auto [by_nest, new_nest] = seconds_by_nest_.emplace(step->nest.fingerprint(), never);
     if (new_nest) by_nest->second = schedule_space(step->nest, chip_)->estimate();
+    if (new_nest && handicap_) by_nest->second *= handicap_(step->nest);
     return by_key->second = by_nest->second;
   }
 
   Values values_;
   const Chip& chip_;
+  Handicap handicap_;
   std::unordered_map<u64, double> seconds_by_key_;
   std::unordered_map<u64, double> seconds_by_nest_;
 };
@@ -170,8 +173,9 @@ Plan unfused_plan(const Program& form, const Chip& chip) {
 
 // Definitions are decided one at a time, keeping the cheapest few cuts so far. Sharing makes the costs of a general
 // graph interact, so an exact recursion over subtrees does not apply; the second sweep revisits each choice.
-std::vector<Plan> partition(const Program& form, const Chip& chip, int count, const Deadline& deadline) {
-  Partitioner partitioner(form, chip);
+std::vector<Plan> partition(const Program& form, const Chip& chip, int count, const Deadline& deadline,
+                            const Handicap& handicap) {
+  Partitioner partitioner(form, chip, handicap);
   const int definitions = partitioner.definitions();
   const int width = std::max(count, std::clamp(160 / std::max(definitions, 1), 2, 16));
   std::vector<Cut> best{partitioner.unfused()};
