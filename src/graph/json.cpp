@@ -9,8 +9,8 @@
 
 #include "graph/context.h"
 #include "graph/state.h"
-#include "graph/text_encoding.h"
 #include "support/files.h"
+#include "support/text_encoding.h"
 
 namespace fw {
 namespace {

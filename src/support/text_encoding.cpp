@@ -1,4 +1,4 @@
-#include "graph/text_encoding.h"
+#include "support/text_encoding.h"
 
 #include "support/error.h"
 
