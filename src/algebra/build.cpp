@@ -83,6 +83,10 @@ Expr state(int id, Kind kind, const Axes& axes) {
   return intern(Node{.op = Op::State, .kind = kind, .id = id, .indices = {axes.begin(), axes.end()}});
 }
 
+Expr earlier(int id, Kind kind, const Axes& axes) {
+  return intern(Node{.op = Op::Earlier, .kind = kind, .id = id, .indices = {axes.begin(), axes.end()}});
+}
+
 Expr apply_def(const Def& def, std::vector<Index> arguments) {
   ensure(arguments.size() == def->parameters.size(), "a definition of {} parameters got {} arguments",
          def->parameters.size(), arguments.size());

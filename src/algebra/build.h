@@ -15,6 +15,7 @@ Expr constant(double value, Kind kind = Kind::Real);
 Expr position(const Index& index);
 Expr load(int id, DType dtype, std::vector<Index> subscripts);
 Expr state(int id, Kind kind, const Axes& axes);
+Expr earlier(int id, Kind kind, const Axes& axes);
 Expr apply_def(const Def& def, std::vector<Index> arguments);
 
 /// Any operation that is not a leaf, `Cast` or `Round`.

@@ -52,7 +52,7 @@ Shape limits_of(const Program& program, const Node& leaf) {
 }
 
 void check_node(const Program& program, const Expr& node, const std::string& place) {
-  require(node->op != Op::State, "{} uses a state, which only tile programs have", place);
+  require(node->op != Op::State && node->op != Op::Earlier, "{} uses a state, which only tile programs have", place);
   if (!is_leaf(node->op)) {
     const std::string fault = operand_fault(node->op, node->operands);
     require(fault.empty(), "{}: {}", place, fault);

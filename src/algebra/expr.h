@@ -28,7 +28,7 @@ struct Node {
   DType dtype = DType::Float32;
   /// `Constant`: its exact value.
   double value = 0;
-  /// `Load`: which input or buffer. `State`: which reduction.
+  /// `Load`: which input or buffer. `State` and `Earlier`: which reduction.
   int id = 0;
   /// `Apply`: what is applied.
   Def def;

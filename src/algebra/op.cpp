@@ -16,11 +16,11 @@ struct Signature {
 };
 
 constexpr std::array<Signature, op_count> signatures = {{
-    {"constant", 0},    {"position", 0},   {"load", 0},  {"apply", 0}, {"state", 0}, {"add", 2}, {"mul", 2},
-    {"sub", 2},         {"max", 2},        {"min", 2},   {"pow", 2},   {"recip", 1}, {"exp", 1}, {"log", 1},
-    {"sqrt", 1},        {"rsqrt", 1},      {"tanh", 1},  {"erf", 1},   {"sin", 1},   {"cos", 1}, {"binade", 1},
-    {"less", 2},        {"less_equal", 2}, {"equal", 2}, {"and", 2},   {"or", 2},    {"xor", 2}, {"shift_left", 2},
-    {"shift_right", 2}, {"select", 3},     {"cast", 1},  {"round", 1},
+    {"constant", 0},    {"position", 0},   {"load", 0},  {"apply", 0}, {"state", 0},   {"add", 2}, {"mul", 2},
+    {"sub", 2},         {"max", 2},        {"min", 2},   {"pow", 2},   {"recip", 1},   {"exp", 1}, {"log", 1},
+    {"sqrt", 1},        {"rsqrt", 1},      {"tanh", 1},  {"erf", 1},   {"sin", 1},     {"cos", 1}, {"binade", 1},
+    {"less", 2},        {"less_equal", 2}, {"equal", 2}, {"and", 2},   {"or", 2},      {"xor", 2}, {"shift_left", 2},
+    {"shift_right", 2}, {"select", 3},     {"cast", 1},  {"round", 1}, {"earlier", 0},
 }};
 
 double binade(double value) {

@@ -67,10 +67,13 @@ enum class Op : std::uint8_t {
   Cast,
   /// The identity in real arithmetic. Permits rounding an operand of a contraction to a 16-bit type.
   Round,
+
+  /// A leaf like `State`: what a running reduction's leader held before the step. Only in tile programs.
+  Earlier,
 };
 
-constexpr int op_count = static_cast<int>(Op::Round) + 1;
-constexpr bool is_leaf(Op op) { return op <= Op::State; }
+constexpr int op_count = static_cast<int>(Op::Earlier) + 1;
+constexpr bool is_leaf(Op op) { return op <= Op::State || op == Op::Earlier; }
 constexpr bool is_comparison(Op op) { return op == Op::Less || op == Op::LessEqual || op == Op::Equal; }
 
 /// The lower-case name in printed programs and in preludes: "rsqrt", "less_equal".

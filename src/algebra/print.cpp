@@ -111,6 +111,7 @@ ExprPrinter::Text ExprPrinter::leaf_text(const Node& node) const {
     case Op::Position: return {format("index({})", node.indices[0]), Primary};
     case Op::Load: return {format("{}{}", tensor_name_(node.id), node.indices), Primary};
     case Op::Apply: return {format("{}{}", name_of_def(node.def), node.indices), Primary};
+    case Op::Earlier: return {format("earlier_s{}{}", node.id, node.indices), Primary};
     default: return {format("s{}{}", node.id, node.indices), Primary};
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "algebra/check.h"
 #include "algebra/print.h"
@@ -40,9 +41,9 @@ Lattice simplified(Lattice lattice) {
   return joined;
 }
 
-Lattice lattice_of(const Nest& nest, const Store& store) {
+Lattice lattice_of(const Store& store) {
   Lattice lattice;
-  for (const Axis axis : nest.output_axes()) lattice.emplace_back(std::abs(store.offset.stride(axis)), axis.extent);
+  for (const Axis axis : store.offset.axes()) lattice.emplace_back(std::abs(store.offset.stride(axis)), axis.extent);
   return simplified(lattice);
 }
 
@@ -81,7 +82,7 @@ void check_leaf(const Nest& nest, const Node& leaf, int states, const std::strin
            "{} has a load that does not match buffer {}", place, leaf.id);
     demand(!nest.buffers[leaf.id].written, "{} reads buffer {}, which other blocks are writing", place, leaf.id);
   }
-  if (leaf.op == Op::State) {
+  if (leaf.op == Op::State || leaf.op == Op::Earlier) {
     demand(leaf.id >= 0 && leaf.id < states, "{} uses state {}, which is not an earlier one", place, leaf.id);
     const Reduction& used = nest.reductions[leaf.id];
     demand(leaf.kind == used.term->kind && leaf.indices == std::vector<Index>(used.axes.begin(), used.axes.end()),
@@ -106,6 +107,28 @@ void check_value(const Nest& nest, const Expr& value, const Axes& scope, int sta
   }
 }
 
+void check_repairs(const Nest& nest, int id) {
+  const Reduction& reduction = nest.reductions[id];
+  const std::string place = format("the repair of reduction {}", id);
+  for (const Expr& repair : reduction.repairs()) check_value(nest, repair, reduction.axes, id, place);
+  const std::vector<Expr> leaders = nodes_of(reduction.repairs(), Op::Earlier);
+  demand(reduction.monoid == Monoid::Sum && !leaders.empty(), "{} needs a sum and a leader", place);
+  for (const Expr& leader : leaders) {
+    demand(nest.reductions[leader->id].over == reduction.over, "{} follows state {}, which reduces other axes", place,
+           leader->id);
+  }
+}
+
+void check_support(const Nest& nest, const Reduction& reduction, const std::string& place) {
+  for (const auto& [index, loaded] : reduction.support) {
+    demand(index.is_affine() && is_subset(index.axes(), set_union(reduction.axes, reduction.over)),
+           "{} is bounded by {}, which is not affine in its axes", place, index);
+    if (!loaded) continue;
+    check_value(nest, loaded, reduction.axes, 0, "a bound of " + place);
+    demand(loaded->kind == Kind::Integer, "{} has a bound that is no integer", place);
+  }
+}
+
 void check_reduction(const Nest& nest, int id) {
   const Reduction& reduction = nest.reductions[id];
   const std::string place = format("reduction {}", id);
@@ -116,6 +139,8 @@ void check_reduction(const Nest& nest, int id) {
   demand(set_intersection(reduction.over, nest.output_axes()).empty(), "{} reduces an output axis", place);
   check_value(nest, reduction.term, scope, id, place);
   if (reduction.exact_term) check_value(nest, reduction.exact_term, scope, id, "the exact term of " + place);
+  if (reduction.is_running()) check_repairs(nest, id);
+  check_support(nest, reduction, place);
 }
 
 void check_store(const Nest& nest, const Store& store) {
@@ -130,7 +155,8 @@ void check_store(const Nest& nest, const Store& store) {
   const auto [low, high] = store.offset.range();
   demand(low >= 0 && high < buffer.span, "{} runs from {} to {}, but it has {} elements", place, low, high,
          buffer.span);
-  demand(is_injective(lattice_of(nest, store)), "{} may write an element twice", place);
+  demand(is_injective(lattice_of(store)) && is_subset(store.value->axes, store.offset.axes()),
+         "{} may write an element twice", place);
 }
 
 class LoopChecker {
@@ -161,6 +187,22 @@ class LoopChecker {
     }
   }
 
+  void check_uses_in(const Loop& loop, int id) const {
+    const Reduction& reduction = nest_.reductions[id];
+    const bool runs = program_.runs_with_leaders(id);
+    const std::span before(loop.reductions.begin(), std::ranges::find(loop.reductions, id));
+    std::set<int> leaders;
+    for (const Expr& leader : nodes_of(reduction.repairs(), Op::Earlier)) {
+      demand(runs ? std::ranges::count(before, leader->id) == 1 : finished_.contains(leader->id),
+             "reduction {} must run with all of its leaders or with none", id);
+      leaders.insert(leader->id);
+    }
+    for (const Expr& used : nodes_of(reduction.roots(), Op::State)) {
+      demand(finished_.contains(used->id) || leaders.contains(used->id),
+             "reduction {} uses state {} where it is not finished", id, used->id);
+    }
+  }
+
   /// `open` are the axes that the loops around it walk.
   void check_loop(const Loop& loop, const Axes& open) {
     demand(is_subset(loop.axes, nest_.axes) && set_intersection(loop.axes, open).empty(),
@@ -176,8 +218,7 @@ class LoopChecker {
              looped(reduction.over), loop.axes);
       demand(is_subset(looped(reduction.axes), open), "reduction {} varies with {}, but the loops around it walk {}",
              id, looped(reduction.axes), open);
-      check_uses(reduction.term, format("reduction {}", id));
-      if (reduction.exact_term) check_uses(reduction.exact_term, format("the exact term of reduction {}", id));
+      check_uses_in(loop, id);
     }
     // The states of inner loops hold only the last step's tile.
     finished_ = finished_before;
@@ -222,7 +263,7 @@ void check_step(const Step& step, const std::vector<TensorType>& tensors, std::v
   for (const Store& store : step.nest.stores) {
     const int tensor = step.arguments[store.buffer];
     demand(!written[tensor], "it writes tensor {}, which already has its value", tensor);
-    demand(lattice_of(step.nest, store) == lattice_of(tensors[tensor]), "its store at {} does not cover tensor {}, {}",
+    demand(lattice_of(store) == lattice_of(tensors[tensor]), "its store at {} does not cover tensor {}, {}",
            store.offset, tensor, type_text(tensors[tensor]));
     written[tensor] = true;
   }
@@ -238,6 +279,7 @@ void check_nest(const Nest& nest) {
          nest.output_rank, nest.axes.size());
   for (int id = 0; id < count_of(nest.reductions); ++id) check_reduction(nest, id);
   for (const Store& store : nest.stores) check_store(nest, store);
+  demand(nodes_of(nest.roots(), Op::Earlier).empty(), "only a repair may use an earlier state");
   for (int id = 0; id < count_of(nest.buffers); ++id) {
     const auto stores = std::ranges::count(nest.stores, id, &Store::buffer);
     demand(!nest.buffers[id].written || stores == 1, "buffer {} has {} stores instead of one", id, stores);

@@ -4,12 +4,33 @@
 
 namespace fw {
 
+std::vector<Expr> Reduction::repairs() const {
+  std::vector<Expr> repairs{scale, shift};
+  std::erase(repairs, nullptr);
+  return repairs;
+}
+
+std::vector<Expr> Reduction::roots() const {
+  std::vector<Expr> roots{term, exact_term, scale, shift};
+  std::erase(roots, nullptr);
+  return roots;
+}
+
 std::vector<Expr> Nest::roots() const {
   std::vector<Expr> roots;
   roots.reserve(reductions.size() + stores.size());
   for (const Reduction& reduction : reductions) roots.push_back(reduction.term);
   for (const Store& store : stores) roots.push_back(store.value);
   return roots;
+}
+
+std::vector<Expr> Nest::all_roots() const {
+  std::vector<Expr> all;
+  for (const Reduction& reduction : reductions) {
+    for (const Expr& root : reduction.roots()) all.push_back(root);
+  }
+  for (const Store& store : stores) all.push_back(store.value);
+  return all;
 }
 
 u64 Nest::fingerprint() const {
@@ -19,6 +40,8 @@ u64 Nest::fingerprint() const {
   for (const Reduction& reduction : reductions) {
     hash = hash_of(hash, reduction.monoid, reduction.term->hash, reduction.exact_term ? reduction.exact_term->hash : 0);
     for (const Axis axis : reduction.over) hash = hash_of(hash, axis.id);
+    for (const Expr& repair : reduction.repairs()) hash = hash_of(hash, repair->hash);
+    for (const auto& [index, loaded] : reduction.support) hash = hash_of(hash, index.hash(), loaded ? loaded->hash : 0);
   }
   for (const Store& store : stores)
     hash = hash_of(hash, store.buffer, store.offset.hash(), store.value->hash, store.only_if_overflowing);

@@ -9,6 +9,7 @@ namespace {
 int instructions_of(const Expr& node) {
   switch (node->op) {
     case Op::Constant:
+    case Op::Earlier:
     case Op::State: return 0;
     case Op::Add:
     case Op::Mul: return count_of(node->operands) - 1;
@@ -81,6 +82,7 @@ NestFacts facts_of(const Nest& nest) {
       each.left = work_of({each.contraction->left}, facts);
       each.right = work_of({each.contraction->right}, facts);
     }
+    each.repair = work_of(reduction.repairs(), facts);
     facts.reductions.push_back(std::move(each));
   }
   std::vector<Expr> stored;

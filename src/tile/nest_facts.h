@@ -44,6 +44,8 @@ struct ReductionFacts {
   std::optional<Contraction> contraction;
   Work left;
   Work right;
+  /// Of a running sum's scale and shift.
+  Work repair;
 };
 
 /// What schedules need to know of a nest and no tiling changes.

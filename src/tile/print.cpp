@@ -6,18 +6,19 @@
 namespace fw {
 namespace {
 
-std::vector<Expr> all_roots(const Nest& nest) {
-  std::vector<Expr> roots = nest.roots();
+std::vector<Expr> printed_roots(const Nest& nest) {
+  std::vector<Expr> roots = nest.all_roots();
   for (const Reduction& reduction : nest.reductions) {
-    if (reduction.exact_term) roots.push_back(reduction.exact_term);
+    for (const Bound& bound : reduction.support) roots.push_back(bound.loaded);
   }
+  std::erase(roots, nullptr);
   return roots;
 }
 
 class NestPrinter {
  public:
   explicit NestPrinter(const Nest& nest, int indent = 0)
-      : nest_(nest), printer_(all_roots(nest), [](int id) { return format("b{}", id); }), indent_(indent) {
+      : nest_(nest), printer_(printed_roots(nest), [](int id) { return format("b{}", id); }), indent_(indent) {
     for (int id = 0; id < count_of(nest.buffers); ++id) {
       const Buffer& buffer = nest.buffers[id];
       line(format("{} b{}: {}[{}]", buffer.written ? "write" : "read", id, buffer.dtype, buffer.span));
@@ -65,8 +66,12 @@ class NestPrinter {
     const Reduction& reduction = nest_.reductions.at(id);
     const std::string term = value(reduction.term);
     const std::string rescue = reduction.exact_term ? ", and if not finite " + value(reduction.exact_term) : "";
-    line(format("s{}{} = {}({}: {}{})", id, reduction.axes, reduction.monoid == Monoid::Max ? "max" : "sum",
-                join(reduction.over), term, rescue));
+    std::string remarks = reduction.scale ? ", rescaled by " + value(reduction.scale) : "";
+    if (reduction.shift) remarks += ", shifted by " + value(reduction.shift);
+    for (const auto& [index, loaded] : reduction.support)
+      remarks += format(", only where {}{} >= 0", index, loaded ? " + " + value(loaded) : "");
+    line(format("s{}{} = {}({}: {}{}){}", id, reduction.axes, reduction.monoid == Monoid::Max ? "max" : "sum",
+                join(reduction.over), term, rescue, remarks));
   }
 
   void loop(const TileProgram& program, const Loop& outer, const std::string& role) {

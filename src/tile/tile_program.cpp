@@ -24,10 +24,16 @@ std::vector<TileProgram::Needs> needs_of(const Nest& nest) {
   std::vector<TileProgram::Needs> all;
   for (const Reduction& reduction : nest.reductions) {
     TileProgram::Needs needs;
-    for (const Expr& node : nodes_of({reduction.term})) {
-      if (node->op == Op::State) needs.reductions |= bit(node->id) | all[node->id].reductions;
-      if (node->op == Op::Load) needs.bytes_read += static_cast<double>(volume(node->axes)) * bytes_of(node->dtype);
+    for (const Expr& node : nodes_of(reduction.roots())) {
+      if (node->op == Op::State || node->op == Op::Earlier) needs.direct |= bit(node->id);
+      if (node->op == Op::Earlier) needs.leaders |= bit(node->id);
     }
+    each_bit(needs.direct, [&](int used) {
+      needs.reductions |= bit(used) | all[used].reductions;
+      if (!within(bit(used), needs.leaders)) needs.finished |= bit(used) | all[used].reductions;
+    });
+    for (const Expr& loaded : nodes_of({reduction.term}, Op::Load))
+      needs.bytes_read += static_cast<double>(volume(loaded->axes)) * bytes_of(loaded->dtype);
     all.push_back(needs);
   }
   return all;
@@ -76,11 +82,15 @@ class Placer {
   [[nodiscard]] Bits needed_inside(Bits group, Bits deeper) const {
     Bits reached = group;
     for (int r = 63 - std::countl_zero(group); r >= 0; --r) {
-      if ((reached & bit(r)) == 0 || (program_.needs[r].reductions & deeper) == 0) continue;
-      for (const Expr& used : nodes_of({program_.nest.reductions[r].term}, Op::State))
-        reached |= bit(used->id) & deeper;
+      if (within(bit(r), reached)) reached |= program_.needs[r].direct & deeper;
     }
     return reached & ~group;
+  }
+
+  /// Whether a running sum can join the loop of its leaders. They reduce the same axes as it does.
+  [[nodiscard]] bool can_follow(int r, Bits ready, Bits waiting) const {
+    const TileProgram::Needs& needs = program_.needs[r];
+    return needs.leaders != 0 && walks_[r] != 0 && within(needs.leaders, ready) && (needs.finished & waiting) == 0;
   }
 
   /// Reductions that are ready and walk the same axes. One-step ones go first, as they may free others to share a
@@ -88,6 +98,7 @@ class Placer {
   [[nodiscard]] Bits next_group(Bits waiting) const {
     Bits ready = 0;
     each_bit(waiting, [&](int r) { ready |= (program_.needs[r].reductions & waiting) == 0 ? bit(r) : 0; });
+    each_bit(waiting & ~ready, [&](int r) { ready |= can_follow(r, ready, waiting) ? bit(r) : 0; });
     Bits best = 0;
     int best_merit = -1;
     each_bit(ready, [&](int r) {
@@ -103,6 +114,19 @@ class Placer {
   std::vector<Bits> walks_;
   std::vector<Bits> varies_with_;
 };
+
+Bits running_in(const TileProgram& program, const std::vector<Loop>& loops) {
+  Bits running = 0;
+  for (const Loop& loop : loops) {
+    Bits before = 0;
+    for (const int r : loop.reductions) {
+      running |= (program.needs[r].leaders & before) != 0 ? bit(r) : 0;
+      before |= bit(r);
+    }
+    running |= running_in(program, loop.inner);
+  }
+  return running;
+}
 
 double bytes_read(const TileProgram& program, const Loop& loop) {
   double bytes = 0;
@@ -134,6 +158,7 @@ bool retile(TileProgram& program, const Tiling& tiling) {
   auto loops = Placer(program).place(reductions == 64 ? ~Bits{0} : bit(reductions) - 1, 0);
   if (!loops) return false;
   program.loops = std::move(*loops);
+  program.running = running_in(program, program.loops);
   const auto main =
       std::ranges::max_element(program.loops, {}, [&](const Loop& loop) { return bytes_read(program, loop); });
   program.main_loop = program.loops.empty() ? -1 : static_cast<int>(main - program.loops.begin());

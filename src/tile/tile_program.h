@@ -21,7 +21,8 @@ struct Loop {
   /// Run from their start at each step, before the updates. They compute the states that depend on `axes`.
   std::vector<Loop> inner;
   /// The reductions that start before the first step, take one tile of terms at each, and are finished after the last.
-  /// None uses another of them.
+  /// They are in order of id, and none uses another of them but its leaders. A step repairs each one that runs with
+  /// its leaders and then merges in its terms, before it turns to the next. Inner loops use no leader.
   std::vector<int> reductions;
 };
 
@@ -33,6 +34,8 @@ struct Loop {
 ///
 /// With a split, `split` blocks stand for each one. All run the loops before the main one, and each takes its
 /// `share` of the main loop's steps. The first merges the others' states into its own, in order, and goes on alone.
+/// To merge two partial states of a sum that runs with its leaders, each is repaired, with its own states as `Earlier`
+/// and the merged leaders as `State`, and the two are added.
 struct TileProgram {
   Nest nest;
   Tiling tiling;
@@ -44,10 +47,18 @@ struct TileProgram {
   struct Needs {
     /// A bit for each reduction that it uses, directly or not.
     u64 reductions = 0;
+    /// Those that it uses directly, its leaders among them, and all that it needs finished even if it runs with those.
+    u64 direct = 0;
+    u64 leaders = 0;
+    u64 finished = 0;
     double bytes_read = 0;
   };
   std::vector<Needs> needs;
+  /// A bit for each reduction that shares a loop with its leaders.
+  u64 running = 0;
 
+  /// Whether a reduction must be repaired at each step. It shares its loop with all of its leaders or with none.
+  [[nodiscard]] bool runs_with_leaders(int id) const { return ((running >> static_cast<unsigned>(id)) & 1U) != 0; }
   [[nodiscard]] i64 tile(Axis axis) const { return tiling.tiles[axis.id]; }
   [[nodiscard]] i64 tile_count(Axis axis) const { return ceil_div(axis.extent, tile(axis)); }
   [[nodiscard]] bool is_ragged(Axis axis) const { return axis.extent % tile(axis) != 0; }

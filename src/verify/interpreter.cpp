@@ -20,9 +20,10 @@ class Interpreter {
         box_(first_box(program)),
         states_(nest_.reductions.size()) {
     for (const Buffer& buffer : nest_.buffers) types_.push_back({buffer.dtype, {buffer.span}, {1}});
-    for (const auto& [monoid, axes, over, term, exact_term] : nest_.reductions) {
-      terms_.emplace_back(Definition{monoid, axes, over, term}, Precision::Kernel);
-      exact_terms_.emplace_back(Definition{monoid, axes, over, exact_term ? exact_term : term}, Precision::Kernel);
+    for (const Reduction& each : nest_.reductions) {
+      const Expr& exact = each.exact_term ? each.exact_term : each.term;
+      terms_.emplace_back(Definition{each.monoid, each.axes, each.over, each.term}, Precision::Kernel);
+      exact_terms_.emplace_back(Definition{each.monoid, each.axes, each.over, exact}, Precision::Kernel);
     }
     for (const Store& store : nest_.stores) {
       stored_.emplace_back(Definition{.parameters = nest_.output_axes(), .body = store.value}, Precision::Kernel);
