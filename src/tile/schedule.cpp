@@ -15,6 +15,11 @@ std::string to_string(const GpuMapping& mapping) {
   if (mapping.release == Release::AfterWait) text += ", release after wait";
   if (mapping.release == Release::AfterLoads) text += ", release after loads";
   if (mapping.spread) text += ", spread";
+  if (mapping.persistent) text += ", persistent";
+  if (mapping.sharers > 1) text += format(", multicast {}", mapping.sharers);
+  if (mapping.band > 0) text += format(", band {}", mapping.band);
+  if (mapping.scatter) text += ", scatter";
+  if (mapping.turns) text += ", turns";
   return text;
 }
 

@@ -40,6 +40,18 @@ struct GpuMapping {
   /// Claims enough shared memory that no multiprocessor takes more than its even share of the blocks. A kernel that
   /// starts while another is ending is otherwise packed onto those that come free first.
   bool spread = false;
+  /// Starts only as many blocks as run at once. Each takes tiles in turn, and its ring fills for the next one while it
+  /// stores the last.
+  bool persistent = false;
+  /// The neighbouring blocks, a cluster, that each copy a part of the tiles that all of them read, for all (multicast).
+  int sharers = 1;
+  /// How many tiles of the fastest axis the grid walks before it steps along the next, so that the blocks of a wave
+  /// read little between them. 0 is all.
+  int band = 0;
+  /// Each block of a split merges and stores its own slice of the tile, where otherwise the first does it all.
+  bool scatter = false;
+  /// Two warp groups take turns at the vector work between chained products, so that one multiplies meanwhile.
+  bool turns = false;
   bool operator==(const GpuMapping&) const = default;
 };
 
