@@ -36,6 +36,16 @@ foreach(prelude IN LISTS preludes)
   list(APPEND embedded "${header}")
 endforeach()
 
+# The chip files become "embedded/chips.h".
+file(GLOB chips CONFIGURE_DEPENDS chips/*.chip)
+set(header "${PROJECT_BINARY_DIR}/generated/embedded/chips.h")
+add_custom_command(
+  OUTPUT "${header}"
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/chips" "-DOUTPUT=${header}"
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed_chips.cmake"
+  DEPENDS ${chips} cmake/embed_chips.cmake)
+list(APPEND embedded "${header}")
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(fusewright STATIC ${sources} ${embedded})
 add_library(fusewright::fusewright ALIAS fusewright)
