@@ -2,7 +2,7 @@
 # Usage: setup.sh ENV PART...
 # Installs what is missing of each part into the Python environment ENV, which it creates if need be.
 #   build  what compiles and runs the package
-#   check  linters, test runners and NVRTC
+#   check  linters, test runners, NVRTC and OpenBLAS
 #   torch  PyTorch
 set -euo pipefail
 
@@ -71,6 +71,7 @@ setup_build() {
 setup_check() {
   install_requirements check
   has_header gtest/gtest.h || apt_install libgtest-dev
+  if can_apt && ! ldconfig -p | grep libopenblas.so.0 >/dev/null; then apt_install libopenblas0-pthread; fi
   install_nvrtc
 }
 

@@ -24,6 +24,9 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+# Our declarations of NVIDIA's libraries are compared with a toolkit's headers, where there is one.
+target_include_directories(runtime_test SYSTEM PRIVATE /usr/local/cuda/include)
+
 # NAME_main.cpp is the program NAME.
 file(GLOB_RECURSE programs CONFIGURE_DEPENDS *_main.cpp)
 foreach(program IN LISTS programs)

@@ -36,7 +36,10 @@ class TorchFramework final : public Framework {
   Allocated allocate(const Layout& layout, const Place& place) override {
     const std::array<PyObject*, 4> arguments = {layout.shape.ptr(), layout.strides.ptr(),
                                                 dtype_object(layout.type.dtype), device_object(place.device)};
-    nb::object tensor = checked(PyObject_Vectorcall(empty_strided_.ptr(), arguments.data(), 2, keywords_.ptr()));
+    const nb::handle direct = direct_allocator(place.device);
+    nb::object tensor =
+        checked(direct.is_none() ? PyObject_Vectorcall(empty_strided_.ptr(), arguments.data(), 2, keywords_.ptr())
+                                 : PyObject_Vectorcall(direct.ptr(), arguments.data(), 3, nullptr));
     Borrowed borrowed;
     read(tensor, borrowed);
     return {std::move(tensor), borrowed.data};
@@ -79,6 +82,20 @@ class TorchFramework final : public Framework {
     borrowed.owner = std::move(tensor);
   }
 
+  /// What PyTorch's own compiled code allocates with, or None. It skips the dispatcher, and takes the current GPU.
+  nb::handle direct_allocator(dlpack::Device device) const {
+    if (device.type == dlpack::cpu) return direct_on_cpu_;
+    const bool is_current = !current_gpu_.is_none() && nb::cast<int>(current_gpu_()) == device.index;
+    return is_current ? nb::handle(direct_on_gpu_) : nb::handle(Py_None);
+  }
+
+  /// One of PyTorch's private names, or None in a version that lacks it.
+  [[nodiscard]] nb::object private_name(std::initializer_list<const char*> path) const {
+    nb::object found = torch_.attr("_C");
+    for (const char* name : path) found = nb::getattr(found, name, nb::none());
+    return found;
+  }
+
   PyObject* dtype_object(DType dtype) {
     nb::object& object = dtypes_[dtype];
     if (!object.is_valid()) object = torch_.attr(dtype == DType::Float8E4M3 ? "float8_e4m3fn" : text_of(dtype).c_str());
@@ -97,6 +114,9 @@ class TorchFramework final : public Framework {
   nb::object torch_ = nb::module_::import_("torch");
   nb::object to_dlpack_ = nb::module_::import_("torch.utils.dlpack").attr("to_dlpack");
   nb::object empty_strided_ = torch_.attr("empty_strided");
+  nb::object direct_on_cpu_ = private_name({"_dynamo", "guards", "_empty_strided_cpu"});
+  nb::object direct_on_gpu_ = private_name({"_dynamo", "guards", "_empty_strided_cuda"});
+  nb::object current_gpu_ = private_name({"_cuda_getDevice"});
   nb::object is_grad_enabled_ = torch_.attr("is_grad_enabled");
   nb::object get_num_threads_ = torch_.attr("get_num_threads");
   nb::object requires_grad_ = interned("requires_grad");

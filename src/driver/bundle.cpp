@@ -40,15 +40,25 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, arguments, blocks, threads, cluster, 
                                    maps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelSource, name, prelude, body, launch, contractions)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BundleStep, kernel, arguments)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryMatrix, argument, dtype, offset, transposed, stride, batch_stride)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryProduct, batches, rows, columns, depth, scale, left, right, result)
 
 void to_json(Json& json, const CompiledKernel& kernel) {
   json["source"] = kernel.source;
   json["binary"] = to_base64(kernel.binary);
+  if (!kernel.library) return;
+  json["library"]["product"] = kernel.library->product;
+  json["library"]["algorithm"] = to_base64(kernel.library->algorithm);
+  json["library"]["scratch_bytes"] = kernel.library->scratch_bytes;
 }
 
 void from_json(const Json& json, CompiledKernel& kernel) {
   json.at("source").get_to(kernel.source);
   kernel.binary = from_base64(json.at("binary").get<std::string>());
+  if (!json.contains("library")) return;
+  const Json& call = json.at("library");
+  kernel.library = {call.at("product").get<LibraryProduct>(), from_base64(call.at("algorithm").get<std::string>()),
+                    call.at("scratch_bytes").get<i64>()};
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bundle, backend, features, inputs, outputs, temporary_bytes, kernels, steps, report)
@@ -56,7 +66,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bundle, backend, features, inputs, outputs, t
 namespace {
 
 constexpr const char* format_name = "fusewright-kernel";
-constexpr int format_version = 1;
+constexpr int format_version = 2;
 constexpr int max_depth = 16;
 
 /// A compiler's message may hold any bytes.
@@ -71,9 +81,10 @@ Json parse_document(std::string_view text) {
   };
   Json document = Json::parse(text, limit_depth, false);
   require(document.is_object() && document["format"] == format_name, "it is not a saved kernel, or it is cut short");
-  require(document["version"] == format_version,
-          "its format has version {}, and this Fusewright reads version {}; upgrade, or optimize the graph again",
-          dump(document["version"]).substr(0, 20), format_version);
+  const Json version = document["version"];
+  require(version.is_number_integer() && version >= 1 && version <= format_version,
+          "its format has version {}, and this Fusewright reads versions 1 to {}; upgrade, or optimize the graph again",
+          dump(version).substr(0, 20), format_version);
   require(document["sha256"] == sha256(dump(document["contents"])), "it is damaged: its checksum does not match");
   return document;
 }
@@ -84,10 +95,14 @@ bool is_consistent(const Bundle& bundle) {
   const auto is_step = [&](const BundleStep& step) {
     if (step.kernel < 0 || step.kernel >= count_of(bundle.kernels)) return false;
     const Launch& launch = bundle.kernels[step.kernel].source.launch;
+    const auto is_argument = [&](const auto& use) { return use.argument >= 0 && use.argument < launch.arguments; };
+    const std::optional<LibraryCall>& call = bundle.kernels[step.kernel].library;
+    if (call &&
+        !std::ranges::all_of(std::array{call->product.left, call->product.right, call->product.result}, is_argument))
+      return false;
     return launch.arguments == count_of(step.arguments) &&
            std::ranges::all_of(step.arguments, [&](int tensor) { return tensor >= 0 && tensor < tensors; }) &&
-           std::ranges::all_of(launch.maps,
-                               [&](const auto& map) { return map.argument >= 0 && map.argument < launch.arguments; });
+           std::ranges::all_of(launch.maps, is_argument);
   };
   return std::ranges::all_of(bundle.inputs, is_type) && std::ranges::all_of(bundle.outputs, is_type) &&
          std::ranges::all_of(bundle.steps, is_step);

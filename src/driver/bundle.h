@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "fusewright/report.h"
+#include "runtime/library.h"
 #include "support/dtype.h"
 #include "support/kernel_source.h"
 
@@ -14,6 +15,8 @@ namespace fw {
 struct CompiledKernel {
   KernelSource source;
   std::string binary;
+  /// Set, in the place of a binary, for a step that the device's library runs. Its source is a comment.
+  std::optional<LibraryCall> library;
 };
 
 struct BundleStep {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/generate.h"
+#include "driver/library_steps.h"
 #include "driver/loaded_plan.h"
 #include "support/error.h"
 #include "support/sha256.h"
@@ -82,12 +83,40 @@ std::vector<Candidate*> CandidatePool::neighbours_of(const Candidate& candidate)
   return neighbours;
 }
 
+const std::vector<Candidate*>& CandidatePool::library_calls(Family& family, const VendorLibrary& library) {
+  if (family.calls) return *family.calls;
+  std::vector<Candidate*>& calls = family.calls.emplace();
+  const std::optional<LibraryProduct> product = library_product(family.nest, library);
+  if (!product || family.ranked.empty()) return calls;
+  try {
+    for (const LibraryCall& call : library.calls_for(*product)) {
+      const std::string text = format("{}: {}, algorithm {}", library.name(), *product, calls.size() + 1);
+      const int arguments = count_of(family.nest.buffers) + (call.scratch_bytes > 0 ? 1 : 0);
+      calls.push_back(&(family.members[text] = {.id = candidates_++,
+                                                .family = &family,
+                                                .schedule = family.ranked[0]->schedule,
+                                                .schedule_text = text,
+                                                .modelled_seconds = family.ranked[0]->modelled_seconds,
+                                                .source = {.name = family.name,
+                                                           .body = format("// {} is {}\n", family.name, text),
+                                                           .launch = {.arguments = arguments},
+                                                           .contractions = {library.name()}},
+                                                .library = call,
+                                                .function = library.load(call)}));
+      ++report_->candidates;
+    }
+  } catch (const BackendError& error) {
+    record_rejection(*report_, *monitor_, format("{} by {}", family.name, library.name()), error.what());
+  }
+  return calls;
+}
+
 std::string CandidatePool::memory_key_of(const Family& family) const { return memory_key_ + to_string(family.nest); }
 
 // A winner is stored as the way to it, from a ranked schedule through neighbours. So whatever is recalled is legal, and
 // mappings need no stored format of their own.
 void CandidatePool::remember(const Candidate& winner) const {
-  if (!memory_) return;
+  if (!memory_ || winner.library) return;
   std::string way;
   for (const Candidate* step = &winner; step != nullptr; step = step->parent) way.insert(0, step->schedule_text + "\n");
   memory_->store(memory_key_of(*winner.family), way);

@@ -12,6 +12,7 @@
 #include "driver/monitor.h"
 #include "runtime/device.h"
 #include "runtime/disk_cache.h"
+#include "runtime/library.h"
 #include "search/schedule_space.h"
 
 namespace fw {
@@ -21,7 +22,7 @@ inline constexpr int ranked_schedule_count = 32;
 
 struct Family;
 
-/// One schedule of one nest.
+/// One schedule of one nest, or one call of a library that runs it.
 struct Candidate {
   int id = 0;
   Family* family = nullptr;
@@ -33,6 +34,8 @@ struct Candidate {
 
   KernelSource source;
   std::string binary;
+  /// Set for a call. Its `schedule` is then the model's first, with which the nest is verified.
+  std::optional<LibraryCall> library;
   /// Set once it is built.
   std::shared_ptr<const Function> function;
   /// Why it cannot be built.
@@ -52,6 +55,8 @@ struct Family {
   std::vector<Candidate*> ranked;
   /// By the text of their schedules.
   std::map<std::string, Candidate> members;
+  /// Set by `library_calls`.
+  std::optional<std::vector<Candidate*>> calls;
 };
 
 /// Adds to a report's rejections, which are bounded.
@@ -68,6 +73,8 @@ class CandidatePool {
   /// Fills in `ranked`, where that has not been done.
   void rank(std::vector<Family*> families);
   std::vector<Candidate*> neighbours_of(const Candidate& candidate);
+  /// The ways in which the library runs a ranked family's nest, if it can. They are loaded.
+  const std::vector<Candidate*>& library_calls(Family& family, const VendorLibrary& library);
   /// Makes this the first candidate when its nest recurs in another search.
   void remember(const Candidate& winner) const;
 

@@ -38,18 +38,19 @@ void describe(const Trial& winner, fusewright::Report& report) {
   report.structure = {partition_fact(plan)};
   for (int step = 0; step < count_of(plan.steps); ++step) {
     const Candidate& candidate = winner.at_step(step);
-    const TileProgram program = tile_program(plan.steps[step].nest, candidate.schedule.tiling);
     const std::string& name = candidate.source.name;
+    report.kernels.push_back({.name = name,
+                              .origin = candidate.library ? "library" : "generated",
+                              .schedule = candidate.schedule_text,
+                              .contractions = candidate.source.contractions,
+                              .modelled_seconds = candidate.modelled_seconds});
+    if (candidate.library) continue;
+    const TileProgram program = tile_program(plan.steps[step].nest, candidate.schedule.tiling);
+    report.kernels.back().tile_program = to_string(program);
     add_loop_facts(program.loops, name, report.structure);
     if (program.tiling.split > 1) {
       report.structure.push_back(format("{}: the main reduction is split over {} blocks", name, program.tiling.split));
     }
-    report.kernels.push_back({.name = name,
-                              .origin = "generated",
-                              .schedule = candidate.schedule_text,
-                              .tile_program = to_string(program),
-                              .contractions = candidate.source.contractions,
-                              .modelled_seconds = candidate.modelled_seconds});
   }
   report.measured_seconds = winner.seconds;
 }

@@ -9,12 +9,16 @@
 #include "driver/units.h"
 #include "runtime/strided_copy.h"
 #include "support/error.h"
+#include "support/files.h"
 
 namespace fw {
 namespace {
 
 using fusewright::Memory;
 using fusewright::TensorView;
+
+/// About what a call from Python costs the host for each kernel that it launches.
+constexpr double host_seconds_per_step = 10e-6;
 
 i64 address_of(const void* pointer) { return std::bit_cast<i64>(pointer); }
 bool is_aligned(const void* pointer) { return address_of(pointer) % 16 == 0; }
@@ -46,7 +50,15 @@ StridedCopy copy_of_input(std::size_t index, const TensorView& input, const Tens
   return copy;
 }
 
+std::shared_ptr<const Function> load_library_step(Device& device, const LibraryCall& call) try {
+  return device.library().load(call);
+} catch (const BackendError& error) {
+  throw BackendError(
+      format("the kernel calls a vendor's library, which allow_library=False would avoid. {}", error.what()));
+}
+
 std::shared_ptr<const Function> load_for_good(Device& device, const CompiledKernel& kernel) {
+  if (kernel.library) return load_library_step(device, *kernel.library);
   std::shared_ptr<const Function> function = device.load(kernel.binary, kernel.source.name, kernel.source.launch);
   function->keep_loaded();
   return function;
@@ -61,6 +73,19 @@ void check_features(const Bundle& bundle, const Device& device) {
                         bundle.report.device, join(missing), device.name());
 }
 
+/// A replay cannot start before the work ahead of it has ended, as a first kernel can. So it is only for programs whose
+/// launches would keep the device waiting.
+bool gains_from_replay(const Bundle& bundle) {
+  if (bundle.steps.size() < 2 || environment("FUSEWRIGHT_REPLAY") == "0") return false;
+  if (std::ranges::any_of(bundle.kernels, [](const CompiledKernel& kernel) { return kernel.library.has_value(); }))
+    return false;
+  double seconds = bundle.report.measured_seconds;
+  if (seconds == 0) {
+    for (const fusewright::KernelReport& kernel : bundle.report.kernels) seconds += kernel.modelled_seconds;
+  }
+  return seconds < host_seconds_per_step * count_of(bundle.steps);
+}
+
 }  // namespace
 
 Executable::Executable(Bundle bundle, std::shared_ptr<Device> device)
@@ -72,6 +97,7 @@ Executable::Executable(Bundle bundle, std::shared_ptr<Device> device)
   for (const i64 bytes : bundle_.temporary_bytes) temporaries_.add(bytes);
   for (const CompiledKernel& kernel : bundle_.kernels) functions_.push_back(load_for_good(*device_, kernel));
   if (bundle_.copy_kernel) copy_function_ = load_for_good(*device_, *bundle_.copy_kernel);
+  if (gains_from_replay(bundle_)) replayer_ = device_->make_replayer();
 }
 
 bool Executable::is_staged(Tensors tensors) const {
@@ -187,7 +213,15 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, void* workspace, 
   }
   for (const TensorView& output : outputs) tensors.push_back(output.data);
   for (const i64 offset : temporaries_.offsets) tensors.push_back(advanced(workspace, start + offset));
-  launch_steps(tensors, queue);
+  const auto calls = [this] {
+    std::vector<Call> list;
+    for (const BundleStep& step : bundle_.steps) {
+      Call& call = list.emplace_back(Call{.function = functions_[step.kernel].get()});
+      for (const int tensor : step.arguments) call.arguments.push_back(tensors[tensor]);
+    }
+    return list;
+  };
+  if (!replayer_ || !replayer_->replay(tensors, queue, calls)) launch_steps(tensors, queue);
 }
 
 void Executable::run_staged(Tensors inputs, Tensors outputs) const {

@@ -54,6 +54,8 @@ class Executable {
   Packing temporaries_;
   std::vector<std::shared_ptr<const Function>> functions_;
   std::shared_ptr<const Function> copy_function_;
+  /// Null where kernels are always launched one by one.
+  std::unique_ptr<Replayer> replayer_;
 };
 
 }  // namespace fw

@@ -19,6 +19,7 @@ void append_calls(std::vector<Call>& calls, const Plan& plan, std::span<const Fu
   for (int step = 0; step < count_of(plan.steps); ++step) {
     Call& call = calls.emplace_back(Call{.function = functions[step]});
     for (const int tensor : plan.steps[step].arguments) call.arguments.push_back(tensors[tensor]);
+    if (call.function->scratch_bytes() > 0) call.arguments.push_back(tensors.back());
   }
 }
 

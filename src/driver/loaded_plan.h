@@ -18,7 +18,8 @@ inline constexpr unsigned char poison_byte = 0xff;
 /// The name of every kernel for this nest, whatever its schedule.
 std::string kernel_name(const Nest& nest);
 
-/// Appends one run of a plan, given a function for each step and an address for each of `plan.tensors()`.
+/// Appends one run of a plan, given a function for each step and an address for each of `plan.tensors()`. If
+/// functions need scratch memory, one more address follows for them all.
 void append_calls(std::vector<Call>& calls, const Plan& plan, std::span<const Function* const> functions,
                   std::span<void* const> tensors);
 

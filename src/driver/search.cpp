@@ -5,6 +5,7 @@
 
 #include "algebra/print.h"
 #include "driver/describe.h"
+#include "driver/library_rival.h"
 #include "driver/tuner.h"
 #include "driver/units.h"
 #include "support/error.h"
@@ -31,11 +32,12 @@ struct Finding {
 
 class Search {
  public:
-  Search(const Program& program, Device& device, const Chip& chip, Monitor& monitor,
+  Search(const Program& program, Device& device, const Chip& chip, const VendorLibrary* library, Monitor& monitor,
          std::optional<DiskCache> schedule_memory, std::string memory_key)
       : program_(&program),
         device_(&device),
         chip_(&chip),
+        library_(library),
         monitor_(&monitor),
         pool_(device, chip, monitor, report_, std::move(schedule_memory), std::move(memory_key)) {}
 
@@ -45,8 +47,7 @@ class Search {
     const std::optional<Trial> first = find_correct();
     if (!first) give_up();
 
-    Tuning tuning{.finalists = {*first}};
-    if (budget() > 0) tuning = tune(*first, contenders_, pool_, *trials_, *monitor_, *chip_);
+    Tuning tuning = budget() > 0 ? improve(*first) : Tuning{.finalists = {*first}};
     const bool interrupted = monitor_->interrupted();
     const Finding winner = choose_winner(std::move(tuning.finalists));
 
@@ -65,7 +66,7 @@ class Search {
 
   void list_plans() {
     const Charge charge(report_.search_seconds);
-    shortlist_ = make_shortlist(*program_, *chip_, *monitor_);
+    shortlist_ = make_shortlist(*program_, *chip_, *monitor_, budget() > 0 ? library_ : nullptr);
     contenders_ = contenders_of(shortlist_, pool_);
   }
 
@@ -110,6 +111,15 @@ class Search {
       if (monitor_->interrupted()) break;
     }
     return std::nullopt;
+  }
+
+  Tuning improve(const Trial& first) {
+    std::optional<LibraryRival> rival;
+    if (library_ != nullptr) rival.emplace(pool_, *trials_, *monitor_, *library_, device_->is_host());
+    if (rival) rival->enter(contenders_);
+    Tuning tuning = tune(first, contenders_, pool_, *trials_, *monitor_, *chip_);
+    if (rival) rival->challenge(tuning.finalists);
+    return tuning;
   }
 
   [[noreturn]] void give_up() {
@@ -208,10 +218,17 @@ class Search {
                   .copy_kernel = copy_kernel_};
     for (const Output& output : program_->outputs) bundle.outputs.push_back(output.type);
     for (const Temporary& temporary : plan.temporaries) bundle.temporary_bytes.push_back(temporary.type.span_bytes());
-    for (const Candidate* candidate : trial.choice) bundle.kernels.push_back({candidate->source, candidate->binary});
-    for (std::size_t step = 0; step < plan.steps.size(); ++step) {
+    for (const Candidate* candidate : trial.choice)
+      bundle.kernels.push_back({candidate->source, candidate->binary, candidate->library});
+    // Steps that need scratch memory share a last temporary.
+    i64 scratch_bytes = 0;
+    for (int step = 0; step < count_of(plan.steps); ++step) {
       bundle.steps.push_back({trial.contender->family_of_step[step], plan.steps[step].arguments});
+      const i64 bytes = trial.at_step(step).function->scratch_bytes();
+      if (bytes > 0) bundle.steps.back().arguments.push_back(count_of(plan.tensors()));
+      scratch_bytes = std::max(scratch_bytes, bytes);
     }
+    if (scratch_bytes > 0) bundle.temporary_bytes.push_back(scratch_bytes);
 
     for (const RefusedMove& refused : shortlist_.refused)
       record_rejection(report_, *monitor_, "move " + refused.move, refused.reason);
@@ -230,6 +247,7 @@ class Search {
   const Program* program_;
   Device* device_;
   const Chip* chip_;
+  const VendorLibrary* library_;
   Monitor* monitor_;
   fusewright::Report report_;
   CandidatePool pool_;
@@ -244,9 +262,9 @@ class Search {
 
 }  // namespace
 
-Bundle search_bundle(const Program& program, Device& device, const Chip& chip, Monitor& monitor,
-                     std::optional<DiskCache> schedule_memory, std::string memory_key) {
-  return Search(program, device, chip, monitor, std::move(schedule_memory), std::move(memory_key)).run();
+Bundle search_bundle(const Program& program, Device& device, const Chip& chip, const VendorLibrary* library,
+                     Monitor& monitor, std::optional<DiskCache> schedule_memory, std::string memory_key) {
+  return Search(program, device, chip, library, monitor, std::move(schedule_memory), std::move(memory_key)).run();
 }
 
 }  // namespace fw

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "algebra/print.h"
+#include "driver/library_steps.h"
 #include "driver/units.h"
 #include "search/partition.h"
 #include "tile/print.h"
@@ -28,6 +29,10 @@ bool fits_memory(const Plan& plan, const Chip& chip) {
   return chip.kind != ChipKind::Cpu || bytes <= max_host_temporary_bytes;
 }
 
+bool is_promising(const Plan& plan, const Plan& best, const Chip& chip) {
+  return fits_memory(plan, chip) && plan.modelled_seconds <= max_modelled_ratio * best.modelled_seconds;
+}
+
 std::vector<ListedPlan> choose_plans(const std::vector<Form>& forms, const std::vector<std::vector<Plan>>& plans,
                                      const Chip& chip) {
   std::vector<ListedPlan> ranked;
@@ -43,16 +48,21 @@ std::vector<ListedPlan> choose_plans(const std::vector<Form>& forms, const std::
   const auto keep = [&](const Form& form, const Plan& plan, bool worth_tuning) {
     if (seen.insert(plan.fingerprint()).second) chosen.push_back({form, plan, worth_tuning});
   };
-  const auto is_promising = [&](const Plan& plan) {
-    return fits_memory(plan, chip) && plan.modelled_seconds <= max_modelled_ratio * ranked[0].plan.modelled_seconds;
-  };
   for (const ListedPlan& listed : ranked) {
-    if (chosen.empty() || (count_of(chosen) < max_tuned_plans && is_promising(listed.plan)))
+    if (chosen.empty() || (count_of(chosen) < max_tuned_plans && is_promising(listed.plan, ranked[0].plan, chip)))
       keep(listed.form, listed.plan, true);
   }
-  keep(forms[0], plans[0][0], is_promising(plans[0][0]));
+  keep(forms[0], plans[0][0], is_promising(plans[0][0], ranked[0].plan, chip));
   keep(forms[0], unfused_plan(forms[0].program, chip), false);
   return chosen;
+}
+
+void add_library_plan(std::vector<ListedPlan>& plans, Form form, std::optional<Plan> plan, const Chip& chip) {
+  if (!plan || !is_promising(*plan, plans[0].plan, chip)) return;
+  const auto fingerprint = [](const ListedPlan& listed) { return listed.plan.fingerprint(); };
+  auto place = std::ranges::find(plans, plan->fingerprint(), fingerprint);
+  if (place == plans.end()) place = plans.insert(place, {std::move(form), std::move(*plan), false});
+  place->is_for_library = true;
 }
 
 std::string moves_text(const Form& form) {
@@ -69,9 +79,9 @@ void dump_stages(const std::vector<Form>& forms, const Shortlist& shortlist, con
   text.clear();
   for (int i = 0; const ListedPlan& listed : shortlist.plans) {
     const std::string title =
-        format("plan {}\t{}\tmodelled {}\tmoves {}{}", i++, counted(listed.plan.steps.size(), "kernel"),
+        format("plan {}\t{}\tmodelled {}\tmoves {}{}{}", i++, counted(listed.plan.steps.size(), "kernel"),
                duration_text(listed.plan.modelled_seconds), moves_text(listed.form),
-               listed.worth_tuning ? "" : "\tin reserve");
+               listed.worth_tuning ? "" : "\tin reserve", listed.is_for_library ? "\tfor the library" : "");
     monitor.log(title);
     text += format("# {}\n{}\n", title, listed.plan);
   }
@@ -80,7 +90,7 @@ void dump_stages(const std::vector<Form>& forms, const Shortlist& shortlist, con
 
 }  // namespace
 
-Shortlist make_shortlist(const Program& program, const Chip& chip, Monitor& monitor) {
+Shortlist make_shortlist(const Program& program, const Chip& chip, Monitor& monitor, const VendorLibrary* library) {
   const double seconds = seconds_allowed(monitor.options().max_search_seconds);
   const Deadline deadline = monitor.deadline(seconds);
   const Deadline forms_deadline = monitor.deadline(0.6 * seconds);
@@ -101,6 +111,16 @@ Shortlist make_shortlist(const Program& program, const Chip& chip, Monitor& moni
   monitor.stop_if_interrupted();
   shortlist.cut_short |= deadline.passed();
   monitor.run(1, [&](int /*job*/) { shortlist.plans = choose_plans(search.forms, plans, chip); });
+  if (library != nullptr) {
+    // The form as written is what a user of the library would run. The model's best may save it some passes.
+    std::vector forms = {search.forms[0], shortlist.plans[0].form};
+    if (forms[1].derivation.empty()) forms.pop_back();
+    std::vector<std::optional<Plan>> cut(forms.size());
+    const Deadline library_deadline = monitor.deadline(seconds / 2);
+    monitor.run(count_of(cut),
+                [&](int i) { cut[i] = library_plan(forms[i].program, chip, *library, library_deadline); });
+    for (std::size_t i = 0; i < cut.size(); ++i) add_library_plan(shortlist.plans, forms[i], cut[i], chip);
+  }
   if (monitor.is_debugging()) dump_stages(search.forms, shortlist, monitor);
   return shortlist;
 }

@@ -9,15 +9,19 @@
 
 namespace fw {
 
+class VendorLibrary;
+
 struct ListedPlan {
   Form form;
   Plan plan;
   /// False for a plan that is kept only in case the others fail.
   bool worth_tuning = true;
+  /// Whether it was cut so that a library can run its contractions.
+  bool is_for_library = false;
 };
 
 struct Shortlist {
-  /// Distinct, with the model's best first. One comes from the starting form, and the last resort is unfused.
+  /// Distinct, with the model's best first. One comes from the starting form, and one is unfused.
   std::vector<ListedPlan> plans;
   int forms = 0;
   std::vector<RefusedMove> refused;
@@ -25,7 +29,9 @@ struct Shortlist {
   bool cut_short = false;
 };
 
-/// Derives forms, partitions each, and keeps the few plans that are worth compiling. Throws Interrupted.
-Shortlist make_shortlist(const Program& program, const Chip& chip, Monitor& monitor);
+/// Derives forms, partitions each, and keeps the few plans that are worth compiling, with those that a
+/// library needs. Throws Interrupted.
+Shortlist make_shortlist(const Program& program, const Chip& chip, Monitor& monitor,
+                         const VendorLibrary* library = nullptr);
 
 }  // namespace fw

@@ -6,6 +6,7 @@
 #include "algebra/print.h"
 #include "driver/backends.h"
 #include "driver/executable.h"
+#include "driver/library_steps.h"
 #include "driver/search.h"
 #include "driver/tuner.h"
 #include "runtime/this_build.h"
@@ -71,7 +72,9 @@ Kernel superoptimize(const Program& program, const Options& options, const std::
   check_options(options);
   const std::string machine = machine_key(*device, chip, options);
   const std::string text = to_string(program);
-  const std::string key = format("{}moves {}\nseed {}\n{}", machine, options.algebraic_moves, options.seed, text);
+  const VendorLibrary* library = options.allow_library ? library_for(program, *device) : nullptr;
+  const std::string key = format("{}moves {}\nseed {}\nlibrary {}\n{}", machine, options.algebraic_moves, options.seed,
+                                 library != nullptr ? library->identity() : "none", text);
 
   std::optional<DiskCache> results;
   std::optional<DiskCache> schedules;
@@ -86,7 +89,7 @@ Kernel superoptimize(const Program& program, const Options& options, const std::
 
   Monitor monitor(options, sha256(key).substr(0, 12));
   monitor.dump("program.txt", text);
-  Bundle bundle = search_bundle(program, *device, chip, monitor, std::move(schedules), machine);
+  Bundle bundle = search_bundle(program, *device, chip, library, monitor, std::move(schedules), machine);
   monitor.dump("report.txt", bundle.report.to_string() + "\n");
   monitor.dump("report.json", bundle.report.to_json() + "\n");
   if (results) store_result(*results, key, options.max_search_seconds, bundle);

@@ -71,6 +71,10 @@ std::string Trial::label() const {
   return format("plan {} with {}", contender->id, join(labels));
 }
 
+bool Trial::calls_library() const {
+  return std::ranges::any_of(choice, [](const Candidate* candidate) { return candidate->library.has_value(); });
+}
+
 Trials::Trials(CandidatePool& pool, Workbench& bench, Monitor& monitor, fusewright::Report& report)
     : pool_(&pool), bench_(&bench), monitor_(&monitor), report_(&report) {}
 

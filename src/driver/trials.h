@@ -32,6 +32,7 @@ struct Trial {
   [[nodiscard]] const Plan& plan() const { return contender->listed->plan; }
   [[nodiscard]] const Candidate& at_step(int step) const { return *choice[contender->family_of_step[step]]; }
   [[nodiscard]] std::string label() const;
+  [[nodiscard]] bool calls_library() const;
 };
 
 /// Checks and times trials, and keeps those that passed.

@@ -88,9 +88,12 @@ void Workbench::make_copies() {
   }
 }
 
-std::vector<void*> Workbench::tensors_for(const Plan& plan, std::vector<void*> inputs) {
+std::vector<void*> Workbench::tensors_for(const Plan& plan, Functions functions, std::vector<void*> inputs) {
   Packing packing;
   for (const Temporary& temporary : plan.temporaries) packing.add(temporary.type.span_bytes());
+  i64 scratch_bytes = 0;
+  for (const Function* function : functions) scratch_bytes = std::max(scratch_bytes, function->scratch_bytes());
+  if (scratch_bytes > 0) packing.add(scratch_bytes);
   if (packing.bytes > temporaries_bytes_) {
     temporaries_ = nullptr;
     temporaries_bytes_ = 0;
@@ -104,9 +107,9 @@ std::vector<void*> Workbench::tensors_for(const Plan& plan, std::vector<void*> i
 }
 
 double Workbench::run_poisoned(const Plan& plan, Functions functions) {
-  const std::vector<void*> tensors = tensors_for(plan, inputs_);
+  const std::vector<void*> tensors = tensors_for(plan, functions, inputs_);
   const std::vector<TensorType> types = plan.tensors();
-  for (std::size_t i = inputs_.size(); i < tensors.size(); ++i)
+  for (std::size_t i = inputs_.size(); i < types.size(); ++i)
     device_->fill(tensors[i], poison_byte, types[i].span_bytes());
 
   std::vector<Call> calls;
@@ -138,7 +141,8 @@ Workbench::Check Workbench::check(const Plan& plan, Functions functions, Toleran
 
 bool Workbench::repeats(const Plan& plan, Functions functions) {
   std::vector<Call> calls;
-  for (int run = 0; run < runs_per_repeat; ++run) append_calls(calls, plan, functions, tensors_for(plan, inputs_));
+  for (int run = 0; run < runs_per_repeat; ++run)
+    append_calls(calls, plan, functions, tensors_for(plan, functions, inputs_));
   const Stopwatch watch;
   std::vector<char> again;
   for (int repeat = 0; repeat < max_repeats && watch.seconds() < repeat_seconds && !downloads_.empty(); ++repeat) {
@@ -157,7 +161,7 @@ std::vector<Call> Workbench::next_runs(const Plan& plan, Functions functions, in
   std::vector<Call> calls;
   for (int run = 0; run < runs; ++run) {
     next_copy_ = (next_copy_ + 1) % count_of(copies_);
-    append_calls(calls, plan, functions, tensors_for(plan, copies_[next_copy_]));
+    append_calls(calls, plan, functions, tensors_for(plan, functions, copies_[next_copy_]));
   }
   return calls;
 }

@@ -55,8 +55,8 @@ class Workbench {
   /// Polls between the pieces.
   void in_pieces(Transfer transfer, void* to, void* from, i64 bytes);
   void make_copies();
-  /// The addresses of the plan's tensors, with these inputs.
-  std::vector<void*> tensors_for(const Plan& plan, std::vector<void*> inputs);
+  /// The addresses of the plan's tensors, with these inputs, and then that of the functions' scratch memory.
+  std::vector<void*> tensors_for(const Plan& plan, Functions functions, std::vector<void*> inputs);
   /// Some runs, each on the next copy of the inputs.
   std::vector<Call> next_runs(const Plan& plan, Functions functions, int runs);
 

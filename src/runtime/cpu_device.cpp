@@ -9,7 +9,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <mutex>
 
+#include "runtime/blas.h"
 #include "runtime/cpu_compiler.h"
 #include "runtime/thread_pool.h"
 #include "support/error.h"
@@ -103,6 +105,12 @@ class CpuDevice final : public Device {
     return std::make_shared<CpuFunction>(std::move(library), entry, launch);
   }
 
+  const VendorLibrary& library() override {
+    const std::scoped_lock lock(mutex_);
+    if (!library_) library_ = open_blas();
+    return *library_;
+  }
+
   Allocation allocate(i64 bytes) override {
     const i64 alignment = bytes >= 2 * huge_page_bytes ? huge_page_bytes : 256;
     const i64 size = round_up(std::max<i64>(bytes, 1), alignment);
@@ -131,6 +139,8 @@ class CpuDevice final : public Device {
 
  private:
   Processor processor_ = describe_processor();
+  std::mutex mutex_;
+  std::unique_ptr<VendorLibrary> library_;
 };
 
 }  // namespace

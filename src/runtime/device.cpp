@@ -10,6 +10,10 @@ std::string Device::compile_unless(const KernelSource& source, const std::functi
   return compile(source);
 }
 
+const VendorLibrary& Device::library() {
+  throw fusewright::BackendError(backend() + ": no vendor library is used on this back end");
+}
+
 Allocation Device::borrow(i64 bytes, const Queue& /*queue*/) { return allocate(bytes); }
 
 void Device::copy(void* to, const void* from, i64 bytes) {

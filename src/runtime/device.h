@@ -12,6 +12,8 @@
 
 namespace fw {
 
+class VendorLibrary;
+
 /// Where work goes: a stream on a GPU, a number of threads on a CPU (0 is all).
 struct Queue {
   void* stream = nullptr;
@@ -25,11 +27,23 @@ class Function {
   virtual void launch(std::span<void* const> arguments, const Queue& queue) const = 0;
   /// Leaves the code on the device after this object has gone, since a user's stream or graph may still run it.
   virtual void keep_loaded() const {}
+  /// If not 0, `launch` takes one more argument, its last: this much memory of the device, aligned to 256 bytes.
+  [[nodiscard]] virtual i64 scratch_bytes() const { return 0; }
 };
 
 struct Call {
   const Function* function = nullptr;
   std::vector<void*> arguments;
+};
+
+/// Enqueues one program's launches as one piece of work, which costs the host less. Any thread may use it.
+class Replayer {
+ public:
+  virtual ~Replayer() = default;
+  /// `calls` gives the launches for these tensors. Returns false, having enqueued nothing, if the caller must launch
+  /// them itself: as it must until these addresses have recurred.
+  virtual bool replay(std::span<void* const> tensors, const Queue& queue,
+                      const std::function<std::vector<Call>()>& calls) = 0;
 };
 
 /// Memory of a device, aligned to 256 bytes and freed with its last owner.
@@ -46,7 +60,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  /// "cpu" or "cuda".
+  /// Such as "cpu" or "cuda".
   [[nodiscard]] virtual std::string backend() const = 0;
   /// The product name, such as "NVIDIA H200".
   [[nodiscard]] virtual std::string name() const = 0;
@@ -70,6 +84,10 @@ class Device {
                                                const Launch& launch) = 0;
   /// The kernel that changes a tensor's strides, on a device that needs one: see runtime/strided_copy.h.
   [[nodiscard]] virtual std::optional<KernelSource> copy_kernel() const { return std::nullopt; }
+  /// The vendor's matrix products, which live as long as the device. Throws BackendError, saying what is missing.
+  virtual const VendorLibrary& library();
+  /// A new one, or null on a device that has none.
+  virtual std::unique_ptr<Replayer> make_replayer() { return nullptr; }
 
   virtual Allocation allocate(i64 bytes) = 0;
   /// Memory for work on one queue. It may be dropped as soon as that work is enqueued.

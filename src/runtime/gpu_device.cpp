@@ -5,7 +5,9 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/cublaslt.h"
 #include "runtime/gpu_function.h"
+#include "runtime/gpu_replay.h"
 #include "runtime/nvrtc.h"
 #include "runtime/strided_copy.h"
 #include "support/deadline.h"
@@ -57,6 +59,12 @@ class GpuDevice final : public Device {
     return gpu::load_function(context_, binary, name, launch);
   }
   [[nodiscard]] std::optional<KernelSource> copy_kernel() const override { return gpu_copy_kernel(properties_.cores); }
+  std::unique_ptr<Replayer> make_replayer() override { return gpu::make_replayer(context_); }
+  const VendorLibrary& library() override {
+    const std::scoped_lock lock(mutex_);
+    if (!library_) library_ = cublaslt::make_library(cublaslt::open_table(), context_);
+    return *library_;
+  }
 
   Allocation allocate(i64 bytes) override {
     const ContextScope scope = context_->enter();
@@ -176,6 +184,8 @@ class GpuDevice final : public Device {
   std::shared_ptr<gpu::Context> context_ = std::make_shared<gpu::Context>();
   Handle pool_ = nullptr;
   gpu::Status pool_status_ = gpu::success;
+  std::mutex mutex_;
+  std::unique_ptr<VendorLibrary> library_;
 };
 
 }  // namespace

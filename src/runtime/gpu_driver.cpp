@@ -48,6 +48,9 @@ Driver bind_cuda_driver(const std::function<void*(const char* symbol)>& find) {
 #define FW_BIND(member, symbol, ...) bind_one(driver.member, #symbol, find);
   FW_GPU_DRIVER_FUNCTIONS(FW_BIND)
 #undef FW_BIND
+#define FW_BIND(member, symbol, ...) driver.member = reinterpret_cast<decltype(driver.member)>(find(#symbol));
+  FW_GPU_REPLAY_FUNCTIONS(FW_BIND)
+#undef FW_BIND
   return driver;
 }
 

@@ -36,6 +36,9 @@ inline constexpr int launch_cluster = 4;
 inline constexpr int launch_dependent = 6;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr int capture_thread_local = 1;
+inline constexpr int capture_relaxed = 2;
+/// A stream's status.
+inline constexpr int capture_none = 0;
 inline constexpr int pool_release_threshold = 4;
 
 /// Unsigned elements of 1, 2, 4 and 8 bytes.
@@ -60,6 +63,25 @@ struct LaunchConfig {
   const LaunchAttribute* attributes = nullptr;
   unsigned attribute_count = 0;
 };
+
+struct KernelNode {
+  Handle function = nullptr;
+  std::array<unsigned, 3> grid{};
+  std::array<unsigned, 3> block{};
+  unsigned shared_bytes = 0;
+  void** parameters = nullptr;
+  std::array<void*, 3> unused{};
+};
+
+struct GraphEdge {
+  std::uint8_t from_port = 0;
+  std::uint8_t to_port = 0;
+  std::uint8_t type = 0;
+  std::array<std::uint8_t, 5> unused{};
+};
+
+/// What a dependent launch is in a graph.
+inline constexpr GraphEdge dependent_edge{.from_port = 1, .type = 1};
 
 /// A pool of plain memory on one device.
 struct PoolProperties {
@@ -115,11 +137,21 @@ struct PoolProperties {
   X(record_event, cuEventRecord, Handle, Handle)                                                                     \
   X(milliseconds_between, cuEventElapsedTime, float*, Handle, Handle)                                                \
   X(destroy_event, cuEventDestroy_v2, Handle)
+
+/// These may be null. Only replays use them.
+#define FW_GPU_REPLAY_FUNCTIONS(X)                                                                                   \
+  X(capture_status, cuStreamIsCapturing, Handle, int*)                                                               \
+  X(swap_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                                                      \
+  X(create_graph, cuGraphCreate, Handle*, unsigned)                                                                  \
+  X(add_node, cuGraphAddKernelNode_v2, Handle*, Handle, const Handle*, std::size_t, const KernelNode*)               \
+  X(set_node_attribute, cuGraphKernelNodeSetAttribute, Handle, int, const void*)                                     \
+  X(add_edges, cuGraphAddDependencies_v2, Handle, const Handle*, const Handle*, const GraphEdge*, std::size_t)
 // clang-format on
 
 struct Driver {
 #define FW_DECLARE(member, symbol, ...) Status (*member)(__VA_ARGS__) = nullptr;
   FW_GPU_DRIVER_FUNCTIONS(FW_DECLARE)
+  FW_GPU_REPLAY_FUNCTIONS(FW_DECLARE)
 #undef FW_DECLARE
 
   /// Throws BackendError, with the driver's own words, unless the status is `success`.

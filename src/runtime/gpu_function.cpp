@@ -80,12 +80,42 @@ class GpuFunction final : public Function {
   }
 
   void launch(std::span<void* const> arguments, const Queue& queue) const override {
-    static constexpr std::array<unsigned, map_rank> every_element{1, 1, 1, 1};
     const Driver& driver = context_->driver;
     const ContextScope scope = context_->enter();
-
     alignas(map_bytes) std::array<char, max_parameter_bytes> block;
-    char* end = block.data();
+    void* parameter = pack(arguments, block.data());
+    LaunchConfig config = config_;
+    config.stream = queue.stream;
+    driver.check(driver.launch(&config, function_, &parameter, nullptr), "launching a kernel");
+  }
+
+  Handle add_to(Handle graph, Handle previous, std::span<void* const> arguments) const {
+    const Driver& driver = context_->driver;
+    alignas(map_bytes) std::array<char, max_parameter_bytes> block;
+    void* parameter = pack(arguments, block.data());
+    const KernelNode description{function_, config_.grid, config_.block, config_.shared_bytes, &parameter};
+    Handle node = nullptr;
+    driver.check(driver.add_node(&node, graph, nullptr, 0, &description), "adding a kernel to a graph");
+    GraphEdge edge;
+    for (const LaunchAttribute& attribute : std::span(attributes_).first(config_.attribute_count)) {
+      if (attribute.id == launch_dependent) {
+        edge = dependent_edge;
+      } else {
+        driver.check(driver.set_node_attribute(node, attribute.id, attribute.value.data()), "describing a node");
+      }
+    }
+    if (previous != nullptr) driver.check(driver.add_edges(graph, &previous, &node, &edge, 1), "ordering a graph");
+    return node;
+  }
+
+  void keep_loaded() const override { kept_ = true; }
+
+ private:
+  /// Writes the kernel's one parameter to `block`, which it returns.
+  char* pack(std::span<void* const> arguments, char* block) const {
+    static constexpr std::array<unsigned, map_rank> every_element{1, 1, 1, 1};
+    const Driver& driver = context_->driver;
+    char* end = block;
     for (const MapArguments& map : maps_) {
       driver.check(
           driver.encode_map(end, map.element_type, map_rank, advanced(arguments[map.argument], map.offset_bytes),
@@ -96,16 +126,9 @@ class GpuFunction final : public Function {
     }
     std::memset(end, 0, round_up(static_cast<i64>(arguments.size_bytes()), 64));
     std::memcpy(end, static_cast<const void*>(arguments.data()), arguments.size_bytes());
-
-    LaunchConfig config = config_;
-    config.stream = queue.stream;
-    void* parameter = block.data();
-    driver.check(driver.launch(&config, function_, &parameter, nullptr), "launching a kernel");
+    return block;
   }
 
-  void keep_loaded() const override { kept_ = true; }
-
- private:
   std::shared_ptr<const Context> context_;
   Handle module_ = nullptr;
   Handle function_ = nullptr;
@@ -128,6 +151,12 @@ std::shared_ptr<const Function> load_function(std::shared_ptr<const Context> con
   auto function = std::make_shared<GpuFunction>(std::move(context), launch);
   function->load(binary, name, launch);
   return function;
+}
+
+Handle add_to_graph(Handle graph, Handle previous, const Call& call) {
+  const auto* function = dynamic_cast<const GpuFunction*>(call.function);
+  require<BackendError>(function != nullptr, "only generated kernels can be added to a graph");
+  return function->add_to(graph, previous, call.arguments);
 }
 
 }  // namespace fw::gpu

@@ -12,4 +12,8 @@ namespace fw::gpu {
 std::shared_ptr<const Function> load_function(std::shared_ptr<const Context> context, const std::string& binary,
                                               const std::string& name, const Launch& launch);
 
+/// Adds a launch to a graph after the node `previous`, which may be null, and returns its node. The context must be
+/// current. Throws BackendError if the function is not one of `load_function`'s.
+Handle add_to_graph(Handle graph, Handle previous, const Call& call);
+
 }  // namespace fw::gpu

@@ -1,12 +1,11 @@
 #include "runtime/nvrtc.h"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <memory>
 #include <vector>
 
-#include "runtime/gpu_driver.h"
+#include "runtime/nvidia_library.h"
+#include "runtime/shared_library.h"
 #include "runtime/this_build.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -34,68 +33,11 @@ struct Nvrtc {
   Path path;
 };
 
-/// A driver cannot load what a newer major version has compiled.
-std::vector<int> usable_majors() {
-  int version = 0;
-  try {
-    gpu::cuda_driver().version(&version);
-  } catch (const BackendError&) {
-    version = 0;
-  }
-  return version != 0 && version < 13000 ? std::vector{12} : std::vector{13, 12};
-}
-
-/// An empty path stands for the system's own search.
-std::vector<Path> library_folders() {
-  std::vector<Path> folders;
-  std::vector<Path> package_folders = path_list(environment("FUSEWRIGHT_PACKAGE_PATH"));
-  package_folders.push_back(this_module_path().parent_path().parent_path());
-  for (const Path& packages : package_folders) {
-    // A relative entry would load code from wherever the process happens to run.
-    if (packages.is_absolute())
-      folders.insert(folders.end(), {packages / "nvidia/cu13/lib", packages / "nvidia/cuda_nvrtc/lib"});
-  }
-  folders.emplace_back();
-  for (const std::string& root : {environment("CUDA_HOME"), environment("CUDA_PATH"), environment("CONDA_PREFIX"),
-                                  std::string("/usr/local/cuda"), std::string("/opt/cuda")}) {
-    if (!root.empty()) folders.insert(folders.end(), {Path(root) / "lib64", Path(root) / "lib"});
-  }
-  return folders;
-}
-
-void* open_in(const std::vector<Path>& folders, int flags = 0) {
-  for (const int major : usable_majors()) {
-    for (const Path& folder : folders) {
-      const Path path = folder / format("libnvrtc.so.{}", major);
-      if (void* library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL | flags)) return library;
-    }
-  }
-  return nullptr;
-}
-
-void* open_library() {
-  if (const std::string chosen = environment("FUSEWRIGHT_NVRTC"); !chosen.empty()) {
-    std::error_code ignored;
-    void* library = std::filesystem::is_directory(chosen, ignored) ? open_in({chosen})
-                                                                   : ::dlopen(chosen.c_str(), RTLD_LAZY | RTLD_LOCAL);
-    require<BackendError>(library != nullptr,
-                          "cuda: FUSEWRIGHT_NVRTC is '{}', where NVRTC cannot be loaded; correct or unset it", chosen);
-    return library;
-  }
-  if (void* loaded = open_in({Path()}, RTLD_NOLOAD)) return loaded;
-  if (void* library = open_in(library_folders())) return library;
-  const int major = usable_majors()[0];
-  throw BackendError(format(
-      "cuda: NVRTC (libnvrtc.so.{}) was not found; run `pip install {}`, or name the library in FUSEWRIGHT_NVRTC",
-      major, major == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc"));
-}
-
 Nvrtc load_nvrtc() {
-  void* library = open_library();
-  const auto bind = [&]<class Pointer>(Pointer& pointer, const char* symbol) {
-    pointer = reinterpret_cast<Pointer>(::dlsym(library, symbol));
-    require<BackendError>(pointer != nullptr, "cuda: the NVRTC library lacks {}; version 12 or later is needed",
-                          symbol);
+  void* library = open_nvidia_library({"NVRTC", "libnvrtc.so", "FUSEWRIGHT_NVRTC", "cuda-nvrtc"});
+  const auto bind = [&](auto& pointer, const char* symbol) {
+    require<BackendError>(find_symbol(library, symbol, pointer),
+                          "cuda: the NVRTC library lacks {}; version 12 or later is needed", symbol);
   };
   Nvrtc nvrtc;
   int (*version)(int*, int*) = nullptr;
@@ -112,7 +54,7 @@ Nvrtc load_nvrtc() {
   nvrtc.path = module_path_of(reinterpret_cast<const void*>(version));
   // NVRTC opens this by its bare name, which fails in a folder that the system does not search unless it is loaded.
   const Path builtins = nvrtc.path.parent_path() / format("libnvrtc-builtins.so.{}.{}", nvrtc.major, nvrtc.minor);
-  ::dlopen(builtins.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  open_first({builtins});
   return nvrtc;
 }
 

@@ -9,6 +9,7 @@
 #include "support/error.h"
 #include "support/sha256.h"
 #include "verify/interpreter.h"
+#include "verify/reference.h"
 
 namespace fw {
 namespace {
@@ -29,12 +30,30 @@ struct FakeFunction final : Function {
   }
 };
 
+std::vector<fusewright::TensorView> views_of(const std::vector<HostTensor>& tensors) {
+  std::vector<fusewright::TensorView> views;
+  views.reserve(tensors.size());
+  for (const HostTensor& tensor : tensors)
+    views.push_back({tensor.data(), tensor.type().dtype, tensor.type().shape, tensor.type().strides});
+  return views;
+}
+
 }  // namespace
 
-FakeDevice::FakeDevice(const Program& program, Chip chip) : chip_(std::move(chip)) {
+testing::AssertionResult computes(const fusewright::Kernel& kernel, const Program& program) {
+  const CheckData data = make_check_data(program, {.seed = 99});
+  const std::vector<HostTensor> outputs(kernel.outputs().begin(), kernel.outputs().end());
+  for (const HostTensor& output : outputs) output.poison();
+  kernel.run(views_of(data.inputs), views_of(outputs));
+  const Comparison comparison = data.reference.compare(const_addresses_of(outputs), Tolerance::Contract);
+  return comparison ? testing::AssertionSuccess() : testing::AssertionFailure() << comparison.reason;
+}
+
+FakeDevice::FakeDevice(const Program& program, Chip chip, const VendorLibrary* library)
+    : chip_(std::move(chip)), library_(library) {
   for (const bool algebraic_moves : {true, false}) {
     Monitor monitor({.algebraic_moves = algebraic_moves}, "fake");
-    for (const ListedPlan& listed : make_shortlist(program, chip_, monitor).plans) {
+    for (const ListedPlan& listed : make_shortlist(program, chip_, monitor, library).plans) {
       for (const Step& step : listed.plan.steps) {
         const Tiling tiling = schedule_space(step.nest, chip_)->best(1).at(0).schedule.tiling;
         programs_[kernel_name(step.nest)] = tile_program(step.nest, tiling);
@@ -71,7 +90,12 @@ std::vector<double> FakeDevice::time(std::span<const Call> calls, int rounds, in
   const bool is_alone = std::ranges::count(calls, calls[0].function, &Call::function) == std::ssize(calls);
   double seconds = 0;
   for (const Call& call : calls) {
-    const std::string& digest = dynamic_cast<const FakeFunction&>(*call.function).digest;
+    const auto* generated = dynamic_cast<const FakeFunction*>(call.function);
+    if (generated == nullptr || (library_ != nullptr && generated->program.nest.reductions.empty())) {
+      seconds += library_seconds;
+      continue;
+    }
+    const std::string& digest = generated->digest;
     const double own = 1e-4 * (1 + Random(hash_text(digest)).uniform());
     if (is_alone) timed_[digest] = own;
     seconds += own;

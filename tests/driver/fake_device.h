@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <atomic>
 #include <functional>
 #include <map>
@@ -7,10 +9,14 @@
 
 #include "algebra/program.h"
 #include "chip/chip.h"
+#include "fusewright/kernel.h"
 #include "runtime/device.h"
 #include "tile/tile_program.h"
 
 namespace fw {
+
+/// On other data than the search saw.
+testing::AssertionResult computes(const fusewright::Kernel& kernel, const Program& program);
 
 /// A device for testing the search of one program. Compiling costs nothing, kernels are interpreted, and each has a
 /// made-up time that depends only on its source.
@@ -18,11 +24,13 @@ class FakeDevice final : public Device {
  public:
   enum class Fault : std::uint8_t { None, DoesNotCompile, DoesNotLaunch, WritesNothing, LosesTheDevice };
 
-  FakeDevice(const Program& program, Chip chip);
+  FakeDevice(const Program& program, Chip chip, const VendorLibrary* library = nullptr);
 
   /// The fault of the source that is compiled n-th, from 0. Called on the compiling threads.
   std::function<Fault(int)> fault_of = [](int /*order*/) { return Fault::None; };
   std::string compiler = "fake";
+  /// The made-up time of each call of the library, and beside a library, of each kernel that reduces nothing.
+  double library_seconds = 0;
 
   [[nodiscard]] const Chip& chip() const { return chip_; }
   [[nodiscard]] int compiles() const { return compiles_; }
@@ -37,6 +45,7 @@ class FakeDevice final : public Device {
   [[nodiscard]] std::string compile(const KernelSource& source) const override;
   std::shared_ptr<const Function> load(const std::string& binary, const std::string& name,
                                        const Launch& launch) override;
+  const VendorLibrary& library() override { return library_ != nullptr ? *library_ : Device::library(); }
   Allocation allocate(i64 bytes) override;
   void upload(void* to, const void* from, i64 bytes) override;
   void download(void* to, const void* from, i64 bytes) override;
@@ -45,6 +54,7 @@ class FakeDevice final : public Device {
 
  private:
   Chip chip_;
+  const VendorLibrary* library_;
   /// By the names of their kernels.
   std::map<std::string, TileProgram> programs_;
   mutable std::atomic<int> compiles_ = 0;

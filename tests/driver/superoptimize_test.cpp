@@ -13,7 +13,6 @@
 #include "runtime/testing.h"
 #include "search/forms.h"
 #include "support/error.h"
-#include "verify/reference.h"
 
 namespace fw {
 namespace {
@@ -21,7 +20,6 @@ namespace {
 using fusewright::Kernel;
 using fusewright::Options;
 using fusewright::Report;
-using fusewright::TensorView;
 using Fault = FakeDevice::Fault;
 
 constexpr std::string_view product = R"(
@@ -34,24 +32,6 @@ constexpr std::string_view scaled_product = R"(
   input w: float16[64, 48]
   let r[m < 4] = rsqrt(sum(k < 64: x[m, k] * x[m, k]) / 64 + 1e-6)
   output float16[m < 4, n < 48] = sum(k < 64: x[m, k] * r[m] * w[k, n]))";
-
-std::vector<TensorView> views_of(const std::vector<HostTensor>& tensors) {
-  std::vector<TensorView> views;
-  views.reserve(tensors.size());
-  for (const HostTensor& tensor : tensors)
-    views.push_back({tensor.data(), tensor.type().dtype, tensor.type().shape, tensor.type().strides});
-  return views;
-}
-
-/// On other data than the search saw.
-testing::AssertionResult computes(const Kernel& kernel, const Program& program) {
-  const CheckData data = make_check_data(program, {.seed = 99});
-  const std::vector<HostTensor> outputs(kernel.outputs().begin(), kernel.outputs().end());
-  for (const HostTensor& output : outputs) output.poison();
-  kernel.run(views_of(data.inputs), views_of(outputs));
-  const Comparison comparison = data.reference.compare(const_addresses_of(outputs), Tolerance::Contract);
-  return comparison ? testing::AssertionSuccess() : testing::AssertionFailure() << comparison.reason;
-}
 
 class Superoptimize : public testing::Test {
  protected:

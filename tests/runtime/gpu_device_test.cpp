@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "driver/executable.h"
+#include "runtime/gpu_replay.h"
 #include "runtime/mock_gpu.h"
 #include "runtime/nvrtc.h"
 #include "runtime/strided_copy.h"
@@ -110,6 +112,93 @@ TEST_F(GpuDevice, AFaultOrAnEndlessKernelLosesTheDevice) {
   EXPECT_TRUE(refuses<DeviceLost>([&] { device->finish({}, 0); }, "has not ended"));
   memory = nullptr;
   EXPECT_EQ(mock.resources.size(), 1) << "freeing would wait for the kernel";
+}
+
+/// A program of three kernels on the mock. The second is a dependent launch, and the third has clusters.
+class Replay : public GpuDevice {
+ protected:
+  void load(double measured_seconds = 5e-6) {
+    Bundle bundle{.inputs = {type}, .outputs = {type}, .report = {.measured_seconds = measured_seconds}};
+    for (const Launch& launch : {Launch{.dependent = true}, Launch{.dependent = true}, Launch{.cluster = 2}}) {
+      bundle.steps.push_back({count_of(bundle.kernels), {0, 1}});
+      bundle.kernels.push_back({.source = {.launch = launch}});
+    }
+    program.emplace(std::move(bundle), device);
+  }
+
+  /// Returns how many of the calls were replays.
+  int call(int times, u64 input = 0x1000, void* stream = nullptr) {
+    const auto view = [&](u64 address) {
+      return std::array{fusewright::TensorView{std::bit_cast<void*>(address), type.dtype, type.shape, type.strides,
+                                               fusewright::Memory::Cuda}};
+    };
+    const int before = mock.graph_launches;
+    mock.launches.clear();
+    for (int i = 0; i < times; ++i) program->run(view(input), view(0x100), {.stream = stream});
+    const int replays = mock.graph_launches - before;
+    EXPECT_EQ(mock.launches.size(), 3 * (times - replays));
+    return replays;
+  }
+
+  static constexpr int warm = gpu::calls_before_replay;
+  TensorType type{DType::Float32, {4}, {1}};
+  std::optional<Executable> program;
+};
+
+TEST_F(Replay, AddressesThatRecurGetAGraphWithTheSameLaunches) {
+  load();
+  EXPECT_EQ(call(warm - 1), 0);
+  EXPECT_EQ(call(5), 5);
+  ASSERT_EQ(mock.nodes.size(), 3);
+  EXPECT_EQ(mock.nodes[0].previous, nullptr);
+  EXPECT_EQ(mock.nodes[1].previous, &mock.nodes[0]);
+  EXPECT_EQ(mock.nodes[2].previous, &mock.nodes[1]);
+  EXPECT_EQ(mock.nodes[1].edge.type, gpu::dependent_edge.type);
+  EXPECT_EQ(mock.nodes[2].edge.type, 0);
+  const MockGpu::Launch& last = mock.nodes[2].launch;
+  EXPECT_EQ(std::pair(last.attributes.at(0).id, last.attributes.at(0).value[0]), std::pair(gpu::launch_cluster, 2U));
+  EXPECT_EQ((std::array{last.parameters[0], last.parameters[1]}), (std::array<u64, 2>{0x1000, 0x100}));
+  EXPECT_EQ(mock.capture_mode, 0);
+
+  int stream = 0;
+  EXPECT_EQ(call(1, 0x2000), 0);
+  EXPECT_EQ(call(1, 0x1000, &stream), 0);
+  program.reset();
+  EXPECT_EQ(mock.resources.size(), 3) << "only the kernels' code stays";
+}
+
+TEST_F(Replay, ACapturedCallLaunchesItsKernels) {
+  load();
+  i64 stream = 0;
+  EXPECT_EQ(call(warm, 0x1000, &stream), 1);
+  mock.capturing = &stream;
+  EXPECT_EQ(call(1, 0x1000, &stream) + call(warm, 0x2000, &stream), 0);
+}
+
+TEST_F(Replay, GraphsAreBoundedAndUnusedOnesMakeRoom) {
+  load();
+  for (u64 i = 1; i <= gpu::max_replay_graphs; ++i) EXPECT_EQ(call(warm, 0x1000 * i), 1);
+  EXPECT_EQ(call(2 * warm, 0x800), 0);
+  call(2 * gpu::replay_period_calls);
+  EXPECT_EQ(call(warm, 0x800), 1);
+  EXPECT_EQ(mock.resources.size(), 3 + 2);
+}
+
+TEST_F(Replay, KernelsAreLaunchedOneByOneIfAGraphFailsOrCannotGain) {
+  load(1e-3);
+  EXPECT_EQ(call(2 * warm), 0);
+  {
+    const ScopedVariable off("FUSEWRIGHT_REPLAY", "0");
+    load();
+    EXPECT_EQ(call(2 * warm), 0);
+  }
+  load();
+  mock.edge_status = 801;
+  EXPECT_EQ(call(2 * warm), 0);
+  EXPECT_EQ(mock.nodes.size(), 2) << "it is tried once";
+
+  driver.add_edges = nullptr;
+  EXPECT_EQ(make_gpu_device(driver, gpu_properties(driver, -1))->make_replayer(), nullptr);
 }
 
 class Nvrtc : public testing::Test {

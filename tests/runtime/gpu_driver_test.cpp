@@ -2,46 +2,37 @@
 
 #include "runtime/gpu_driver.h"
 
-#if __has_include("/usr/local/cuda/include/cuda.h")
+#if __has_include(<cuda.h>)
 
+#include <cuda.h>
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <cstring>
-#include <type_traits>
 
-#include "/usr/local/cuda/include/cuda.h"
+#include "runtime/signatures.h"
 
 namespace fw::gpu {
 namespace {
 
-/// Whether two types are passed alike. Pointers must also point to things of one size, unless ours is opaque.
-template <class Ours, class Theirs>
-constexpr bool is_alike() {
-  if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
-    return false;
-  } else if constexpr (!std::is_pointer_v<Ours>) {
-    return sizeof(Ours) == sizeof(Theirs) && std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
-  } else if constexpr (std::is_void_v<std::remove_pointer_t<Ours>>) {
-    return true;
-  } else {
-    return is_alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
-  }
-}
-
-template <class... Ours, class... Theirs>
-constexpr bool same_signature(Status (* /*ours*/)(Ours...), CUresult (* /*theirs*/)(Theirs...)) {
-  return (is_alike<Ours, Theirs>() && ...);
-}
-
 #define FW_COMPARE(member, symbol, ...) static_assert(same_signature(Driver().member, decltype(&symbol){}));
 FW_GPU_DRIVER_FUNCTIONS(FW_COMPARE)
+FW_GPU_REPLAY_FUNCTIONS(FW_COMPARE)
 
 static_assert(success == CUDA_SUCCESS && not_ready == CUDA_ERROR_NOT_READY);
 static_assert(function_max_shared_bytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 static_assert(function_shared_carveout == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT);
 static_assert(stream_non_blocking == CU_STREAM_NON_BLOCKING);
 static_assert(capture_thread_local == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+static_assert(capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED && capture_none == CU_STREAM_CAPTURE_STATUS_NONE);
+static_assert(launch_cluster == CU_KERNEL_NODE_ATTRIBUTE_CLUSTER_DIMENSION);
+static_assert(sizeof LaunchAttribute().value == sizeof(CUkernelNodeAttrValue));
+static_assert(std::bit_cast<CUgraphEdgeData>(dependent_edge).from_port == CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
+static_assert(std::bit_cast<CUgraphEdgeData>(dependent_edge).type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC);
+static_assert(offsetof(KernelNode, grid) == offsetof(CUDA_KERNEL_NODE_PARAMS, gridDimX) &&
+              offsetof(KernelNode, block) == offsetof(CUDA_KERNEL_NODE_PARAMS, blockDimX) &&
+              offsetof(KernelNode, shared_bytes) == offsetof(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes) &&
+              offsetof(KernelNode, parameters) == offsetof(CUDA_KERNEL_NODE_PARAMS, kernelParams));
 static_assert(pool_release_threshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
 static_assert(map_element_types == std::array<int, 4>{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                                       CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64});
@@ -91,7 +82,8 @@ TEST(GpuDriver, StructuresReadAsNvidias) {
 #define FW_NAMES(member, symbol, ...) {#symbol, FW_TEXT(symbol)},
 
 TEST(GpuDriver, SymbolsAreTheVersionsThatTheHeaderChooses) {
-  const std::vector<std::pair<std::string, std::string>> names = {FW_GPU_DRIVER_FUNCTIONS(FW_NAMES)};
+  const std::vector<std::pair<std::string, std::string>> names = {FW_GPU_DRIVER_FUNCTIONS(FW_NAMES)
+                                                                      FW_GPU_REPLAY_FUNCTIONS(FW_NAMES)};
   for (const auto& [ours, theirs] : names) {
     // Its second version has the same signature, and drivers before 12.8 lack it.
     if (ours == "cuEventElapsedTime") continue;
@@ -103,6 +95,8 @@ TEST(GpuDriver, TheToolkitsStubHasEverySymbol) {
   void* stub = ::dlopen("/usr/local/cuda/lib64/stubs/libcuda.so", RTLD_NOW | RTLD_LOCAL);
   if (stub == nullptr) GTEST_SKIP() << "the toolkit has no stub";
   EXPECT_NO_THROW(bind_cuda_driver([&](const char* symbol) { return ::dlsym(stub, symbol); }));
+#define FW_FIND(member, symbol, ...) EXPECT_NE(::dlsym(stub, #symbol), nullptr);
+  FW_GPU_REPLAY_FUNCTIONS(FW_FIND)
   ::dlclose(stub);
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "support/numbers.h"
 
@@ -152,11 +153,38 @@ void mock_streams(gpu::Driver& driver) {
     return give(&number_in(*instance), number_in(graph));
   };
   driver.launch_graph = [](Handle instance, Handle) {
+    ++mock_gpu().graph_launches;
     return give(&microseconds(), microseconds() + number_in(instance));
   };
   driver.record_event = [](Handle event, Handle) { return give(&number_in(event), microseconds()); };
   driver.milliseconds_between = [](float* result, Handle start, Handle end) {
     return give(result, static_cast<float>(number_in(end) - number_in(start)) / 1000);
+  };
+}
+
+void mock_replays(gpu::Driver& driver) {
+  driver.capture_status = [](Handle stream, int* status) {
+    return std::max(give(status, stream != nullptr && stream == mock_gpu().capturing ? 1 : 0), in_context());
+  };
+  driver.swap_capture_mode = [](int* mode) { return give(mode, std::exchange(mock_gpu().capture_mode, *mode)); };
+  driver.create_graph = [](Handle* graph, unsigned) {
+    return mock_gpu().capture_mode == gpu::capture_relaxed ? create(graph) : capture_broken;
+  };
+  driver.add_node = [](Handle* handle, Handle, const Handle*, std::size_t, const gpu::KernelNode* kernel) {
+    MockGpu::Node& node = mock_gpu().nodes.emplace_back();
+    node.launch.config = {kernel->grid, kernel->block, kernel->shared_bytes};
+    std::memcpy(node.launch.parameters.data(), kernel->parameters[0], sizeof node.launch.parameters);
+    return std::max(give(handle, &node), in_context());
+  };
+  driver.set_node_attribute = [](Handle node, int id, const void* value) {
+    gpu::LaunchAttribute& attribute = static_cast<MockGpu::Node*>(node)->launch.attributes.emplace_back(id);
+    std::memcpy(attribute.value.data(), value, sizeof attribute.value);
+    return gpu::success;
+  };
+  driver.add_edges = [](Handle, const Handle* from, const Handle* to, const gpu::GraphEdge* edge, std::size_t) {
+    static_cast<MockGpu::Node*>(*to)->previous = *from;
+    static_cast<MockGpu::Node*>(*to)->edge = *edge;
+    return mock_gpu().edge_status;
   };
 }
 
@@ -174,6 +202,7 @@ gpu::Driver mock_driver() {
   mock_memory(driver);
   mock_kernels(driver);
   mock_streams(driver);
+  mock_replays(driver);
   return driver;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <map>
 #include <set>
 #include <string>
@@ -26,7 +27,17 @@ struct MockGpu {
     std::array<unsigned, 4> box{};
   };
 
+  /// A kernel of a graph that was built node by node.
+  struct Node {
+    Launch launch;
+    gpu::Handle previous = nullptr;
+    gpu::GraphEdge edge;
+  };
+
   std::vector<Launch> launches;
+  std::deque<Node> nodes;
+  int graph_launches = 0;
+  int capture_mode = 0;
   /// An encoded map is its tensor's address, followed by zeros.
   std::vector<Map> maps;
   std::map<int, int> function_attributes;
@@ -37,6 +48,7 @@ struct MockGpu {
   /// What launches and queries of a stream return.
   gpu::Status launch_status = gpu::success;
   gpu::Status stream_status = gpu::success;
+  gpu::Status edge_status = gpu::success;
 };
 
 /// The one mock's state.
