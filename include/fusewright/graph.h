@@ -57,6 +57,27 @@ struct Operand {
   Argument value;
 };
 
+/// Codes that no `DType` describes. They are stored in integers, the first in the lowest bits.
+enum class PackedType : std::uint8_t { UInt4, Int4, Float4E2M1, Float8E8M0 };
+
+/// The name that Python and the file formats use: "uint4", "float4_e2m1".
+std::string_view name_of(PackedType type);
+std::optional<PackedType> packed_type_named(std::string_view name);
+
+/// The parameters of `dequantize` beyond the scale. docs/quantization.md describes them.
+struct Quantization {
+  std::optional<Operand> zero;
+  /// One size for each axis in `dim`. If there is none, scales and zero points broadcast.
+  Shape group_size;
+  Shape dim = {-1};
+  std::optional<PackedType> packed;
+  /// The last of `dim` unless given.
+  std::optional<std::int64_t> packed_dim;
+  Shape order;
+  std::optional<Tensor> table;
+  std::optional<DType> dtype;
+};
+
 /// A tensor program under construction. Copies refer to the same graph.
 ///
 /// Operators broadcast as in NumPy and promote types as in PyTorch, and a negative `dim` counts from the end. Bad
@@ -68,6 +89,9 @@ class Graph {
   /// Strides count elements; empty ones are row-major. `constant` promises that the values never change.
   Tensor new_input(const Shape& dims, const Shape& strides = {}, DType dtype = DType::Float16, bool constant = false);
   Tensor new_input(const Shape& dims, DType dtype) { return new_input(dims, Shape{}, dtype); }
+  /// Adds an input of uint8 that holds these codes along the axis whose stride is 1, and returns their values.
+  Tensor new_input(const Shape& dims, const Shape& strides, PackedType packed, bool constant = false);
+  Tensor new_input(const Shape& dims, PackedType packed) { return new_input(dims, Shape{}, packed); }
   void mark_output(const Tensor& t, const Shape& strides = {});
 
   [[nodiscard]] std::vector<TensorType> inputs() const;
@@ -127,6 +151,11 @@ class Graph {
   Tensor gelu(const Tensor& t, const std::string& approximate = "none") { return apply("gelu", {t, approximate}); }
   Tensor clamp(const Tensor& t, const std::optional<Operand>& low, const std::optional<Operand>& high);
   Tensor cast(const Tensor& t, DType dtype) { return apply("cast", {t, dtype}); }
+
+  /// Field `i` of a word holds element `order[i]` of its run along `dim`.
+  Tensor unpack(const Tensor& t, PackedType packed, std::int64_t dim = -1, const Shape& order = {});
+  /// `(t - zero) * scale`.
+  Tensor dequantize(const Tensor& t, const Operand& scale, const Quantization& how = {});
 
   Tensor matmul(const Tensor& a, const Tensor& b) { return apply("matmul", {a, b}); }
   // These keep each reduced axis, with extent 1. `reduction` is the sum.

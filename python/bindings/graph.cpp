@@ -97,6 +97,11 @@ Shape strides_of(std::string_view op, nb::handle strides) {
 Tensor new_input(Graph& graph, nb::handle dims, nb::handle strides, nb::handle dtype, bool constant) {
   const Shape shape = std::get<Shape>(convert_argument("new_input", {"dims", Takes::Integers}, dims));
   require<TypeError>(!nb::isinstance<DType>(strides), "new_input: the second argument is strides; write dtype=...");
+  if (nb::isinstance<nb::str>(dtype)) {
+    if (const auto packed = fusewright::packed_type_named(nb::cast<std::string>(dtype))) {
+      return graph.new_input(shape, strides_of("new_input", strides), *packed, constant);
+    }
+  }
   const Argument type = convert_argument("new_input", {"dtype", Takes::Type, DType::Float16}, dtype);
   return graph.new_input(shape, strides_of("new_input", strides), std::get<DType>(type), constant);
 }

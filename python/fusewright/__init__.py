@@ -31,7 +31,7 @@ from fusewright._core import (
     get_available_backends,
     load,
 )
-from fusewright._graph import Graph, new_kernel_graph
+from fusewright._graph import Graph, PackedType, new_kernel_graph
 
 if TYPE_CHECKING:
     from fusewright.torch_backend import last_report as last_report
@@ -56,6 +56,10 @@ int8 = DType.int8
 uint8 = DType.uint8
 int32 = DType.int32
 int64 = DType.int64
+uint4 = PackedType.uint4
+int4 = PackedType.int4
+float4_e2m1 = PackedType.float4_e2m1
+float8_e8m0 = PackedType.float8_e8m0
 # Not in `__all__`, where it would hide Python's own.
 bool = DType.bool
 
@@ -66,6 +70,7 @@ __all__ = [
     "Graph",
     "Kernel",
     "KernelReport",
+    "PackedType",
     "Rejected",
     "Report",
     "Tensor",
@@ -76,12 +81,15 @@ __all__ = [
     "cache_directory",
     "emit",
     "equivalent",
+    "float4_e2m1",
     "float8_e4m3",
+    "float8_e8m0",
     "float16",
     "float32",
     "get_available_backends",
     "get_backend_info",
     "get_default_backend",
+    "int4",
     "int8",
     "int32",
     "int64",
@@ -91,5 +99,6 @@ __all__ = [
     "new_kernel_graph",
     "set_default_backend",
     "set_gpu_device_id",
+    "uint4",
     "uint8",
 ]

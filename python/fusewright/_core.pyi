@@ -167,6 +167,20 @@ class Graph:
         self, t: Tensor, dim: int, start: int | None = None, stop: int | None = None, step: int = 1
     ) -> Tensor: ...
     def concat(self, tensors: Sequence[Tensor], dim: int = 0) -> Tensor: ...
+    def unpack(self, t: Tensor, packed: str, dim: int = -1, order: int | Sequence[int] | None = None) -> Tensor: ...
+    def dequantize(
+        self,
+        t: Tensor,
+        scale: Tensor | float,
+        zero: Tensor | float | None = None,
+        group_size: int | Sequence[int] | None = None,
+        dim: int | Sequence[int] = -1,
+        packed: str | None = None,
+        packed_dim: int | None = None,
+        order: int | Sequence[int] | None = None,
+        table: Tensor | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor: ...
 
 class KernelReport:
     name: str

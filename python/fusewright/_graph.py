@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import os
 import shutil
 import subprocess
@@ -10,6 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from fusewright import _arrays, _core, _search
+
+
+class PackedType(str, enum.Enum):
+    """Codes that no `DType` describes. They are stored in integers, the first in the lowest bits."""
+
+    uint4 = "uint4"
+    int4 = "int4"
+    float4_e2m1 = "float4_e2m1"
+    float8_e8m0 = "float8_e8m0"
+
+    def __str__(self) -> str:
+        return self.value
 
 
 class Graph(_core.Graph):

@@ -101,6 +101,13 @@ Value power(const Arguments& arguments) {
   });
 }
 
+Value product(const Arguments& arguments) {
+  Value result = combine(Rule::Arithmetic, arguments.value(0), arguments.value(1), times);
+  if (!is_half(result.dtype)) return result;
+  for (const int i : {0, 1}) result.factors.push_back(as_kind(arguments.value(i), Kind::Real, result.shape));
+  return result;
+}
+
 Value difference(const Arguments& arguments) {
   require_signs(common_type({arguments.value(0), arguments.value(1)}));
   return combine(Rule::Arithmetic, arguments.value(0), arguments.value(1), primitive(Op::Sub));
@@ -217,7 +224,7 @@ std::vector<Operator> elementwise_operators() {
 
       binary("add", "`a + b`.", Rule::Arithmetic, primitive(Op::Add)),
       {"sub", two_operands(), "`a - b`.", difference},
-      binary("mul", "`a * b`.", Rule::Arithmetic, times),
+      {"mul", two_operands(), "`a * b`.", product},
       binary("div", "`a / b`. Integers give float32.", Rule::Real,
              [](const Expr& a, const Expr& b) { return times(a, recip(b)); }),
       {"pow", two_operands(), "`a ** b`. Integers need a scalar exponent from 0 to 64.", power},

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "graph/bit_fields.h"
 #include "graph/operators.h"
 #include "support/error.h"
 
@@ -121,6 +122,7 @@ Value concat(const Arguments& arguments) {
             part.shape, d);
     part = {dtype, part.shape, fits(part, dtype) ? as_kind(part, kind_of(dtype)) : convert(part.expr, dtype)};
   }
+  if (auto fields = joined_fields(d, parts)) return std::move(*fields);
   return join_along(d, parts);
 }
 

@@ -67,8 +67,8 @@ void absorb_masked_scores(GraphContents& contents) {
       *tensor = GraphAccess::tensor(no_owner, contents.nodes[id]);
     }
     if (!changed[node.id]) continue;
-    const Expr value = node.op->compose(Arguments(node.arguments)).expr;
-    node.value.expr = bounded(is_masked ? absorbed(value) : value);
+    node.value = node.op->compose(Arguments(node.arguments));
+    node.value.expr = bounded(is_masked ? absorbed(node.value.expr) : node.value.expr);
     original = std::make_shared<const GraphNode>(std::move(node));
   }
 }

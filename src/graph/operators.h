@@ -75,5 +75,6 @@ std::string_view describe(Takes takes);
 std::vector<Operator> elementwise_operators();
 std::vector<Operator> reduction_operators();
 std::vector<Operator> layout_operators();
+std::vector<Operator> quantized_operators();
 
 }  // namespace fw

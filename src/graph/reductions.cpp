@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "algebra/contraction.h"
 #include "graph/operators.h"
 #include "support/error.h"
 
@@ -38,7 +39,12 @@ Value sum_along(const Arguments& arguments) {
   const Value t = arguments.value(0);
   const Axes over = axes_named(t, arguments.integers(1));
   const DType dtype = is_float(t.dtype) ? arithmetic_type(t.dtype) : DType::Int64;
-  return {dtype, reduced_shape(t.shape, over), sum(over, as_kind(t, kind_of(dtype)))};
+  Expr term = as_kind(t, kind_of(dtype));
+  if (!t.factors.empty()) {
+    const Expr rounded = mul({round_operand(t.factors[0], dtype), round_operand(t.factors[1], dtype)});
+    if (as_contraction(Monoid::Sum, over, rounded)) term = rounded;
+  }
+  return {dtype, reduced_shape(t.shape, over), sum(over, term)};
 }
 
 Value maximum_along(const Arguments& arguments) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "algebra/size.h"
+#include "graph/bit_fields.h"
 
 namespace fw {
 namespace {
@@ -62,7 +63,7 @@ bool fits(const Value& value, DType dtype) {
 Expr as_kind(const Value& value, Kind kind) {
   if (value.expr->kind == kind) return value.expr;
   if (value.scalar) return constant(*value.scalar, kind);
-  return cast(value.expr, kind == Kind::Real ? DType::Float32 : DType::Int64);
+  return kind == Kind::Real ? real_of_integer(value.expr) : cast(value.expr, DType::Int64);
 }
 
 Expr as_kind(const Value& value, Kind kind, const Shape& shape) {
@@ -76,7 +77,7 @@ Expr as_kind(const Value& value, Kind kind, const Shape& shape) {
 
 Expr convert(const Expr& expr, DType dtype) {
   if (!is_float(dtype)) return dtype == DType::Int64 && expr->kind == Kind::Integer ? expr : cast(expr, dtype);
-  const Expr real = expr->kind == Kind::Real ? expr : cast(expr, DType::Float32);
+  const Expr real = expr->kind == Kind::Real ? expr : real_of_integer(expr);
   return dtype == DType::Float8E4M3 ? cast(real, dtype) : real;
 }
 

@@ -20,6 +20,8 @@ struct Value {
   std::optional<double> scalar;
   /// Set on the result of a reshape, so that another can start from the same place and keep its subscripts simple.
   std::shared_ptr<const Value> before_reshape;
+  /// Of a product in a 16-bit type, the two operands. A sum of it may be a contraction, as `matmul` would spell it.
+  std::vector<Expr> factors;
 
   [[nodiscard]] int rank() const { return count_of(shape); }
   [[nodiscard]] Axis axis(int d) const { return {d, shape[d]}; }

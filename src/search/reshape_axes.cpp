@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "algebra/build.h"
+#include "algebra/packed.h"
 
 namespace fw {
 namespace {
@@ -63,24 +64,38 @@ std::vector<Shape> unchanged_extents(const Nest& nest) {
   return extents;
 }
 
+/// For each axis, how many neighbours along it share a word. It is never cut within them: a generator decodes whole
+/// words into the lanes or fragments of one axis, along which the other operand is contiguous.
+Shape codes_per_word(const Nest& nest) {
+  Shape counts(nest.axes.size(), 1);
+  for (const BitField& field : bit_fields_of(nest.roots())) {
+    if (const auto packing = packing_of(field)) {
+      counts[packing->axis.id] = std::max(counts[packing->axis.id], std::ssize(packing->shifts));
+    }
+  }
+  return counts;
+}
+
 /// An axis, and the inner extent at which a digit of the index cuts it.
-std::optional<std::pair<Axis, i64>> find_cut(const Index& index) {
+std::optional<std::pair<Axis, i64>> find_cut(const Index& index, const Shape& per_word) {
   for (const Term& term : index.terms()) {
     if (term.atom.is_axis()) continue;
-    if (const auto deeper = find_cut(*term.atom.inner)) return deeper;
+    if (const auto deeper = find_cut(*term.atom.inner, per_word)) return deeper;
     const i64 boundary = term.atom.divisor > 1 ? term.atom.divisor : term.atom.modulus;
     for (const auto& [atom, coefficient] : term.atom.inner->terms()) {
       if (!atom.is_axis() || boundary % coefficient != 0) continue;
       const i64 inner = boundary / coefficient;
-      if (inner > 1 && inner < atom.axis.extent && atom.axis.extent % inner == 0) return std::pair(atom.axis, inner);
+      if (inner <= per_word[atom.axis.id]) continue;
+      if (inner < atom.axis.extent && atom.axis.extent % inner == 0) return std::pair(atom.axis, inner);
     }
   }
   return std::nullopt;
 }
 
 bool split_one(Nest& nest) {
+  const Shape per_word = codes_per_word(nest);
   for (const Index& index : indices_of(nest)) {
-    if (const auto cut = find_cut(index)) {
+    if (const auto cut = find_cut(index, per_word)) {
       std::vector<Shape> extents = unchanged_extents(nest);
       extents[cut->first.id] = {cut->first.extent / cut->second, cut->second};
       replace_axes(nest, extents);

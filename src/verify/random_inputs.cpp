@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "algebra/build.h"
+#include "algebra/packed.h"
 #include "support/hash.h"
 #include "verify/reference.h"
 
@@ -27,6 +28,11 @@ std::vector<double> scales_of(const Program& program, bool positive) {
         ++sides[loaded->id];
         if (loaded->kind == Kind::Integer) scale = 1 / integer_scale;
       }
+      // Shrinking what is subtracted from a code would not shrink the product.
+      for (const Expr& difference : nodes_of({factor}, Op::Sub)) {
+        const Expr& zero = difference->operands[1];
+        if (difference->operands[0]->op == Op::Cast && zero->op == Op::Load) ++sides[zero->id];
+      }
     }
     int chosen = -1;
     for (int id = 0; varying > 1 && id < count_of(sides); ++id) {
@@ -41,6 +47,27 @@ std::vector<double> scales_of(const Program& program, bool positive) {
   return scales;
 }
 
+/// The integers to draw from, where an input's use asks for others than the usual.
+using Draws = std::vector<std::optional<IndexRange>>;
+
+/// Packed words need all their bits, and a stored exponent must stay near its bias.
+Draws draws_of(const Program& program) {
+  std::vector<Expr> roots = program.values();
+  for (const Def& def : program.definitions()) roots.push_back(def->body);
+  Draws draws(program.inputs.size());
+  for (const BitField& field : bit_fields_of(roots)) {
+    if (field.word->dtype == DType::Int32) draws[field.word->id] = {-(i64{1} << 31), (i64{1} << 31) - 1};
+  }
+  for (const Expr& power : nodes_of(roots, Op::Pow)) {
+    const Expr& exponent = power->operands[1];
+    if (exponent->op != Op::Sub || !is_constant(exponent->operands[1], 127)) continue;
+    for (const Expr& loaded : nodes_of({exponent}, Op::Load)) {
+      if (loaded->kind == Kind::Integer) draws[loaded->id] = {119, 123};
+    }
+  }
+  return draws;
+}
+
 double random_element(DType dtype, double scale, bool positive, Random& random) {
   if (dtype == DType::Bool) return static_cast<double>(random.below(2));
   if (dtype == DType::UInt8) return static_cast<double>(positive ? 1 + random.below(255) : random.below(256));
@@ -52,11 +79,14 @@ double random_element(DType dtype, double scale, bool positive, Random& random) 
   return 2 * scale * sum;
 }
 
-void fill(const HostTensor& tensor, double scale, bool positive, Random& random) {
+void fill(const HostTensor& tensor, double scale, bool positive, const std::optional<IndexRange>& draw,
+          Random& random) {
   const DType dtype = tensor.type().dtype;
   const i64 span = tensor.type().span();
   for (i64 i = 0; i < std::min(span, pool_elements); ++i) {
-    write_element(dtype, tensor.data(), i, random_element(dtype, scale, positive, random));
+    write_element(dtype, tensor.data(), i,
+                  draw ? static_cast<double>(draw->low + random.below(draw->high - draw->low + 1))
+                       : random_element(dtype, scale, positive, random));
   }
   // Pieces have random lengths, so that no shift of rows or columns leaves the data the same.
   auto* bytes = static_cast<char*>(tensor.data());
@@ -72,10 +102,11 @@ void fill(const HostTensor& tensor, double scale, bool positive, Random& random)
 
 std::vector<HostTensor> random_inputs(const Program& program, u64 seed, bool positive) {
   const std::vector<double> scales = scales_of(program, positive);
+  const Draws draws = draws_of(program);
   std::vector<HostTensor> inputs;
   for (std::size_t id = 0; id < scales.size(); ++id) {
     Random random(hash_of(seed, id));
-    fill(inputs.emplace_back(program.inputs[id]), scales[id], positive, random);
+    fill(inputs.emplace_back(program.inputs[id]), scales[id], positive, draws[id], random);
   }
   return inputs;
 }

@@ -116,7 +116,7 @@ def test_regions_form_around_an_unsupported_operator_and_aliases_survive():
     [
         (lambda x: x * 2, lambda: torch.randn(3, dtype=torch.float64), "float64"),
         (lambda x: x * 2, lambda: torch.randn(0, 3), "empty"),
-        (lambda x: x * 100, lambda: torch.arange(9, dtype=torch.int8), "arithmetic in torch.int8"),
+        (lambda x: x**3, lambda: torch.arange(9, dtype=torch.int8), "arithmetic in torch.int8"),
         (lambda x: x.to(torch.int32), lambda: torch.tensor([-1.5, 2.5]), "conversion to torch.int32"),
         (lambda x: x.max(dim=0).indices, lambda: torch.randn(3, 2), "first result"),
     ],

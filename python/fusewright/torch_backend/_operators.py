@@ -24,13 +24,8 @@ Rule = Callable[..., Any]
 _R = TypeVar("_R", bound=Rule)
 
 FLOATS = {torch.float16: fw.float16, torch.bfloat16: fw.bfloat16, torch.float32: fw.float32}
-DTYPES = FLOATS | {
-    torch.int8: fw.int8,
-    torch.uint8: fw.uint8,
-    torch.int32: fw.int32,
-    torch.int64: fw.int64,
-    torch.bool: fw.bool,
-}
+INTEGERS = {torch.int8: fw.int8, torch.uint8: fw.uint8, torch.int32: fw.int32, torch.int64: fw.int64}
+DTYPES = FLOATS | INTEGERS | {torch.float8_e4m3fn: fw.float8_e4m3, torch.bool: fw.bool}
 _TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
 RULES: dict[Any, Rule] = {}
@@ -54,7 +49,7 @@ class Call:
         """`t` in the result's type."""
         if t.dtype == DTYPES[self.dtype]:
             return t
-        if self.dtype not in FLOATS:
+        if self.dtype not in FLOATS and not (self.dtype in INTEGERS and _TORCH_DTYPES[t.dtype] in INTEGERS):
             raise UnsupportedError(f"conversion to {self.dtype} is not supported")
         return self.graph.cast(t, DTYPES[self.dtype])
 
@@ -65,6 +60,10 @@ class Call:
         if not isinstance(value, Tensor):
             return float(value)
         return value if _TORCH_DTYPES[value.dtype] in FLOATS else self.converted(value)
+
+    def number(self, value: Any) -> Any:
+        """The same for a sum, a difference or a product, which may also be of integers."""
+        return value if self.dtype in INTEGERS else self.real(value)
 
 
 def _rule(*overloads: Any, free: bool = False) -> Callable[[_R], _R]:
@@ -83,8 +82,8 @@ def _rounded(value: float, dtype: torch.dtype) -> float:
 
 def _scaled(c: Call, value: Operand, factor: float) -> Any:
     if not isinstance(value, Tensor):
-        return c.real(value) * factor
-    return c.real(value) if factor == 1 else c.graph.mul(c.real(value), float(factor))
+        return c.number(value) * factor
+    return c.number(value) if factor == 1 else c.graph.mul(c.number(value), c.number(factor))
 
 
 # Views and fills
@@ -148,6 +147,15 @@ _rule(aten.zeros.default, aten.zeros_like.default, free=True)(lambda c, _like, *
 _rule(aten.ones.default, aten.ones_like.default, free=True)(lambda c, _like, **_: _fill(c, 1))
 
 
+@_rule(aten.arange.default, aten.arange.start, aten.arange.start_step, free=True)
+def _arange(c: Call, *bounds: float, **_: Any) -> Tensor:
+    if c.dtype not in INTEGERS or not all(isinstance(bound, int) for bound in bounds):
+        raise UnsupportedError("only ranges of integers are supported")
+    start = bounds[0] if len(bounds) > 1 else 0
+    step = bounds[2] if len(bounds) > 2 else 1
+    return c.graph.iota(c.shape) * step + start
+
+
 # Copies
 
 
@@ -179,7 +187,7 @@ def _arithmetic(name: str) -> Rule:
 
 for _name in ("neg", "abs", "exp", "log", "sqrt", "rsqrt", "tanh", "erf", "sin", "cos", "sigmoid", "relu", "silu"):
     _rule(getattr(aten, _name).default)(_arithmetic(_name))
-_rule(aten.mul.Tensor, aten.mul.Scalar)(_arithmetic("mul"))
+_rule(aten.mul.Tensor, aten.mul.Scalar)(lambda c, a, b: c.graph.mul(c.number(a), c.number(b)))
 _rule(aten.div.Tensor, aten.div.Scalar)(_arithmetic("div"))
 _rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)(_arithmetic("pow"))
 _rule(aten.maximum.default)(_arithmetic("maximum"))
@@ -190,17 +198,17 @@ _rule(aten.clamp_max.default)(_arithmetic("minimum"))
 
 @_rule(aten.add.Tensor, aten.add.Scalar)
 def _add(c: Call, a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return c.graph.add(c.real(a), _scaled(c, b, alpha))
+    return c.graph.add(c.number(a), _scaled(c, b, alpha))
 
 
 @_rule(aten.sub.Tensor, aten.sub.Scalar)
 def _sub(c: Call, a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return c.graph.sub(c.real(a), _scaled(c, b, alpha))
+    return c.graph.sub(c.number(a), _scaled(c, b, alpha))
 
 
 @_rule(aten.rsub.Tensor, aten.rsub.Scalar)
 def _rsub(c: Call, a: Operand, b: Operand, alpha: float = 1) -> Tensor:
-    return c.graph.sub(c.real(b), _scaled(c, a, alpha))
+    return c.graph.sub(c.number(b), _scaled(c, a, alpha))
 
 
 @_rule(aten.reciprocal.default)
@@ -230,16 +238,53 @@ def _hardtanh(c: Call, t: Tensor, low: float = -1, high: float = 1) -> Tensor:
     return _clamp(c, t, low, high)
 
 
+# Bits
+
+
+def _bitwise(name: str) -> Rule:
+    return lambda c, *operands: getattr(c.graph, name)(*operands)
+
+
+def _shift(name: str) -> Rule:
+    # Our count is taken modulo 64. In PyTorch one outside the type's width shifts everything out.
+    def rule(c: Call, t: Tensor, count: Any) -> Any:
+        shift, width = getattr(c.graph, name), 8 * c.dtype.itemsize
+        emptied = shift(shift(t, 63), 1)
+        if not isinstance(count, Tensor):
+            return shift(t, count) if 0 <= count < width else emptied
+        return c.graph.where((count >= 0) & (count < width), shift(t, count), emptied)
+
+    return rule
+
+
+for _name in ("and", "or", "xor"):
+    _packet = getattr(aten, f"bitwise_{_name}")
+    _rule(_packet.Tensor, _packet.Scalar)(_bitwise(f"bitwise_{_name}"))
+_rule(aten.bitwise_not.default)(_bitwise("bitwise_not"))
+for _name, _short in (("left", aten.__lshift__), ("right", aten.__rshift__)):
+    _packet = getattr(aten, f"bitwise_{_name}_shift")
+    _rule(_packet.Tensor, _packet.Tensor_Scalar, _short.Tensor, _short.Scalar)(_shift(f"shift_{_name}"))
+
+
 # Masks
 
 
+def _holds(dtype: torch.dtype, scalar: float) -> bool:
+    return isinstance(scalar, int) and torch.iinfo(dtype).min <= scalar <= torch.iinfo(dtype).max
+
+
 def _comparison(name: str) -> Rule:
-    # Only against a scalar: `y == y.amax()` needs both sides rounded alike, and a kernel may move a rounding.
-    def rule(c: Call, t: Tensor, scalar: float) -> Any:
+    # Floats only against a scalar: `y == y.amax()` needs both sides rounded alike, and a kernel may move a rounding.
+    def rule(c: Call, t: Tensor, other: Operand) -> Any:
         dtype = _TORCH_DTYPES[t.dtype]
-        if dtype not in FLOATS:
-            raise UnsupportedError(f"comparison of {dtype} is not supported")
-        return getattr(c.graph, name)(t, _rounded(scalar, dtype))
+        if isinstance(other, Tensor):
+            if dtype not in INTEGERS or other.dtype != t.dtype:
+                raise UnsupportedError("only integer tensors of one type can be compared with each other")
+        elif dtype in FLOATS:
+            other = _rounded(other, dtype)
+        elif dtype not in INTEGERS or not _holds(dtype, other):
+            raise UnsupportedError(f"comparison of {dtype} with {other} is not supported")
+        return getattr(c.graph, name)(t, other)
 
     return rule
 
@@ -253,15 +298,15 @@ def _logic(name: str) -> Rule:
     return rule
 
 
-_rule(aten.eq.Scalar)(_comparison("equal"))
-_rule(aten.ne.Scalar)(_comparison("not_equal"))
-_rule(aten.lt.Scalar)(_comparison("less"))
-_rule(aten.le.Scalar)(_comparison("less_equal"))
-_rule(aten.gt.Scalar)(_comparison("greater"))
-_rule(aten.ge.Scalar)(_comparison("greater_equal"))
-_rule(aten.logical_and.default, aten.bitwise_and.Tensor)(_logic("bitwise_and"))
-_rule(aten.logical_or.default, aten.bitwise_or.Tensor)(_logic("bitwise_or"))
-_rule(aten.logical_not.default, aten.bitwise_not.default)(_logic("bitwise_not"))
+_rule(aten.eq.Scalar, aten.eq.Tensor)(_comparison("equal"))
+_rule(aten.ne.Scalar, aten.ne.Tensor)(_comparison("not_equal"))
+_rule(aten.lt.Scalar, aten.lt.Tensor)(_comparison("less"))
+_rule(aten.le.Scalar, aten.le.Tensor)(_comparison("less_equal"))
+_rule(aten.gt.Scalar, aten.gt.Tensor)(_comparison("greater"))
+_rule(aten.ge.Scalar, aten.ge.Tensor)(_comparison("greater_equal"))
+_rule(aten.logical_and.default)(_logic("bitwise_and"))
+_rule(aten.logical_or.default)(_logic("bitwise_or"))
+_rule(aten.logical_not.default)(_logic("bitwise_not"))
 
 
 @_rule(aten.where.self)
