@@ -1,6 +1,7 @@
 #include "search/values.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "algebra/build.h"
@@ -25,11 +26,16 @@ bool has_aligned_rows(const Expr& loaded, const Program& form) {
          });
 }
 
+bool is_fp8_cast(const Expr& value) { return value->op == Op::Cast && value->dtype == DType::Float8E4M3; }
+
 Program with_operands_outlined(const Program& form, const Chip& chip) {
   return rewrite_definitions(form, [&](const Def& def, const Expr& body) {
     const auto contraction = as_contraction(def->monoid, def->bound, body);
     if (!contraction) return keep(def, body);
     const auto outlined = [&](const Expr& side) {
+      if (side->op == Op::Round && is_fp8_cast(side->operands[0])) {
+        return round_operand(outline(side->operands[0]), side->dtype);
+      }
       const bool worth_repacking =
           chip.kind == ChipKind::Gpu && contraction->half_type && side->op == Op::Load && !has_aligned_rows(side, form);
       return !is_leaf(side->op) || worth_repacking ? outline(side) : side;
@@ -40,7 +46,9 @@ Program with_operands_outlined(const Program& form, const Chip& chip) {
 
 DType type_to_hold(const Def& def) {
   const Expr& body = def->body;
-  if (def->monoid == Monoid::None && (body->op == Op::Round || body->op == Op::Load)) return body->dtype;
+  if (def->monoid == Monoid::None && (body->op == Op::Round || body->op == Op::Load || is_fp8_cast(body))) {
+    return body->dtype;
+  }
   if (body->kind == Kind::Real) return DType::Float32;
   return body->kind == Kind::Integer ? DType::Int64 : DType::Bool;
 }
@@ -114,8 +122,7 @@ void mark_stabilised_sums(Values& values) {
 
 bool could_overflow(const Expr& body) {
   if (body->op != Op::Round || body->dtype != DType::Float16) return false;
-  const Interval range = range_of(body->operands[0]);
-  return !(std::max(-range.low, range.high) <= largest_value(DType::Float16));
+  return !std::isfinite(round_to(DType::Float16, range_of(body->operands[0]).magnitude()));
 }
 
 }  // namespace

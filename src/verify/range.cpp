@@ -224,6 +224,10 @@ Interval compute_range(const Expr& expr) {
         if (operand->op == Op::Constant && operand->value >= 0) return {0, operand->value};
       }
       return any_real;
+    case Op::Xor: {
+      const Interval both = hull(range_of(operands[0]), range_of(operands[1]));
+      return both.low >= 0 ? Interval{0, std::exp2(std::ilogb(std::max(both.high, 1.0)) + 1) - 1} : any_real;
+    }
     case Op::ShiftRight: return hull(range_of(operands[0]), {0, 0});
     default: return operands.size() == 1 ? range_of_function(expr->op, range_of(operands[0])) : any_real;
   }

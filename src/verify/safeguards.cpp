@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "algebra/build.h"
+#include "algebra/packed.h"
 #include "support/hash.h"
 #include "verify/range.h"
 
@@ -34,6 +35,7 @@ bool is_among(const Expr& operand, const std::vector<Expr>& rounded) {
 /// Whether every value is a multiple of the smallest float16, or is made of values that were rounded anyway.
 bool is_on_grid(const Expr& operand, const std::vector<Expr>& rounded, int levels = 4) {
   if (is_among(operand, rounded)) return true;
+  if (const auto table = as_code_table(operand)) return table->is_exact_in(DType::Float16);
   const auto on_grid = [&](const Expr& part) { return levels > 0 && is_on_grid(part, rounded, levels - 1); };
   switch (operand->op) {
     case Op::Constant: return round_to(DType::Float16, operand->value) == operand->value;
@@ -104,6 +106,13 @@ std::optional<Expr> pivot_for(const Expr& value, const Axes& over) {
   const Expr median =
       make(Op::Max, {make(Op::Min, {sum(0), sum(1)}), make(Op::Min, {make(Op::Max, {sum(0), sum(1)}), sum(2)})});
   return add({first, mul({median, recip(constant(static_cast<double>(size)))})});
+}
+
+bool is_offset_code(const Expr& expr, const Axes& over) {
+  if (expr->op != Op::Sub || expr->kind != Kind::Real || depends_on(expr->operands[1], over)) return false;
+  const Expr& code = expr->operands[0];
+  return code->op == Op::Cast && code->operands[0]->kind == Kind::Integer && depends_on(code, over) &&
+         range_of(code).magnitude() <= largest_value(DType::UInt8) && !is_centred(expr, over);
 }
 
 bool is_centred(const Expr& expr, const Axes& over) {

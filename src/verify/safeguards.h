@@ -31,4 +31,8 @@ std::optional<Expr> pivot_for(const Expr& value, const Axes& over);
 /// Whether `expr` is `a - d`, where `d` is free of `over` and is a multiple of the sum of `a` over it.
 bool is_centred(const Expr& expr, const Axes& over);
 
+/// Whether `expr` is `a - d`, where `d` is free of `over` and `a` is an integer of at most 8 bits, but not centred.
+/// Such a difference cancels no more than those bits.
+bool is_offset_code(const Expr& expr, const Axes& over);
+
 }  // namespace fw

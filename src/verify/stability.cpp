@@ -122,7 +122,14 @@ bool may_stand_alone(const Expr& term, const Axes& over) {
 /// Checks a sum or a difference that was a factor of `def`, and is now taken apart.
 Refusal check_separation(const Definition& def, const Expr& factor, const Side& made) {
   const std::vector<Expr> varying = varying_factors(def.body, def.bound);
-  if (factor->op == Op::Sub) {
+  if (is_offset_code(factor, def.bound)) {
+    const auto is_rounded = [&](const Expr& operand) {
+      return operand->op == Op::Round && std::ranges::count(factors_of(unrounded(operand)), factor) == 0;
+    };
+    if (std::ranges::any_of(factors_of(def.body), is_rounded) || std::ranges::count(varying, factor) > 1) {
+      return "a code without its zero point would magnify the other operand's rounding";
+    }
+  } else if (factor->op == Op::Sub) {
     const Expr& value = factor->operands[0];
     const auto pivot = is_centred(factor, def.bound) ? pivot_for(value, def.bound) : std::nullopt;
     if (!pivot || !made.has_like(sub(value, *pivot))) return "a difference leaves its sum without a pivot";

@@ -278,6 +278,10 @@ Program random_program(Random& random) {
       case 7: x = random.chance(0.5) ? graph.transpose(x, 0, 1) : graph.reshape(x, {k, m}); break;
       case 8: x = graph.matmul(input({n, m}), x); break;
       case 9: x = graph.concat({x, input({2, k})}, 0); break;
+      case 10:
+        x = graph.matmul(x, input({k, 32}));
+        x = graph.matmul(x, graph.dequantize(input({32, n}), input({2, n}), {.group_size = {16}, .dim = {0}}));
+        break;
       default: x = graph.matmul(x, input({k, n}));
     }
   }

@@ -96,6 +96,14 @@ inline const std::string two_weights = R"(
   output $T[m < $M, n < $N] = sum(k < $K: x[m, k] * u[k, n]) + 0.3 * sum(k < $K: x[m, k] * v[k, n])
 )";
 
+/// Weights of 4 bits with a scale and a zero point for every 77, which divides only some extents. The inputs are x, w,
+/// the scales and the zero points.
+inline const std::string grouped_linear = R"(
+  input x: $T[$M, $K]; input w: uint8[$N, $K]; input s: $T[$N, 64]; input z: $T[$N, 64]
+  let weight[n < $N, k < $K] = (cast(w[n, k] & 15, float32) - z[n, k / 77]) * s[n, k / 77]
+  output $T[m < $M, n < $N] = sum(k < $K: x[m, k] * operand(weight[n, k]))
+)";
+
 inline const std::string plain_product = R"(
   input x: $T[$M, $K]; input w: $T[$N, $K]
   output $T[m < $M, n < $N] = sum(k < $K: x[m, k] * w[n, k])

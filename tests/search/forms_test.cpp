@@ -250,7 +250,7 @@ TEST(Moves, TheVerifierAcceptsEveryProposal) {
   for (const Move& move : all_moves()) {
     int proposals = 0;
     for (const std::string& text : {rms_gain_linear, layer_norm_linear, layer_norm, attention_divided_last, log_sum,
-                                    chain_from_left, chain_from_right, two_weights, biased_linear}) {
+                                    chain_from_left, chain_from_right, two_weights, biased_linear, grouped_linear}) {
       Rewriter rewriter(ampere);
       for (Proposal* site : rewriter.sites(make_program(text, {.m = 5, .k = 1001, .n = 70}), move)) {
         EXPECT_TRUE(rewriter.is_proved(*site)) << move.name << ": " << rewriter.refused().back().reason;

@@ -7,6 +7,7 @@
 
 #include "algebra/build.h"
 #include "algebra/contraction.h"
+#include "algebra/packed.h"
 #include "support/hash.h"
 
 namespace fw {
@@ -53,6 +54,26 @@ bool runs_along_rows(const Definition& def) {
   });
 }
 
+/// Whether a computed operand is no larger where it lies than it would be in 16 bits, so that it is never kept.
+bool is_decoded_in_place(const Expr& side) {
+  double bytes = 0;
+  for (const Expr& node : nodes_of({side})) {
+    if (node->op == Op::Load) bytes += distinct_points(node) * bytes_of(node->dtype);
+    if (node->op == Op::Apply) bytes += distinct_points(node) * intermediate_bytes;
+  }
+  return bytes < 1.5 * points_of(side->axes);
+}
+
+/// Whether `node` is a sum whose every element is one scaled term of the sum `def`. The two share a loop nest.
+bool is_inner_sum(const Expr& node, const Definition& def) {
+  if (node->op != Op::Apply || node->def->monoid != Monoid::Sum || def.monoid != Monoid::Sum) return false;
+  if (def.body->op != Op::Mul || node->axes != def.body->axes) return false;
+  const auto holds_it = [&](const Expr& factor) {
+    return (factor->op == Op::Sub ? factor->operands[0] : factor) == node;
+  };
+  return std::ranges::count_if(def.body->operands, holds_it) == 1;
+}
+
 }  // namespace
 
 double blocks_of(const Definition& def, const Chip& chip) {
@@ -83,18 +104,28 @@ Meter::Facts Meter::learn(const Definition& def) {
     facts.waiting = std::max(facts.waiting, producer->waiting);
   }
   const auto read = [&](const Expr& node, double bytes) {
-    facts.reads.emplace_back(node->shape_hash, points_of(node->axes) * bytes / chip_.memory_bytes_per_second);
+    facts.reads.emplace_back(node->shape_hash, distinct_points(node) * bytes / chip_.memory_bytes_per_second);
   };
+  bool encloses = false;
   for (const Expr& node : nodes_of({def.body})) {
     if (node->op == Op::Load) read(node, bytes_of(node->dtype));
-    if (node->op == Op::Apply) read(node, intermediate_bytes);
+    if (is_inner_sum(node, def)) {
+      encloses = true;
+    } else if (node->op == Op::Apply) {
+      read(node, intermediate_bytes);
+    }
+  }
+  if (encloses) {
+    facts.arithmetic = elementwise_seconds({def.body}, chip_);
+    facts.is_prologue = true;
+    return facts;
   }
 
   if (const auto contraction = as_contraction(def.monoid, def.bound, def.body)) {
     const std::vector<Expr> sides{contraction->left, contraction->right};
     facts.arithmetic = multiply_seconds(*contraction, def.bound, chip_) + elementwise_seconds(sides, chip_);
     for (const Expr& side : sides) {
-      if (is_leaf(side->op)) continue;
+      if (is_leaf(side->op) || is_decoded_in_place(side)) continue;
       read(side, intermediate_bytes);
       facts.waiting += prologue_launches * chip_.launch_seconds;
     }

@@ -8,6 +8,7 @@ std::span<const Move> all_moves() {
   static constexpr std::array moves{
       Move{.name = "subtract-maximum", .scope = Scope::Nodes, .propose = subtract_maximum, .demanded = true},
       Move{.name = "hoist-invariant", .propose = hoist_invariant},
+      Move{.name = "hoist-per-group", .propose = hoist_per_group},
       Move{.name = "hoist-offset", .propose = hoist_offset},
       Move{.name = "distribute", .propose = distribute},
       Move{.name = "factor", .scope = Scope::Nodes, .propose = factor},
