@@ -161,10 +161,10 @@ void Executable::check_outputs(Tensors inputs, Tensors outputs, bool staged) con
 i64 Executable::scratch_bytes(Tensors inputs) const {
   i64 bytes = temporaries_.bytes;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (needs_copy(inputs[i], bundle_.inputs[i])) bytes += round_up(bundle_.inputs[i].span_bytes(), Packing::alignment);
+    if (needs_copy(inputs[i], bundle_.inputs[i])) bytes += round_up(bundle_.inputs[i].span_bytes(), Arena::alignment);
   }
   // With room to align its start.
-  return bytes == 0 ? 0 : bytes + Packing::alignment;
+  return bytes == 0 ? 0 : bytes + Arena::alignment;
 }
 
 i64 Executable::workspace_bytes(Tensors inputs) const {
@@ -191,7 +191,7 @@ void Executable::run(Tensors inputs, Tensors outputs, const fusewright::RunOptio
 void Executable::run_in_place(Tensors inputs, Tensors outputs, void* workspace, const Queue& queue) const {
   thread_local std::vector<void*> tensors;
   tensors.clear();
-  const i64 start = floor_mod(-address_of(workspace), Packing::alignment);
+  const i64 start = floor_mod(-address_of(workspace), Arena::alignment);
   i64 used = start + temporaries_.bytes;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const TensorType& type = bundle_.inputs[i];
@@ -201,7 +201,7 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, void* workspace, 
     }
     const StridedCopy copy = copy_of_input(i, inputs[i], type);
     tensors.push_back(advanced(workspace, used));
-    used += round_up(type.span_bytes(), Packing::alignment);
+    used += round_up(type.span_bytes(), Arena::alignment);
     if (memory_ == Memory::Host) {
       copy.run_on_host(tensors.back(), inputs[i].data);
     } else if (copy_function_) {

@@ -11,7 +11,7 @@
 namespace fw {
 
 /// Where tensors lie when they share one allocation.
-struct Packing {
+struct Arena {
   static constexpr i64 alignment = 256;
   std::vector<i64> offsets;
   i64 bytes = 0;
@@ -51,7 +51,7 @@ class Executable {
   std::shared_ptr<Device> device_;
   fusewright::Memory memory_;
   int device_index_;
-  Packing temporaries_;
+  Arena temporaries_;
   std::vector<std::shared_ptr<const Function>> functions_;
   std::shared_ptr<const Function> copy_function_;
   /// Null where kernels are always launched one by one.

@@ -62,14 +62,14 @@ void Workbench::in_pieces(Transfer transfer, void* to, void* from, i64 bytes) {
 }
 
 void Workbench::make_copies() {
-  Packing packing;
-  for (const HostTensor& input : data_.inputs) packing.add(input.bytes());
+  Arena arena;
+  for (const HostTensor& input : data_.inputs) arena.add(input.bytes());
   copies_ = {inputs_};
-  const i64 more = copies_needed(packing.bytes, *device_) - 1;
+  const i64 more = copies_needed(arena.bytes, *device_) - 1;
   if (more == 0) return;
   void* first = nullptr;
   try {
-    first = allocate(more * packing.bytes);
+    first = allocate(more * arena.bytes);
   } catch (const DeviceLost&) {
     throw;
   } catch (const fusewright::BackendError&) {
@@ -77,32 +77,32 @@ void Workbench::make_copies() {
     return;
   }
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    in_pieces(&Device::copy, advanced(first, packing.offsets[i]), inputs_[i], data_.inputs[i].bytes());
+    in_pieces(&Device::copy, advanced(first, arena.offsets[i]), inputs_[i], data_.inputs[i].bytes());
   }
   for (i64 made = 1; made < more; made *= 2) {
-    in_pieces(&Device::copy, advanced(first, made * packing.bytes), first, std::min(made, more - made) * packing.bytes);
+    in_pieces(&Device::copy, advanced(first, made * arena.bytes), first, std::min(made, more - made) * arena.bytes);
   }
   for (i64 copy = 0; copy < more; ++copy) {
     std::vector<void*>& inputs = copies_.emplace_back();
-    for (const i64 offset : packing.offsets) inputs.push_back(advanced(first, (copy * packing.bytes) + offset));
+    for (const i64 offset : arena.offsets) inputs.push_back(advanced(first, (copy * arena.bytes) + offset));
   }
 }
 
 std::vector<void*> Workbench::tensors_for(const Plan& plan, Functions functions, std::vector<void*> inputs) {
-  Packing packing;
-  for (const Temporary& temporary : plan.temporaries) packing.add(temporary.type.span_bytes());
+  Arena arena;
+  for (const Temporary& temporary : plan.temporaries) arena.add(temporary.type.span_bytes());
   i64 scratch_bytes = 0;
   for (const Function* function : functions) scratch_bytes = std::max(scratch_bytes, function->scratch_bytes());
-  if (scratch_bytes > 0) packing.add(scratch_bytes);
-  if (packing.bytes > temporaries_bytes_) {
+  if (scratch_bytes > 0) arena.add(scratch_bytes);
+  if (arena.bytes > temporaries_bytes_) {
     temporaries_ = nullptr;
     temporaries_bytes_ = 0;
-    temporaries_ = device_->allocate(packing.bytes);
-    temporaries_bytes_ = packing.bytes;
+    temporaries_ = device_->allocate(arena.bytes);
+    temporaries_bytes_ = arena.bytes;
   }
   std::vector<void*> tensors = std::move(inputs);
   tensors.insert(tensors.end(), outputs_.begin(), outputs_.end());
-  for (const i64 offset : packing.offsets) tensors.push_back(advanced(temporaries_.get(), offset));
+  for (const i64 offset : arena.offsets) tensors.push_back(advanced(temporaries_.get(), offset));
   return tensors;
 }
 
