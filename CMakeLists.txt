@@ -23,8 +23,8 @@ if(FUSEWRIGHT_PYTHON)
 endif()
 include(cmake/json.cmake)
 
-# Each prelude becomes "embedded/NAME.h", which defines fw::embedded::NAME.
-file(GLOB_RECURSE preludes CONFIGURE_DEPENDS src/*.cuh src/*.inc)
+# Each prelude and script becomes "embedded/NAME.h", which defines fw::embedded::NAME.
+file(GLOB_RECURSE preludes CONFIGURE_DEPENDS src/*.cuh src/*.inc src/*.py)
 foreach(prelude IN LISTS preludes)
   get_filename_component(name "${prelude}" NAME_WE)
   set(header "${PROJECT_BINARY_DIR}/generated/embedded/${name}.h")

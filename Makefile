@@ -24,7 +24,7 @@ CONFIGURE = $(LAUNCHER) $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING 
 RUN = PYTHONPATH="$(CURDIR)/python" $(BIN)/python -m
 CXX_FILES = $(shell find include src tests examples python -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo bench test lint format module build tools torch
+.PHONY: demo bench test lint format module build tools torch triton
 .NOTPARALLEL:
 
 demo: module
@@ -38,7 +38,7 @@ test: lint
 	$(LAUNCHER) scripts/check_wheel.sh
 	$(RUN) pytest -q tests/python
 
-lint: build torch
+lint: build torch triton
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(RUN) ruff format --check .
 	$(RUN) ruff check .
@@ -66,3 +66,6 @@ tools:
 
 torch:
 	@$(SETUP) build torch
+
+triton:
+	@$(SETUP) build triton

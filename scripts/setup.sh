@@ -4,6 +4,7 @@
 #   build  what compiles and runs the package
 #   check  linters, test runners, NVRTC and OpenBLAS
 #   torch  PyTorch
+#   triton Triton, unless PyTorch has brought its own
 set -euo pipefail
 
 env=$1
@@ -11,6 +12,8 @@ shift
 python=${PYTHON:-python3}
 requirements=$(dirname "$0")/requirements
 torch_version=2.13
+# The oldest that Fusewright supports.
+triton_version=3.6
 
 say() { echo "setup: $*" >&2; }
 fail() { say "$*"; exit 1; }
@@ -85,9 +88,15 @@ setup_torch() {
   fi
 }
 
+setup_triton() {
+  has_module triton && return
+  say "installing Triton $triton_version"
+  pip_install "triton==$triton_version.*"
+}
+
 for part in "$@"; do
   case $part in
-    build | check | torch) "setup_$part" ;;
-    *) fail "unknown part '$part'; choose from build, check and torch" ;;
+    build | check | torch | triton) "setup_$part" ;;
+    *) fail "unknown part '$part'; choose from build, check, torch and triton" ;;
   esac
 done

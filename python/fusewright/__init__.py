@@ -47,6 +47,7 @@ else:
 
 
 _backends.announce_nvidia_wheels()
+_backends.announce_python()
 
 float16 = DType.float16
 bfloat16 = DType.bfloat16

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import operator
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,12 @@ def announce_nvidia_wheels() -> None:
     if spec is not None and spec.submodule_search_locations:
         folders = (os.path.dirname(folder) for folder in spec.submodule_search_locations)
         os.environ.setdefault("FUSEWRIGHT_PACKAGE_PATH", os.pathsep.join(folders))
+
+
+def announce_python() -> None:
+    """Tells the core which Python to run Triton in."""
+    if sys.executable:
+        os.environ.setdefault("FUSEWRIGHT_PYTHON", sys.executable)
 
 
 def is_backend_available(name: str) -> bool:

@@ -125,7 +125,7 @@ def _place(backend: str, device: Any) -> tuple[str, int]:
         match = re.fullmatch(r"(cpu)(?::0)?|cuda|(?:cuda:)?([0-9]{1,4})", str(device))
         if match is None:
             raise ValueError(f"superoptimize: device is a GPU's index, 'cpu', 'cuda' or like 'cuda:1', not {device!r}")
-        implied = match[1] or "cuda"
+        implied = match[1] or ("triton" if backend == "triton" else "cuda")
         if backend not in ("auto", implied):
             raise ValueError(f"superoptimize: the device {device!r} is not of the back end {backend!r}; leave one out")
         backend, index = implied, index if match[2] is None else int(match[2])

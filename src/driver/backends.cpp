@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "driver/triton_backend.h"
 #include "driver/units.h"
 #include "runtime/cpu_compiler.h"
 #include "runtime/cpu_device.h"
@@ -23,8 +24,7 @@ struct PlannedBackend {
   std::string_view what;
 };
 
-constexpr std::array planned_backends = {PlannedBackend{"maca", "MetaX MACA"}, PlannedBackend{"hip", "AMD HIP"},
-                                         PlannedBackend{"triton", "Triton"}};
+constexpr std::array planned_backends = {PlannedBackend{"maca", "MetaX MACA"}, PlannedBackend{"hip", "AMD HIP"}};
 
 std::string absence_of(const PlannedBackend& backend) {
   return format("{}: this version of Fusewright has no code generator for {}; use cpu or cuda", backend.name,
@@ -62,6 +62,7 @@ bool has_gpu() {
 std::shared_ptr<Device> open_device(const std::string& backend, int index) {
   if (backend == "cpu") return cpu_device();
   if (backend == "cuda") return cuda_device(index);
+  if (backend == "triton") return open_triton(index).device;
   for (const PlannedBackend& planned : planned_backends) {
     if (backend == planned.name) throw BackendError(absence_of(planned));
   }
@@ -71,6 +72,7 @@ std::shared_ptr<Device> open_device(const std::string& backend, int index) {
 Backend open_backend(const fusewright::Options& options) {
   std::string name = options.backend;
   if (name == "auto") name = status_of("cuda", describe_cuda).available ? "cuda" : "cpu";
+  if (name == "triton") return open_triton(options.device_index);
   Backend backend{.device = open_device(name, options.device_index)};
   if (backend.device->is_host()) {
     backend.chip = host_chip();
@@ -112,6 +114,7 @@ std::vector<BackendStatus> backend_statuses() {
   for (const fw::PlannedBackend& planned : fw::planned_backends) {
     statuses.push_back({std::string(planned.name), false, fw::absence_of(planned)});
   }
+  statuses.push_back(fw::status_of("triton", fw::describe_triton));
   // The messages start with the back end's name, which a status has beside them.
   for (BackendStatus& status : statuses) {
     if (status.detail.starts_with(status.name + ": ")) status.detail.erase(0, status.name.size() + 2);

@@ -38,7 +38,7 @@ std::string emit_plan(const Plan& plan, const Chip& chip) {
 }  // namespace
 
 std::string emit(const Program& program, std::string_view target) {
-  const Chip chip = chip_for_target(target);
+  const Chip chip = is_triton(target) ? triton_chip(target) : chip_for_target(target);
   Monitor monitor({.max_search_seconds = 0}, "emit");
   std::string reason;
   for (const ListedPlan& listed : make_shortlist(program, chip, monitor).plans) {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "chip/chip.h"
+#include "chip/triton_chip.h"
 #include "support/hash.h"
 #include "tile/schedule.h"
 
@@ -33,8 +33,10 @@ class ScheduleSpace {
 
 std::unique_ptr<ScheduleSpace> cpu_schedule_space(const Nest& nest, const Chip& chip);
 std::unique_ptr<ScheduleSpace> gpu_schedule_space(const Nest& nest, const Chip& chip);
+std::unique_ptr<ScheduleSpace> triton_schedule_space(const Nest& nest, const Chip& chip);
 
 inline std::unique_ptr<ScheduleSpace> schedule_space(const Nest& nest, const Chip& chip) {
+  if (is_triton(chip.target)) return triton_schedule_space(nest, chip);
   return chip.kind == ChipKind::Cpu ? cpu_schedule_space(nest, chip) : gpu_schedule_space(nest, chip);
 }
 

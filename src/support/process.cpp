@@ -24,8 +24,12 @@ bool is_program(const Path& path) {
   return std::filesystem::is_regular_file(path, error) && ::access(path.c_str(), X_OK) == 0;
 }
 
-/// Returns an error number. The child leads a new process group, so that it can be ended with its own children.
-int spawn(pid_t& child, std::vector<std::string>& command, int output) {
+[[noreturn]] void refuse(const std::string& program, int error) {
+  throw BackendError(format("cannot run {}: {}", program, std::generic_category().message(error)));
+}
+
+/// Returns an error number.
+int spawn(pid_t& child, std::vector<std::string>& command, int input, int output) {
   std::vector<char*> words;
   words.reserve(command.size() + 1);
   for (std::string& word : command) words.push_back(word.data());
@@ -33,9 +37,10 @@ int spawn(pid_t& child, std::vector<std::string>& command, int output) {
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
+  if (input >= 0) posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  if (input < 0) posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
@@ -68,19 +73,22 @@ std::optional<Path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-ProcessResult run_process(std::vector<std::string> command, const std::function<bool()>& cancelled) {
-  const auto refuse = [&](int error) {
-    throw BackendError(format("cannot run {}: {}", command[0], std::generic_category().message(error)));
-  };
-  std::array<int, 2> pipe{};
-  if (::pipe2(pipe.data(), O_CLOEXEC) != 0) refuse(errno);
+int start_process(std::vector<std::string> command, int input, int output) {
   pid_t child = 0;
-  const int error = spawn(child, command, pipe[1]);
+  if (const int error = spawn(child, command, input, output); error != 0) refuse(command[0], error);
+  return child;
+}
+
+ProcessResult run_process(std::vector<std::string> command, const std::function<bool()>& cancelled) {
+  std::array<int, 2> pipe{};
+  if (::pipe2(pipe.data(), O_CLOEXEC) != 0) refuse(command[0], errno);
+  pid_t child = 0;
+  const int error = spawn(child, command, -1, pipe[1]);
   ::close(pipe[1]);
   ProcessResult result;
   if (error == 0 && !drain(pipe[0], result.output, cancelled)) ::kill(-child, SIGTERM);
   ::close(pipe[0]);
-  if (error != 0) refuse(error);
+  if (error != 0) refuse(command[0], error);
 
   int status = 0;
   while (::waitpid(child, &status, 0) < 0 && errno == EINTR) {

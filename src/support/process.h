@@ -12,6 +12,11 @@ namespace fw {
 /// Looks on PATH, unless the name holds a slash.
 std::optional<Path> find_program(const std::string& name);
 
+/// Starts a program, given by its path, with no shell, on these descriptors; an `input` of -1 is empty. Returns its
+/// number. It leads a new process group, so that it can be ended with its own children, and Ctrl-C does not reach it.
+/// Throws BackendError if it cannot start.
+int start_process(std::vector<std::string> command, int input, int output);
+
 struct ProcessResult {
   /// The exit status, or 128 plus the signal that ended the process.
   int status = 0;

@@ -7,6 +7,7 @@ namespace {
 
 std::string to_string(const GpuMapping& mapping) {
   std::string text = format("{} warps", mapping.warps);
+  if (mapping.copy == Copy::Direct && mapping.stages > 1) text += format(", {} stages", mapping.stages);
   if (mapping.copy == Copy::Async) text += format(", cp.async x{}", mapping.stages);
   if (mapping.copy == Copy::Engine) text += format(", TMA x{}", mapping.stages);
   if (mapping.unit == MatrixUnit::Warp) text += ", mma.sync";

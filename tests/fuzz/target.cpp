@@ -3,19 +3,21 @@
 #include <algorithm>
 #include <array>
 
+#include "chip/triton_chip.h"
 #include "driver/backends.h"
 #include "emulator/emulated_device.h"
 #include "runtime/cpu_device.h"
 #include "runtime/gpu_device.h"
 #include "runtime/nvrtc.h"
+#include "runtime/triton_device.h"
 #include "support/error.h"
 #include "support/hash.h"
 
 namespace fw::fuzz {
 
 void check_target_name(const std::string& name) {
-  constexpr std::array names = {"interpreter", "cpu",        "emulated-sm_80", "emulated-sm_90a",
-                                "cuda",        "cuda-sm_80", "nvrtc"};
+  constexpr std::array names = {"interpreter", "cpu",   "emulated-sm_80",     "emulated-sm_90a", "cuda",
+                                "cuda-sm_80",  "nvrtc", "triton-interpreter", "triton-compiler", "triton"};
   require(std::ranges::find(names, name) != names.end(), "there is no target '{}'; choose one of {}", name,
           join(names));
 }
@@ -29,6 +31,15 @@ Target target_named(const std::string& name, u64 seed) {
   if (name == "nvrtc") {
     nvrtc_version();
     return {Action::Compile, chip_for_target(random.pick(std::array{"sm_80", "sm_90a"})), nullptr, 1e12};
+  }
+  if (name == "triton-interpreter") return {Action::Run, triton_chip("triton"), triton_interpreter(), 2e7};
+  if (name == "triton-compiler") {
+    const std::string card = random.pick(std::array{"sm_80", "sm_90", "gfx942", "gfx1100"});
+    return {Action::Compile, triton_chip("triton:" + card), triton_device(cpu_device(), card, 0), 1e12};
+  }
+  if (name == "triton") {
+    const Backend backend = open_backend({.backend = name});
+    return {Action::Run, backend.chip, backend.device, 1e10};
   }
   if (name == "cpu") return {Action::Run, host_chip(), cpu_device(), 2e8};
   const std::string generation = name.substr(name.find('-') + 1);

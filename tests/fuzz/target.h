@@ -14,7 +14,7 @@ enum class Action : std::uint8_t { Interpret, Compile, Run };
 struct Target {
   Action action = Action::Run;
   Chip chip;
-  /// Set if the action is to run.
+  /// Set if the action is to run, or to compile with another compiler than NVRTC.
   std::shared_ptr<Device> device;
   /// Schedules that would take more than about this many simple steps are passed over.
   double affordable_steps = 0;

@@ -196,7 +196,8 @@ class Trial {
   void execute() {
     if (target_.action == Action::Compile) {
       begin("compilation");
-      for (const KernelSource& source : sources_) nvrtc_compile(source, target_.chip.target);
+      for (const KernelSource& source : sources_)
+        std::ignore = target_.device ? target_.device->compile(source) : nvrtc_compile(source, target_.chip.target);
       return;
     }
     note(too_slow_, "too slow to run");

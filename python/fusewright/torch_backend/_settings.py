@@ -52,7 +52,7 @@ class Settings:
         backend = device.type if self.backend == "auto" else self.backend
         if device.type == "cpu":
             return graph.superoptimize(backend=backend, **self.search)
-        if backend != "cuda":
+        if backend not in ("cuda", "triton"):
             raise ValueError(f"its tensors are on {device}, but the option backend is {backend!r}")
         if torch.cuda.is_current_stream_capturing():
             raise RuntimeError("a CUDA graph is being captured; call the function once before capturing it")

@@ -1,0 +1,44 @@
+#include "chip/triton_chip.h"
+
+#include "chip/spec.h"
+#include "chip/text.h"
+#include "support/error.h"
+
+namespace fw {
+namespace {
+
+constexpr i64 least_shared_bytes = 64 << 10;
+
+/// A card that has no generator of its own, at the rates of its description.
+Chip described(std::string_view name) {
+  const auto spec = load_spec(name);
+  Chip chip = spec->gpu;
+  chip.memory_bytes_per_second = spec->memory_rate();
+  chip.l2_bytes_per_second = spec->l2.bytes_per_second;
+  chip.vector_flops = 2 * spec->vector_rate();
+  chip.matrix_flops = spec->sustained_matrix * spec->peak_flops(Precision::Half);
+  chip.memory_latency_seconds = spec->memory.latency_seconds;
+  chip.launch_seconds = spec->launch_seconds;
+  return chip;
+}
+
+Chip typical(std::string_view architecture) {
+  if (architecture.starts_with("sm_")) return chip_for_target(architecture.starts_with("sm_90") ? "sm_90a" : "sm_80");
+  require(architecture.starts_with("gfx"), "there is no architecture '{}'; name one like sm_90, gfx942 or gfx1100",
+          excerpt(architecture));
+  return architecture.starts_with("gfx9") ? chip_for_target("gfx942") : described("rx7900xtx");
+}
+
+}  // namespace
+
+Chip triton_chip(std::string_view target) {
+  const std::size_t colon = target.find(':');
+  Chip chip = typical(colon == std::string_view::npos ? "sm_80" : target.substr(colon + 1));
+  if (colon == std::string_view::npos) chip.local_bytes = least_shared_bytes;
+  chip.target = target;
+  chip.has_copy_engine = false;
+  chip.max_cluster = 1;
+  return chip;
+}
+
+}  // namespace fw
