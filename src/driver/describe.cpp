@@ -1,8 +1,11 @@
 #include "driver/describe.h"
 
+#include <algorithm>
+
 #include "algebra/print.h"
 #include "driver/units.h"
 #include "tile/print.h"
+#include "tile/step_limits.h"
 
 namespace fw {
 namespace {
@@ -15,13 +18,20 @@ std::string partition_fact(const Plan& plan) {
                 counted(plan.temporaries.size(), "intermediate tensor"), bytes);
 }
 
-void add_loop_facts(const std::vector<Loop>& loops, const std::string& kernel, std::vector<std::string>& facts) {
+void add_loop_facts(const TileProgram& program, const std::vector<Loop>& loops, const std::string& kernel,
+                    std::vector<std::string>& facts) {
   for (const Loop& loop : loops) {
     if (loop.reductions.size() > 1)
       facts.push_back(format("{}: {} reductions share one loop", kernel, loop.reductions.size()));
     if (!loop.inner.empty())
       facts.push_back(format("{}: a reduction is computed inside the loop that uses it", kernel));
-    add_loop_facts(loop.inner, kernel, facts);
+    const auto running = std::ranges::count_if(loop.reductions, [&](int id) { return program.runs_with_leaders(id); });
+    if (running > 0) {
+      facts.push_back(format("{}: a derived merge rescales {} at each step, and is associative with an identity",
+                             kernel, counted(running, "running sum")));
+    }
+    if (!step_limits(program, loop).empty()) facts.push_back(format("{}: a mask limits the steps of a loop", kernel));
+    add_loop_facts(program, loop.inner, kernel, facts);
   }
 }
 
@@ -47,7 +57,7 @@ void describe(const Trial& winner, fusewright::Report& report) {
     if (candidate.library) continue;
     const TileProgram program = tile_program(plan.steps[step].nest, candidate.schedule.tiling);
     report.kernels.back().tile_program = to_string(program);
-    add_loop_facts(program.loops, name, report.structure);
+    add_loop_facts(program, program.loops, name, report.structure);
     if (program.tiling.split > 1) {
       report.structure.push_back(format("{}: the main reduction is split over {} blocks", name, program.tiling.split));
     }

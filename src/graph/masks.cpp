@@ -1,11 +1,14 @@
 // In float32 and bfloat16, adding the type's lowest number absorbs a score by itself. Kernels compute in float32, where
-// the lowest float16 absorbs nothing, so that one rounding is written into the program.
+// the lowest float16 absorbs nothing, so that one rounding is written into the program. A mask of
+// -inf that a select makes becomes a select on the sum, so that the positions which it hides are no dependency.
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <span>
 #include <unordered_set>
 
+#include "algebra/masks.h"
 #include "graph/state.h"
 
 namespace fw {
@@ -25,7 +28,7 @@ bool is_among(const GraphNode& node, std::span<const std::string_view> names) {
   return node.op != nullptr && std::ranges::find(names, node.op->name) != names.end();
 }
 
-/// For each node, whether it is a float16 sum that a softmax or a maximum compares.
+/// For each node, whether it is a real sum that a softmax or a maximum compares.
 std::vector<bool> masked_scores(const GraphContents& contents) {
   std::vector<bool> ranked(contents.nodes.size());
   std::unordered_set<Expr> compared;
@@ -40,7 +43,7 @@ std::vector<bool> masked_scores(const GraphContents& contents) {
   std::vector<bool> masked;
   masked.reserve(contents.nodes.size());
   for (const auto& node : contents.nodes) {
-    masked.push_back(node->op != nullptr && node->op->name == "add" && node->value.dtype == DType::Float16 &&
+    masked.push_back(node->op != nullptr && node->op->name == "add" && is_float(node->value.dtype) &&
                      compared.contains(node->value.expr));
   }
   return masked;
@@ -51,6 +54,20 @@ Expr absorbed(const Expr& sum) {
   const Expr lowest = constant(lowest_float16);
   const Expr gap = sub(sum, lowest);
   return select(make(Op::Less, {mul({gap, gap}), constant(half_step * half_step)}), lowest, sum);
+}
+
+Expr masked_sum(const Expr& sum, bool absorbs) {
+  std::vector<Expr> terms = terms_of(sum);
+  for (Expr& term : terms) {
+    const int kept = unmasked_operand(term, -HUGE_VAL);
+    if (kept == 0) continue;
+    std::vector<Expr> operands = term->operands;
+    term = operands[kept];
+    const bool is_alone = terms.size() == 1 || (terms.size() == 2 && is_constant(term, 0));
+    operands[kept] = masked_sum(add(terms), absorbs && !is_alone);
+    return make(Op::Select, operands);
+  }
+  return absorbs ? absorbed(sum) : sum;
 }
 
 }  // namespace
@@ -68,7 +85,8 @@ void absorb_masked_scores(GraphContents& contents) {
     }
     if (!changed[node.id]) continue;
     node.value = node.op->compose(Arguments(node.arguments));
-    node.value.expr = bounded(is_masked ? absorbed(node.value.expr) : node.value.expr);
+    node.value.expr =
+        bounded(is_masked ? masked_sum(node.value.expr, node.value.dtype == DType::Float16) : node.value.expr);
     original = std::make_shared<const GraphNode>(std::move(node));
   }
 }

@@ -28,11 +28,22 @@ struct Candidate {
   /// The rewrites that it rests on.
   std::vector<Proposal*> steps;
   Measure measure;
+  /// It took a joint move, and so is measured only against others that did.
+  bool is_joint = false;
 };
 
 /// Only matrix units gain from a rounding.
 Program for_chip(const Program& program, const Chip& chip) {
   return chip.kind == ChipKind::Cpu ? rewrite_nodes(program, unrounded) : program;
+}
+
+void take_free_moves(Form& form, Rewriter& rewriter) {
+  for (const Move& move : all_moves()) {
+    auto next = move.is_free ? rewriter.apply_everywhere(form.program, move) : std::nullopt;
+    if (!next) continue;
+    form.program = std::move(next->program);
+    form.derivation.push_back({std::string(move.name), MoveUse::everywhere});
+  }
 }
 
 Form with_demanded_moves(const Program& program, const Chip& chip, Rewriter& rewriter) {
@@ -46,6 +57,7 @@ Form with_demanded_moves(const Program& program, const Chip& chip, Rewriter& rew
       form.derivation.push_back({std::string(move.name), MoveUse::everywhere});
     }
   }
+  take_free_moves(form, rewriter);
   return form;
 }
 
@@ -55,8 +67,9 @@ bool dominates(const Candidate& a, const Candidate& b) {
     return std::ranges::find(b.form.derivation, use.name, &MoveUse::name) != b.form.derivation.end();
   };
   const double slack = tolerance * b.measure.total();
-  return a.measure.arithmetic <= b.measure.arithmetic + slack && a.measure.traffic <= b.measure.traffic + slack &&
-         a.measure.waiting <= b.measure.waiting + slack && std::ranges::all_of(a.form.derivation, is_used_by_b);
+  return a.is_joint == b.is_joint && a.measure.arithmetic <= b.measure.arithmetic + slack &&
+         a.measure.traffic <= b.measure.traffic + slack && a.measure.waiting <= b.measure.waiting + slack &&
+         std::ranges::all_of(a.form.derivation, is_used_by_b);
 }
 
 /// A beam search over derivations. Forms are proved last, and only those that are kept.
@@ -75,6 +88,8 @@ class Search {
       const std::size_t first_new = found_.size();
       for (const std::size_t parent : beam) expand(Candidate(found_[parent]), deadline);
       beam = ranked_from(first_new);
+      // A joint move comes last: the measure could not tell what further ones are worth.
+      std::erase_if(beam, [&](std::size_t which) { return found_[which].is_joint; });
       if (beam.empty()) return;
       beam.resize(std::min(beam.size(), is_small_ ? beam_width : 1));
       if (found_[beam[0]].measure.total() < best) last_gain = depth + 1;
@@ -89,7 +104,8 @@ class Search {
     for (const std::size_t which : ranked_from(0)) {
       const Candidate& candidate = found_[which];
       if (count_of(forms) >= count || deadline.passed()) break;
-      if (!front.empty() && candidate.measure.total() > worst_ratio * front[0]->measure.total()) break;
+      const auto best = std::ranges::find(front, candidate.is_joint, &Candidate::is_joint);
+      if (best != front.end() && candidate.measure.total() > worst_ratio * (*best)->measure.total()) continue;
       if (std::ranges::any_of(front, [&](const Candidate* kept) { return dominates(*kept, candidate); })) continue;
       const auto is_proved = [&](Proposal* step) { return !deadline.passed() && rewriter_.is_proved(*step); };
       if (!std::ranges::all_of(candidate.steps, is_proved)) continue;
@@ -103,9 +119,9 @@ class Search {
   void expand(const Candidate& parent, const Deadline& deadline) {
     const Program& program = parent.form.program;
     for (const Move& move : all_moves()) {
-      if (move.demanded || deadline.passed()) continue;
+      if (move.demanded || move.is_free || deadline.passed()) continue;
       record(parent, move, MoveUse::everywhere, rewriter_.apply_everywhere(program, move));
-      if (!is_small_) continue;
+      if (!is_small_ || move.is_joint) continue;
       const std::vector<Proposal*> sites = rewriter_.sites(program, move);
       for (int site = 0; site < count_of(sites) && single_sites_ < most_single_sites; ++site) {
         if (-sites[site]->saving > parent.measure.total() || deadline.passed()) continue;
@@ -116,9 +132,12 @@ class Search {
   }
 
   void record(const Candidate& parent, const Move& move, int site, std::optional<Rewritten> next) {
-    if (!next || !seen_.insert(next->program.fingerprint()).second) return;
-    Candidate child{{std::move(next->program), parent.form.derivation}, parent.steps, {}};
+    const auto changes_a_maximum = [](const Proposal* step) { return step->before->def->monoid == Monoid::Max; };
+    if (!next || (move.is_joint && std::ranges::none_of(next->taken, changes_a_maximum))) return;
+    Candidate child{{std::move(next->program), parent.form.derivation}, parent.steps, {}, move.is_joint};
     child.form.derivation.push_back({std::string(move.name), site});
+    take_free_moves(child.form, rewriter_);
+    if (!seen_.insert(child.form.program.fingerprint()).second) return;
     child.steps.insert(child.steps.end(), next->taken.begin(), next->taken.end());
     child.measure = rewriter_.measure(child.form.program);
     found_.push_back(std::move(child));

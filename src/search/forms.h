@@ -35,7 +35,7 @@ struct FormSearch {
   std::vector<RefusedMove> refused;
 };
 
-/// The program with only the moves that the numerical contract demands.
+/// The program with only the moves that the numerical contract demands, and those that cost nothing.
 Form starting_form(const Program& program, const Chip& chip);
 
 /// Up to `count` forms that are worth partitioning. The result does not depend on timing, unless the deadline passes.

@@ -1,12 +1,16 @@
 #include "search/fuse.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "algebra/build.h"
 #include "algebra/contraction.h"
+#include "algebra/masks.h"
 #include "algebra/size.h"
 #include "search/reshape_axes.h"
+#include "search/running.h"
+#include "tile/bounds.h"
 
 namespace fw {
 namespace {
@@ -32,27 +36,39 @@ void settle_rounding(Reduction& reduction) {
   if (reduction.exact_term) reduction.exact_term = without_rounding(reduction.exact_term);
 }
 
-/// Under a `Select` a definition may be applied out of range. A state has no such guard: its terms would be read there.
-bool is_reduced_out_of_range(const Expr& applied) {
-  if (applied->def->bound.empty()) return false;
-  return std::ranges::any_of(applied->def->parameters, [&](Axis parameter) {
-    const IndexRange range = applied->indices[parameter.id].range();
-    return range.low < 0 || range.high >= parameter.extent;
-  });
+/// Under a `Select` a definition may be applied out of range. A state has no such guard, so the factors of its term
+/// that would be read there get their own.
+Expr within_range(const Expr& term, const Expr& applied) {
+  std::vector<Expr> factors = factors_of(term);
+  for (const auto& [parameter, argument] : arguments_of(applied)) {
+    const Expr inside = make(
+        Op::And, {make(Op::LessEqual, {position(0), position(argument)}), index_below(argument, parameter.extent)});
+    for (Expr& factor : factors) {
+      if (inside->op == Op::Constant ? inside->value == 0 : depends_on(factor, inside->axes))
+        factor = masked_factor(factor, inside);
+    }
+  }
+  return factors == factors_of(term) ? term : mul(factors);
 }
 
 class Fuser {
  public:
-  Fuser(const Values& values, const std::vector<bool>& kept) : values_(values), kept_(kept) {}
+  Fuser(const Values& values, std::vector<bool> kept) : values_(values), kept_(std::move(kept)) {}
 
   std::optional<Step> build(const std::vector<int>& roots) {
     const TensorType& first = values_.all[roots[0]].type;
     for (const int dimension : memory_order(first))
       nest().axes.push_back({nest().output_rank++, first.shape[dimension]});
-    for (const int root : roots) store(root);
+    for (const int root : roots) kept_[root] = false;
+    for (const int root : roots) store(root, subscripts_of(root));
     if (refused_) return std::nullopt;
-    reshape_axes(nest());
-    for (Reduction& reduction : nest().reductions) settle_rounding(reduction);
+    reshape_axes(nest(), guarded_);
+    for (std::size_t id = 0; id < guarded_.size(); ++id) {
+      settle_rounding(nest().reductions[id]);
+      if (guarded_[id]) nest().reductions[id].exact_term = without_rounding(guarded_[id]);
+    }
+    if (values_.support.running_sums) derive_running_sums(nest(), values_.support.running_means);
+    for (Reduction& reduction : nest().reductions) reduction.support = support_of(reduction);
     return std::move(step_);
   }
 
@@ -73,15 +89,29 @@ class Fuser {
     return load(buffer_for(tensor, false), type.dtype, {flat_offset(subscripts, type.strides)});
   }
 
-  void store(int root) {
+  /// The element of a root that a point of the output axes stands for.
+  std::vector<Index> subscripts_of(int root) {
+    if (leader_subscripts_.contains(root)) return leader_subscripts_[root];
     const Value& value = values_.all[root];
-    const Axes own_axes = axes_of(value.type.shape);
-    std::vector<Index> subscripts(own_axes.size());
-    Substitution renaming;
-    for (const int dimension : memory_order(value.type)) {
-      subscripts[dimension] = nest().axes[renaming.size()];
-      renaming.emplace_back(own_axes[dimension], subscripts[dimension]);
+    const int leader = values_.leader_of(root);
+    std::vector<Index> subscripts(value.type.shape.size());
+    int next = 0;
+    if (leader_subscripts_.contains(leader) && value.leader->indices.size() == subscripts.size()) {
+      for (const Index& own : value.leader->indices) subscripts[own.axes()[0].id] = leader_subscripts_[leader][next++];
+      return subscripts;
     }
+    for (const int dimension : memory_order(value.type)) subscripts[dimension] = nest().axes[next++];
+    if (leader >= 0 && !leader_subscripts_.contains(leader)) {
+      std::vector<Index>& at = leader_subscripts_[leader];
+      for (const Index& own : value.leader->indices) at.push_back(subscripts[own.axes()[0].id]);
+    }
+    return subscripts;
+  }
+
+  void store(int root, const std::vector<Index>& subscripts) {
+    const Value& value = values_.all[root];
+    Substitution renaming;
+    for (const Axis own : axes_of(value.type.shape)) renaming.emplace_back(own, subscripts[own.id]);
     const Expr element = substitute(value.element, renaming);
     const Expr stored = without_rounding(value.def ? compute(element) : lower(element));
     const Index offset = flat_offset(subscripts, value.type.strides);
@@ -110,7 +140,7 @@ class Fuser {
     const int position = values_.position.at(applied->def);
     const Value& value = values_.all[position];
     if (++inlined_ > max_inlined || (value.compute_once && !seen_.insert(position).second)) refused_ = true;
-    if (is_reduced_out_of_range(applied) || has_long_index(applied)) refused_ = true;
+    if (has_long_index(applied)) refused_ = true;
     if (refused_) return applied;
 
     Substitution substitution = arguments_of(applied);
@@ -122,14 +152,19 @@ class Fuser {
       substitution.emplace_back(bound, over.back());
     }
     const Expr body = substitute(applied->def->body, substitution);
-    const Expr term = lower(body);
-    if (over.empty()) return computed_[applied] = term;
+    if (over.empty()) return computed_[applied] = lower(body);
 
     std::ranges::sort(over);
+    const Expr term = within_range(lower(body), applied);
+    const bool guards = values_.support.guards && applied->def->monoid == Monoid::Sum;
+    const Expr guarded = guards ? with_masks_on_factors(body, over) : body;
+    const auto exact = [&](const Expr& of) { return within_range(lower(of, true), applied); };
     const Reduction reduction{applied->def->monoid, set_difference(term->axes, over), over, term,
-                              can_overflow(value) ? lower(body, true) : nullptr};
+                              can_overflow(value) ? exact(body) : nullptr};
+    const Expr guarded_term = guarded == body ? nullptr : exact(guarded);
     if (count_of(nest().reductions) == max_reductions) refused_ = true;
     nest().reductions.push_back(reduction);
+    guarded_.push_back(guarded_term);
     return computed_[applied] = state(count_of(nest().reductions) - 1, term->kind, reduction.axes);
   }
 
@@ -148,7 +183,11 @@ class Fuser {
   }
 
   const Values& values_;
-  const std::vector<bool>& kept_;
+  std::vector<bool> kept_;
+  /// Where each leader among the roots is computed.
+  std::map<int, std::vector<Index>> leader_subscripts_;
+  /// For each reduction, null or its exact term with its masks on all factors.
+  std::vector<Expr> guarded_;
   Step step_;
   std::unordered_map<Expr, Expr> computed_;
   std::set<int> seen_;

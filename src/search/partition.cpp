@@ -7,6 +7,7 @@
 #include <set>
 
 #include "search/fuse.h"
+#include "search/loop_groups.h"
 #include "search/schedule_space.h"
 #include "support/error.h"
 
@@ -41,7 +42,17 @@ class Partitioner {
 
   [[nodiscard]] int definitions() const { return values_.definitions; }
 
-  Cut unfused() { return cut(std::vector<bool>(values_.all.size(), true)); }
+  Cut unfused() { return cut(all_kept(), {}); }
+
+  /// Where a search starts. Single flips do not lead from the first to the others, as the steps between them would
+  /// compute scores twice.
+  std::vector<Cut> starts() {
+    std::vector<Cut> cuts{cut(all_kept())};
+    for (std::vector<bool>& kept : cuts_without_scores(values_)) {
+      if (Cut next = cut(std::move(kept)); std::isfinite(next.seconds)) cuts.push_back(std::move(next));
+    }
+    return cuts;
+  }
 
   Cut flipped(const Cut& from, int definition) {
     std::vector<bool> kept = from.kept;
@@ -71,18 +82,31 @@ class Partitioner {
   }
 
  private:
+  [[nodiscard]] std::vector<bool> all_kept() const {
+    std::vector<bool> kept(values_.all.size(), true);
+    return kept;
+  }
+
   Cut cut(std::vector<bool> kept) {
+    if (const LoopGroups groups = loop_groups(values_, kept); !groups.empty()) {
+      if (Cut joined = cut(kept, groups); std::isfinite(joined.seconds)) return joined;
+    }
+    return cut(std::move(kept), {});
+  }
+
+  Cut cut(std::vector<bool> kept, const LoopGroups& groups) {
     Cut cut{.kept = std::move(kept)};
-    std::vector<KernelChoice> alone(values_.all.size());
-    for (int value = 0; value < count_of(alone); ++value) {
-      KernelChoice& kernel = alone[value];
-      kernel.key = hash_of(0, value);
-      for (const int use : values_.all[value].uses) {
-        kernel.key = hash_of(kernel.key, cut.kept[use] ? 0 : alone[use].key);
-        kernel.level = std::max(kernel.level, alone[use].level + (cut.kept[use] ? 1 : 0));
-      }
-      if (!cut.kept[value]) continue;
-      kernel.roots = {value};
+    std::vector<u64> keys;
+    for (const Value& value : values_.all) {
+      u64 key = hash_of(0, keys.size());
+      for (const int use : value.uses) key = hash_of(key, cut.kept[use] ? 0 : keys[use]);
+      keys.push_back(key);
+    }
+    const std::vector<KernelRoots> kernels = kernels_of(values_, cut.kept, groups);
+    if (kernels.empty() && !keys.empty()) cut.seconds = never;
+    for (const auto& [roots, level] : kernels) {
+      KernelChoice kernel{.roots = roots, .level = level};
+      for (const int root : roots) kernel.key = hash_of(kernel.key, keys[root]);
       kernel.seconds = seconds_of(kernel, cut.kept);
       add(cut, kernel);
     }
@@ -96,11 +120,11 @@ class Partitioner {
   void add(Cut& cut, const KernelChoice& kernel) {
     int tried = 0;
     for (auto other = cut.kernels.rbegin(); other != cut.kernels.rend() && tried < max_siblings; ++other) {
-      if (other->level != kernel.level || count_of(other->roots) == max_roots) continue;
+      if (other->level != kernel.level || count_of(other->roots) + count_of(kernel.roots) > max_roots) continue;
       if (extents_of(other->roots[0]) != extents_of(kernel.roots[0])) continue;
       ++tried;
       KernelChoice joined = *other;
-      joined.roots.push_back(kernel.roots[0]);
+      joined.roots.insert(joined.roots.end(), kernel.roots.begin(), kernel.roots.end());
       joined.key = hash_of(other->key, kernel.key, -1);
       joined.seconds = seconds_of(joined, cut.kept);
       if (joined.seconds < other->seconds + kernel.seconds) {
@@ -178,8 +202,12 @@ std::vector<Plan> partition(const Program& form, const Chip& chip, int count, co
   Partitioner partitioner(form, chip, handicap);
   const int definitions = partitioner.definitions();
   const int width = std::max(count, std::clamp(160 / std::max(definitions, 1), 2, 16));
-  std::vector<Cut> best{partitioner.unfused()};
-  std::set<std::vector<bool>> seen{best[0].kept};
+  std::vector<Cut> best;
+  std::set<std::vector<bool>> seen;
+  for (Cut& start : partitioner.starts()) {
+    if (seen.insert(start.kept).second) best.push_back(std::move(start));
+  }
+  std::ranges::stable_sort(best, {}, &Cut::seconds);
   for (int turn = 0; turn < 2 * definitions && !deadline.passed(); ++turn) {
     const int definition = turn < definitions ? definitions - 1 - turn : turn - definitions;
     for (int from = count_of(best) - 1; from >= 0; --from) {
@@ -200,10 +228,11 @@ std::vector<Plan> partition(const Program& form, const Chip& chip, int count, co
 
 Plan random_plan(const Program& form, const Chip& chip, Random& random) {
   Partitioner partitioner(form, chip);
-  Cut cut = partitioner.unfused();
+  const std::vector<Cut> starts = partitioner.starts();
+  Cut cut = starts.size() == 1 ? starts[0] : random.pick(starts);
   const double eagerness = 0.3 + (0.7 * random.uniform());
   for (int definition = partitioner.definitions() - 1; definition >= 0; --definition) {
-    if (!random.chance(eagerness)) continue;
+    if (!random.chance(eagerness) || !cut.kept[definition]) continue;
     if (Cut next = partitioner.flipped(cut, definition); std::isfinite(next.seconds)) cut = std::move(next);
   }
   return partitioner.plan(cut);

@@ -12,11 +12,9 @@ namespace {
 /// More axes than this cost more to tile than their digits cost to compute.
 constexpr int max_axes_to_split = 12;
 
-std::vector<Index> indices_of(const Nest& nest) {
-  std::vector<Expr> roots = nest.roots();
-  for (const Reduction& reduction : nest.reductions) {
-    if (reduction.exact_term) roots.push_back(reduction.exact_term);
-  }
+std::vector<Index> indices_of(const Nest& nest, const std::vector<Expr>& others) {
+  std::vector<Expr> roots = nest.all_roots();
+  std::ranges::remove_copy(others, std::back_inserter(roots), nullptr);
   std::vector<Index> indices;
   for (const Expr& node : nodes_of(roots)) {
     if (node->op == Op::Load || node->op == Op::Position) indices.push_back(node->indices[0]);
@@ -26,7 +24,7 @@ std::vector<Index> indices_of(const Nest& nest) {
 }
 
 /// Gives each axis the list of extents at its id in place of its own, outermost first. An axis with none becomes 0.
-void replace_axes(Nest& nest, const std::vector<Shape>& extents) {
+void replace_axes(Nest& nest, std::vector<Expr>& others, const std::vector<Shape>& extents) {
   Axes axes;
   Substitution substitution;
   int output_rank = 0;
@@ -54,6 +52,7 @@ void replace_axes(Nest& nest, const std::vector<Shape>& extents) {
     store.offset = store.offset.substitute(substitution);
     store.value = renamed(store.value);
   }
+  for (Expr& other : others) other = other ? renamed(other) : nullptr;
   nest.axes = axes;
   nest.output_rank = output_rank;
 }
@@ -92,13 +91,13 @@ std::optional<std::pair<Axis, i64>> find_cut(const Index& index, const Shape& pe
   return std::nullopt;
 }
 
-bool split_one(Nest& nest) {
+bool split_one(Nest& nest, std::vector<Expr>& others) {
   const Shape per_word = codes_per_word(nest);
-  for (const Index& index : indices_of(nest)) {
+  for (const Index& index : indices_of(nest, others)) {
     if (const auto cut = find_cut(index, per_word)) {
       std::vector<Shape> extents = unchanged_extents(nest);
       extents[cut->first.id] = {cut->first.extent / cut->second, cut->second};
-      replace_axes(nest, extents);
+      replace_axes(nest, others, extents);
       return true;
     }
   }
@@ -116,15 +115,15 @@ bool move_together(const Nest& nest, const std::vector<Index>& indices, Axis out
          });
 }
 
-bool join_one(Nest& nest) {
-  const std::vector<Index> indices = indices_of(nest);
+bool join_one(Nest& nest, std::vector<Expr>& others) {
+  const std::vector<Index> indices = indices_of(nest, others);
   for (const Axis outer : nest.axes) {
     for (const Axis inner : nest.axes) {
       if (!move_together(nest, indices, outer, inner)) continue;
       std::vector<Shape> extents = unchanged_extents(nest);
       extents[outer.id] = {};
       extents[inner.id] = {outer.extent * inner.extent};
-      replace_axes(nest, extents);
+      replace_axes(nest, others, extents);
       return true;
     }
   }
@@ -133,10 +132,10 @@ bool join_one(Nest& nest) {
 
 }  // namespace
 
-void reshape_axes(Nest& nest) {
-  while (count_of(nest.axes) < max_axes_to_split && split_one(nest)) {
+void reshape_axes(Nest& nest, std::vector<Expr>& others) {
+  while (count_of(nest.axes) < max_axes_to_split && split_one(nest, others)) {
   }
-  while (join_one(nest)) {
+  while (join_one(nest, others)) {
   }
 }
 

@@ -120,6 +120,49 @@ void mark_stabilised_sums(Values& values) {
   }
 }
 
+/// Whether a maximum runs over what a sum does, and is applied to distinct parameters of it.
+bool can_lead(const Expr& applied, const Definition& sum) {
+  const auto is_parameter = [&](const Index& index) {
+    return std::ranges::any_of(sum.parameters, [&](Axis parameter) { return index == Index(parameter); });
+  };
+  return applied->def->monoid == Monoid::Max &&
+         std::ranges::equal(applied->def->bound, sum.bound, {}, &Axis::extent, &Axis::extent) &&
+         std::ranges::all_of(applied->indices, is_parameter) && applied->axes.size() == applied->indices.size() &&
+         volume(applied->axes) == volume(applied->def->parameters);
+}
+
+/// A maximum at the parameters of a sum, in the order at which it takes the same scores; else null.
+Expr over_same_scores(const Def& maximum, const Definition& sum, const Expr& scores) {
+  constexpr std::size_t most_permuted = 5;
+  Axes order = sum.parameters;
+  if (order.size() != maximum->parameters.size() || order.size() > most_permuted) return nullptr;
+  do {
+    if (!std::ranges::equal(order, maximum->parameters, {}, &Axis::extent, &Axis::extent)) continue;
+    Expr applied = apply_def(maximum, {order.begin(), order.end()});
+    if (can_lead(applied, sum) && std::ranges::count(nodes_of({open(applied, count_of(order)).body}), scores) != 0)
+      return applied;
+  } while (std::ranges::next_permutation(order).found);
+  return nullptr;
+}
+
+/// The maximum in a sum's exponent, or else one that takes the same scores, which are computed only once.
+Expr leader_for(const Values& values, const Definition& sum) {
+  const Expr term = rewrite(sum.body, [](const Expr& node) {
+    return node->op == Op::Apply && node->def->monoid == Monoid::None ? open(node, 0).body : node;
+  });
+  for (const Expr& applied : nodes_of(nodes_of({term}, Op::Exp), Op::Apply)) {
+    if (can_lead(applied, sum)) return applied;
+  }
+  for (const Expr& scores : nodes_of({term}, Op::Apply)) {
+    if (!values.all[values.position.at(scores->def)].compute_once) continue;
+    for (const Value& other : values.all) {
+      if (!other.def || other.def->monoid != Monoid::Max) continue;
+      if (Expr leader = over_same_scores(other.def, sum, scores)) return leader;
+    }
+  }
+  return nullptr;
+}
+
 bool could_overflow(const Expr& body) {
   if (body->op != Op::Round || body->dtype != DType::Float16) return false;
   return !std::isfinite(round_to(DType::Float16, range_of(body->operands[0]).magnitude()));
@@ -145,7 +188,7 @@ TensorType Values::type_of_tensor(int tensor) const {
 }
 
 Values values_of(const Program& form, const Chip& chip) {
-  Values values{.form = with_operands_outlined(form, chip)};
+  Values values{.form = with_operands_outlined(form, chip), .support = generator_support(chip)};
   for (const Def& def : values.form.definitions()) {
     values.position[def] = values.definitions++;
     values.all.push_back({.def = def,
@@ -164,6 +207,9 @@ Values values_of(const Program& form, const Chip& chip) {
     }
   }
   mark_stabilised_sums(values);
+  for (Value& value : values.all) {
+    if (value.def && value.def->monoid == Monoid::Sum) value.leader = leader_for(values, *value.def);
+  }
   return values;
 }
 

@@ -5,6 +5,7 @@
 
 #include "algebra/program.h"
 #include "chip/chip.h"
+#include "search/generator_support.h"
 
 namespace fw {
 
@@ -23,6 +24,8 @@ struct Value {
   /// A sum under the maximum of a stabilised exponent. Two computations of it could round differently and push the
   /// exponent above 0, so it is computed once.
   bool compute_once = false;
+  /// For a sum that can share the loop of a stabilising maximum: that maximum, applied to parameters of the sum.
+  Expr leader;
 };
 
 /// What a plan chooses from: every value of a form, with the layout that it would have in memory.
@@ -33,6 +36,10 @@ struct Values {
   std::vector<Value> all;
   int definitions = 0;
   std::unordered_map<Def, int> position;
+  GeneratorSupport support;
+
+  /// The position of a value's leader, or -1.
+  [[nodiscard]] int leader_of(int value) const { return all[value].leader ? position.at(all[value].leader->def) : -1; }
 
   // Until a plan is settled, every value has a tensor number, kept or not, and one for its exact copy.
   [[nodiscard]] int tensor_of(int value) const { return count_of(form.inputs) + (2 * value); }

@@ -1,9 +1,9 @@
 #include "verify/axioms.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "algebra/build.h"
+#include "algebra/frames.h"
 
 namespace fw {
 namespace {
@@ -37,11 +37,6 @@ Expr logarithm(const Expr& value) {
   return add({exponent, logarithm(product_or_one(others))});
 }
 
-bool is_positive(const Expr& value) {
-  if (value->op == Op::Constant) return value->value > 0 && std::isfinite(value->value);
-  return (value->op == Op::Recip || value->op == Op::Sqrt || value->op == Op::Rsqrt) && is_positive(value->operands[0]);
-}
-
 /// Takes one `factor` out of `factors`, if it is there.
 bool take(std::vector<Expr>& factors, const Expr& factor) {
   const auto found = std::ranges::find(factors, factor);
@@ -57,7 +52,7 @@ Expr extreme(Op op, const Expr& a, const Expr& b) {
   std::vector<Expr> right = factors_of(b);
   std::vector<Expr> outside;
   for (const Expr& factor : factors_of(a)) {
-    (is_positive(factor) && (is_constant(b, 0) || take(right, factor)) ? outside : left).push_back(factor);
+    (is_positive_number(factor) && (is_constant(b, 0) || take(right, factor)) ? outside : left).push_back(factor);
   }
   outside.push_back(make(op, {product_or_one(left), product_or_one(right)}));
   return mul(outside);
@@ -68,7 +63,7 @@ Expr reduced_maximum(const Expr& applied) {
   std::vector<Expr> inside;
   std::vector<Expr> outside;
   for (const Expr& factor : factors_of(maximum.body)) {
-    (is_positive(factor) ? outside : inside).push_back(factor);
+    (is_positive_number(factor) ? outside : inside).push_back(factor);
   }
   if (outside.empty()) return applied;
   outside.push_back(reduce(Monoid::Max, maximum.bound, product_or_one(inside)));

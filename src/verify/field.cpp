@@ -147,7 +147,7 @@ FieldValue Field::constant(double value) const {
     if (value < 0) result = value_of(Residues() - result.number, follows_infinity_ ? 0 : P::one);
   }
   result.known = value;
-  result.is_known = true;
+  result.is_known = follows_infinity_ || value != -infinity;
   return result;
 }
 
@@ -230,7 +230,9 @@ FieldValue Field::square_root(const FieldValue& a) const {
 FieldValue Field::exp(const FieldValue& a) const {
   const u64 raised = P::multiply(generator_power(a.number.q), a.presence);
   if (raised == 0 || raised == P::one) return constant(raised == 0 ? 0 : 1);
-  return value_of({raised, variable(hash_of(raised, Op::Exp)).number.q});
+  FieldValue result = value_of({raised, variable(hash_of(raised, Op::Exp)).number.q});
+  result.is_positive = a.presence == P::one;
+  return result;
 }
 
 FieldValue Field::power(const FieldValue& a, const FieldValue& b) const {
@@ -244,6 +246,7 @@ FieldValue Field::power(const FieldValue& a, const FieldValue& b) const {
 }
 
 FieldValue Field::less(Kind kind, const FieldValue& a, const FieldValue& b) const {
+  if (a.is_known && a.known == 0 && b.is_positive && b.presence == P::one) return constant(1);
   // Integers wrap, so their difference does not decide their order.
   return kind == Kind::Real ? function(Op::Less, subtract(a, b)) : function(Op::Less, a, finite(b).number.p);
 }

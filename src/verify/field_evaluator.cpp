@@ -178,6 +178,8 @@ const FieldValue& FieldEvaluator::value(Frame& frame, int slot) {
   if (entry.computed_at < (entry.varies ? frame.time : frame.called_at)) {
     if (++depth_ > max_depth) throw OutOfWork();
     entry.value = is_leaf(entry.node->op) || !entry.indices.empty() ? leaf_value(frame, slot) : compute(frame, slot);
+    if (entry.node->kind == Kind::Boolean && !is_zero(entry.value) && !is_one(entry.value))
+      entry.value = undecided(entry.value);
     entry.computed_at = frame.time;
     --depth_;
   }

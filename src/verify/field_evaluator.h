@@ -44,6 +44,8 @@ class FieldEvaluator {
   virtual Domain domain(const Definition& definition) = 0;
   /// The value of an `Apply` or a `State`: `evaluate` of its definition, or `opaque`.
   virtual FieldValue element(const Node& leaf, std::span<const Index> arguments) = 0;
+  /// What a boolean that the field cannot decide is taken to be.
+  virtual FieldValue undecided(const FieldValue& condition) { return condition; }
 
   /// An element of a definition that is treated as an input.
   [[nodiscard]] FieldValue opaque(const Definition& definition, std::span<const Index> arguments) const;

@@ -1,8 +1,9 @@
 #include "verify/interpreter.h"
 
+#include <algorithm>
 #include <cmath>
-#include <optional>
 
+#include "algebra/build.h"
 #include "support/error.h"
 #include "verify/box.h"
 #include "verify/host_tensor.h"
@@ -18,12 +19,17 @@ class Interpreter {
         nest_(program.nest),
         buffers_(buffers),
         box_(first_box(program)),
-        states_(nest_.reductions.size()) {
+        states_(nest_.reductions.size()),
+        earlier_(nest_.reductions.size()) {
     for (const Buffer& buffer : nest_.buffers) types_.push_back({buffer.dtype, {buffer.span}, {1}});
     for (const Reduction& each : nest_.reductions) {
       const Expr& exact = each.exact_term ? each.exact_term : each.term;
       terms_.emplace_back(Definition{each.monoid, each.axes, each.over, each.term}, Precision::Kernel);
       exact_terms_.emplace_back(Definition{each.monoid, each.axes, each.over, exact}, Precision::Kernel);
+      Expr repaired = earlier(count_of(repairs_), each.term->kind, each.axes);
+      if (each.scale) repaired = mul({repaired, each.scale});
+      if (each.shift) repaired = add({repaired, each.shift});
+      repairs_.emplace_back(Definition{.parameters = each.axes, .body = repaired}, Precision::Kernel);
     }
     for (const Store& store : nest_.stores) {
       stored_.emplace_back(Definition{.parameters = nest_.output_axes(), .body = store.value}, Precision::Kernel);
@@ -35,61 +41,101 @@ class Interpreter {
     for (i64 block = 0; block < program_.tile_count(grid); ++block) {
       move_box(program_, grid, block, box_);
       for (const Loop& loop : program_.loops) run_loop(loop);
-      for (std::size_t i = 0; i < stored_.size(); ++i) store(nest_.stores[i], evaluate(stored_[i], grid, {}));
+      for (std::size_t i = 0; i < stored_.size(); ++i) store(nest_.stores[i], evaluate(stored_[i], grid));
     }
   }
 
  private:
-  /// One for each reduction of a loop.
+  /// By id; only those of one loop mean anything.
   using States = std::vector<Table>;
 
-  Table evaluate(Sweep& sweep, const Axes& kept, const Axes& over) {
+  [[nodiscard]] Region region_of(const Axes& kept, const Axes& over = {}) const {
     Region region;
     for (const Axes* axes : {&kept, &over}) {
       for (const Axis axis : *axes) region.emplace_back(box_[axis.id].first, box_[axis.id].end - box_[axis.id].first);
     }
-    return sweep.run(region, [&](const Node& leaf) {
-      if (leaf.op == Op::State) return Source{.table = &states_[leaf.id]};
-      return Source{.type = &types_[leaf.id], .data = buffers_[leaf.id]};
+    return region;
+  }
+
+  Table evaluate(Sweep& sweep, const Axes& kept, const Axes& over = {}) {
+    return sweep.run(region_of(kept, over), [&](const Node& leaf) {
+      if (leaf.op == Op::Load) return Source{.type = &types_[leaf.id], .data = buffers_[leaf.id]};
+      return Source{.table = &(leaf.op == Op::State ? states_ : earlier_)[leaf.id]};
     });
   }
 
-  void merge(const Loop& loop, States& into, States others) const {
-    if (into.empty()) return into.swap(others);
-    for (std::size_t i = 0; i < others.size(); ++i) {
-      merge_into(into[i], others[i], nest_.reductions[loop.reductions[i]].monoid, Precision::Kernel);
+  [[nodiscard]] States identities(const Loop& loop) const {
+    States states(states_.size());
+    for (const int id : loop.reductions) {
+      const Reduction& reduction = nest_.reductions[id];
+      const double identity = identity_of(reduction.monoid, reduction.term->kind);
+      Table& table = states[id] = {{}, region_of(reduction.axes)};
+      const auto size = static_cast<std::size_t>(size_of(table.region));
+      reduction.term->kind == Kind::Real ? table.reals.assign(size, identity)
+                                         : table.integers.assign(size, static_cast<i64>(identity));
     }
+    return states;
   }
 
-  States take_steps(const Loop& loop, std::vector<Sweep>& terms) {
-    States total;
-    for (const auto& [first, end] : shares_of(program_, loop)) {
-      States partial;
-      for (i64 step = first; step < end; ++step) {
-        move_box(program_, loop.axes, step, box_);
-        for (const Loop& inner : loop.inner) run_loop(inner);
-        States updates;
-        for (const int id : loop.reductions) {
-          updates.push_back(evaluate(terms[id], nest_.reductions[id].axes, nest_.reductions[id].over));
-        }
-        merge(loop, partial, std::move(updates));
-      }
-      merge(loop, total, std::move(partial));
+  /// One state of a part, in the frame that its leaders now have.
+  Table repaired(int id, States& part) {
+    if (!program_.runs_with_leaders(id)) return part[id];
+    earlier_.swap(part);
+    Table table = evaluate(repairs_[id], nest_.reductions[id].axes);
+    earlier_.swap(part);
+    return table;
+  }
+
+  /// Merges each state of `part` with what `other` gives for it. The results are also the current states.
+  template <class Other>
+  void merge(const Loop& loop, States& part, const Other& other) {
+    for (const int id : loop.reductions) {
+      states_[id] = repaired(id, part);
+      merge_into(states_[id], other(id), nest_.reductions[id].monoid, Precision::Kernel);
     }
-    return total;
+    for (const int id : loop.reductions) part[id] = states_[id];
+  }
+
+  void enter_step(const Loop& loop, i64 step) {
+    move_box(program_, loop.axes, step, box_);
+    for (const Loop& inner : loop.inner) run_loop(inner);
+  }
+
+  Table tile_of(std::vector<Sweep>& terms, int id) {
+    return evaluate(terms[id], nest_.reductions[id].axes, nest_.reductions[id].over);
+  }
+
+  States run_share(const Loop& loop, Stretch steps) {
+    States part = identities(loop);
+    for (i64 step = steps.first; step < steps.end; ++step) {
+      enter_step(loop, step);
+      merge(loop, part, [&](int id) { return tile_of(terms_, id); });
+    }
+    for (const int id : loop.reductions) {
+      if (nest_.reductions[id].exact_term) rescue(loop, steps, id, part[id].reals);
+    }
+    return part;
+  }
+
+  void rescue(const Loop& loop, Stretch steps, int id, std::vector<double>& sums) {
+    if (std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); })) return;
+    Table exact = identities(loop)[id];
+    for (i64 step = steps.first; step < steps.end; ++step) {
+      enter_step(loop, step);
+      merge_into(exact, tile_of(exact_terms_, id), Monoid::Sum, Precision::Kernel);
+    }
+    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = std::isfinite(sums[i]) ? sums[i] : exact.reals[i];
   }
 
   void run_loop(const Loop& loop) {
-    States states = take_steps(loop, terms_);
-    std::optional<States> exact;
-    for (std::size_t i = 0; i < states.size(); ++i) {
-      std::vector<double>& sums = states[i].reals;
-      for (std::size_t j = 0; nest_.reductions[loop.reductions[i]].exact_term && j < sums.size(); ++j) {
-        if (std::isfinite(sums[j])) continue;
-        if (!exact) exact = take_steps(loop, exact_terms_);
-        sums[j] = (*exact)[i].reals[j];
-      }
-      states_[loop.reductions[i]] = std::move(states[i]);
+    const Stretch live = live_steps(program_, loop, box_, [&](const Expr& loaded) {
+      Sweep sweep({.parameters = loaded->axes, .body = loaded}, Precision::Kernel);
+      return evaluate(sweep, loaded->axes).integers[0];
+    });
+    States total = identities(loop);
+    for (const Stretch& steps : shares_of(program_, loop, live)) {
+      States part = run_share(loop, steps);
+      merge(loop, total, [&](int id) { return repaired(id, part); });
     }
   }
 
@@ -112,8 +158,10 @@ class Interpreter {
   std::span<void* const> buffers_;
   std::vector<TensorType> types_;
   Box box_;
-  /// The current tile of each finished reduction.
-  std::vector<Table> states_;
+  /// The current tile of each reduction, and during a repair what it was before.
+  States states_;
+  States earlier_;
+  std::vector<Sweep> repairs_;
   std::vector<Sweep> terms_;
   std::vector<Sweep> exact_terms_;
   std::vector<Sweep> stored_;

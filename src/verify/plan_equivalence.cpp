@@ -12,6 +12,7 @@
 #include "tile/check.h"
 #include "verify/box.h"
 #include "verify/field_evaluator.h"
+#include "verify/loop_checks.h"
 
 namespace fw {
 namespace {
@@ -22,6 +23,7 @@ constexpr i64 most_work = 50'000'000;
 constexpr int fewest_elements = 3;
 constexpr int most_elements = 24;
 constexpr int most_permuted_axes = 4;
+constexpr int sampled_exact_terms = 16;
 constexpr i64 all_terms = std::numeric_limits<i64>::max();
 constexpr i64 most_thinned_terms = 512;
 
@@ -138,24 +140,30 @@ class FormSide : public FieldEvaluator {
 
 class KernelSide : public FieldEvaluator {
  public:
-  KernelSide(Field& field, const Setting& setting, const Supports& supports, bool exact)
+  KernelSide(Field& field, const Setting& setting, const Supports& supports)
       : FieldEvaluator(field, most_work), setting_(setting), program_(setting.program), supports_(supports) {
-    for (const Reduction& each : program_.nest.reductions) {
-      states_.push_back({each.monoid, each.axes, each.over, exact && each.exact_term ? each.exact_term : each.term});
-    }
+    for (const Reduction& each : program_.nest.reductions)
+      states_.push_back({each.monoid, each.axes, each.over, each.term});
   }
 
  private:
+  virtual FieldValue held(const Definition& definition, std::span<const Index> subscripts) {
+    return opaque(definition, subscripts);
+  }
+
   FieldValue load(const Node& leaf, std::span<const Index> offset) override {
     const Temporary* temporary = setting_.temporary(leaf.id);
     if (temporary != nullptr && setting_.locators[leaf.id].locate(offset[0].constant(), subscripts_)) {
-      return opaque(*temporary->holds, subscripts_);
+      return held(*temporary->holds, subscripts_);
     }
     return input(setting_.arguments[leaf.id], leaf.dtype, offset);
   }
 
   FieldValue element(const Node& leaf, std::span<const Index> arguments) override {
-    return evaluate(states_[leaf.id], arguments);
+    const Definition& state = states_[leaf.id];
+    // A count is of all the terms, however few of them are sampled.
+    const bool is_count = state.monoid == Monoid::Sum && is_constant(state.body, 1);
+    return is_count ? field().position(volume(state.bound)) : evaluate(state, arguments);
   }
 
   /// The points of each step of each share, in order. The monoids are associative here, so merging is implied.
@@ -215,6 +223,62 @@ class KernelSide : public FieldEvaluator {
   std::vector<Definition> states_;
   std::vector<Index> subscripts_;
 };
+
+/// True or false at random, mostly true, so that a mask which is applied twice is the same as one.
+FieldValue decided(const Field& field, const FieldValue& condition) {
+  return field.constant(scramble(condition.number.p) % 4 == 0 ? 0 : 1);
+}
+
+/// The form with every reduction opaque.
+class OperandSide : public FormSide {
+ public:
+  using FormSide::FormSide;
+
+ private:
+  FieldValue element(const Node& leaf, std::span<const Index> arguments) override {
+    return leaf.def->monoid == Monoid::None ? evaluate(*leaf.def, arguments) : opaque(*leaf.def, arguments);
+  }
+  FieldValue undecided(const FieldValue& condition) override { return decided(field(), condition); }
+};
+
+/// Single terms of a kernel. An operand in memory is what the form says, and so is 0 where it is masked.
+class TermSide : public KernelSide {
+ public:
+  TermSide(Field& field, const Setting& setting, const Supports& none)
+      : KernelSide(field, setting, none), operands_(field, setting, none, 0) {}
+
+ private:
+  FieldValue held(const Definition& definition, std::span<const Index> subscripts) override {
+    return definition.monoid == Monoid::None ? operands_.evaluate(definition, subscripts)
+                                             : opaque(definition, subscripts);
+  }
+  FieldValue element(const Node& leaf, std::span<const Index> arguments) override {
+    return input(-1 - leaf.id, DType::Float32, arguments);
+  }
+  FieldValue undecided(const FieldValue& condition) override { return decided(field(), condition); }
+
+  OperandSide operands_;
+};
+
+std::string fault_in_exact_terms(const Setting& setting, u64 seed) {
+  const Nest& nest = setting.program.nest;
+  Random random(seed);
+  Field field(seed);
+  for (const Reduction& reduction : nest.reductions) {
+    if (!reduction.exact_term) continue;
+    const Definition term{.parameters = nest.axes, .body = reduction.term};
+    const Definition exact{.parameters = nest.axes, .body = reduction.exact_term};
+    const Supports none;
+    TermSide side(field, setting, none);
+    for (int sample = 0; sample < sampled_exact_terms; ++sample) {
+      std::vector<Index> point;
+      for (const Axis axis : nest.axes) point.emplace_back(sample == 0 ? axis.extent - 1 : random.below(axis.extent));
+      if (!same_value(side.evaluate(term, point), side.evaluate(exact, point)))
+        return format("at {}, the exact terms differ from the others", point);
+    }
+  }
+  return "";
+}
 
 /// The operations for one stored element, if no reduction takes more than `limit` terms.
 double work_for_element(const Nest& nest, i64 limit) {
@@ -335,9 +399,7 @@ class StepCheck {
   [[nodiscard]] std::string compare(const std::vector<Shape>& elements, const Supports& supports, int order) const {
     Field field(seed_, false);
     FormSide form(field, setting_, supports, order);
-    KernelSide kernel(field, setting_, supports, false);
-    KernelSide rescue(field, setting_, supports, true);
-    const bool rescues = std::ranges::any_of(nest_.reductions, [](const Reduction& each) { return !!each.exact_term; });
+    KernelSide kernel(field, setting_, supports);
     std::vector<Index> subscripts;
     for (const Shape& element : elements) {
       const std::vector<Index> point(element.begin(), element.end());
@@ -349,10 +411,8 @@ class StepCheck {
           return format("offset {} is no element of tensor {}", offset, tensor);
         }
         const FieldValue wanted = form.evaluate(wanted_[i], subscripts);
-        const bool agrees = same_value(wanted, kernel.evaluate(stored_[i], point));
-        if (agrees && (!rescues || same_value(wanted, rescue.evaluate(stored_[i], point)))) continue;
-        return format("element {} of tensor {} differs from the form's{}", subscripts, tensor,
-                      agrees ? " when it is summed from the exact terms" : "");
+        if (!same_value(wanted, kernel.evaluate(stored_[i], point)))
+          return format("element {} of tensor {} differs from the form's", subscripts, tensor);
       }
     }
     return "";
@@ -380,11 +440,15 @@ Verdict verify_step(const Plan& plan, int step, const TileProgram& program, u64 
     for (const Store& store : program.nest.stores) {
       const int tensor = planned.arguments[store.buffer];
       require<Rejection>(
-          tensor >= count_of(plan.form.inputs) && tensors[tensor].elements() == volume(program.nest.output_axes()),
+          tensor >= count_of(plan.form.inputs) && tensors[tensor].elements() == volume(store.offset.axes()),
           "its store does not cover tensor {}, or that is an input", tensor);
     }
     setting.find_loops(program.loops);
     verdict = StepCheck(setting, seed).run();
+    for (const std::string& fault :
+         {fault_in_exact_terms(setting, seed), fault_in_merges(program, seed), fault_in_limits(program, seed)}) {
+      if (!fault.empty()) verdict = verdict_of(fault);
+    }
   } catch (const Rejection& fault) {
     verdict = verdict_of(fault.what());
   } catch (const OutOfWork&) {

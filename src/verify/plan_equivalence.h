@@ -12,6 +12,7 @@ namespace fw {
 
 /// Whether a tile program stores what step `step` of the plan must. Runs `check_tile_program`, then follows the loops
 /// in the finite field for some stored elements, those at the edges among them. Temporaries are opaque.
+/// Exact terms are compared with the others at sampled points, and verify/loop_checks.h checks repairs and limits.
 /// A fault is the verdict `Different`, not an exception. `NotProved` is for kernels too large to settle a doubt.
 Verdict verify_step(const Plan& plan, int step, const TileProgram& program, u64 seed = 0);
 

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "algebra/build.h"
+#include "algebra/masks.h"
 #include "algebra/packed.h"
 #include "support/hash.h"
 #include "verify/reference.h"
@@ -50,7 +52,8 @@ std::vector<double> scales_of(const Program& program, bool positive) {
 /// The integers to draw from, where an input's use asks for others than the usual.
 using Draws = std::vector<std::optional<IndexRange>>;
 
-/// Packed words need all their bits, and a stored exponent must stay near its bias.
+/// Packed words need all their bits, and a stored exponent must stay near its bias. A length or a label, which is
+/// compared with positions, is one of their later half, so that checks and timings meet most of the work.
 Draws draws_of(const Program& program) {
   std::vector<Expr> roots = program.values();
   for (const Def& def : program.definitions()) roots.push_back(def->body);
@@ -63,6 +66,16 @@ Draws draws_of(const Program& program) {
     if (exponent->op != Op::Sub || !is_constant(exponent->operands[1], 127)) continue;
     for (const Expr& loaded : nodes_of({exponent}, Op::Load)) {
       if (loaded->kind == Kind::Integer) draws[loaded->id] = {119, 123};
+    }
+  }
+  for (const Expr& test : nodes_of(roots)) {
+    if (!compares_positions({test})) continue;
+    i64 last = 0;
+    for (const Expr& position : nodes_of({test}, Op::Position))
+      last = std::max(last, position->indices[0].range().high);
+    for (const Expr& loaded : nodes_of({test}, Op::Load)) {
+      const bool fits = loaded->kind == Kind::Integer && static_cast<double>(last) <= largest_value(loaded->dtype);
+      if (fits) draws[loaded->id] = {(last + 1) / 2, last};
     }
   }
   return draws;

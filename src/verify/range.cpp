@@ -264,16 +264,15 @@ bool is_term_of(const Expr& term, const Expr& applied, Monoid monoid) {
 }
 
 bool is_at_most(const Expr& value, const Expr& bound) {
-  if (value == bound) return true;
+  if (value == bound || is_constant(value, -largest_real)) return true;
   const auto includes = [&](const Expr& part) { return is_at_most(value, part); };
   if (bound->op == Op::Max && std::ranges::any_of(bound->operands, includes)) return true;
-  if (bound->op == Op::Min) {
-    return std::ranges::all_of(bound->operands,
-                               [&](const Expr& part) { return is_constant(part, largest_real) || includes(part); });
-  }
+  const auto is_above = [&](const Expr& part) { return is_constant(part, largest_real) || includes(part); };
+  if (bound->op == Op::Min && std::ranges::all_of(bound->operands, is_above)) return true;
   if (is_term_of(value, bound, Monoid::Max)) return true;
-  return value->op == Op::Max &&
-         std::ranges::all_of(value->operands, [&](const Expr& part) { return is_at_most(part, bound); });
+  const auto is_included = [&](const Expr& part) { return is_at_most(part, bound); };
+  if (value->op == Op::Min) return std::ranges::any_of(value->operands, is_included);
+  return value->op == Op::Max && std::ranges::all_of(value->operands, is_included);
 }
 
 }  // namespace fw

@@ -1,10 +1,12 @@
 #include "verify/reference.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <mutex>
 
+#include "algebra/masks.h"
 #include "support/error.h"
 #include "verify/noise.h"
 #include "verify/rows.h"
@@ -223,6 +225,17 @@ struct Judge {
   }
 };
 
+bool has_nan(const Table& table) {
+  return std::ranges::any_of(table.reals, [](double value) { return std::isnan(value); });
+}
+
+/// The program in which no NaN passes a mask. It is slower to evaluate, and the same where there is no NaN.
+Program with_tight_masks(const Program& program) {
+  return rewrite_definitions(program, [](const Def& def, const Expr& body) {
+    return keep(def, def->monoid == Monoid::Sum ? with_masks_on_factors(body, def->bound) : body);
+  });
+}
+
 }  // namespace
 
 std::vector<std::vector<double>> evaluate_outputs(const Program& program, std::span<const void* const> inputs) {
@@ -278,6 +291,10 @@ Reference::Reference(const Program& program, std::span<const void* const> inputs
   data_->sample = choose_sample(program, options.seconds, options.seed);
   data_->roundoff = operand_roundoff(program);
   data_->exact = evaluate_sample(program, inputs, data_->sample, Precision::Float64, options.deadline);
+  if (std::ranges::none_of(data_->exact, has_nan)) return;
+  data_->program = with_tight_masks(program);
+  if (data_->program.fingerprint() == program.fingerprint()) return;
+  data_->exact = evaluate_sample(data_->program, inputs, data_->sample, Precision::Float64, options.deadline);
 }
 
 Comparison Reference::compare(std::span<const void* const> outputs, Tolerance tolerance) const {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "algebra/build.h"
+#include "algebra/frames.h"
 #include "algebra/packed.h"
 #include "support/hash.h"
 #include "verify/range.h"
@@ -50,11 +51,15 @@ bool is_on_grid(const Expr& operand, const std::vector<Expr>& rounded, int level
   }
 }
 
-/// Whether the operand is `exp(x - max(x))`, with the maximum over the very elements that are summed.
+/// Whether the operand is `exp(c * (x - max(x)))`, with the maximum over the very elements that are summed.
 bool peaks_at_one(const Expr& operand, const Axes& over) {
-  if (operand->op != Op::Exp || operand->operands[0]->op != Op::Sub) return false;
-  const Expr& value = operand->operands[0]->operands[0];
-  const Expr& peak = operand->operands[0]->operands[1];
+  if (operand->op != Op::Exp) return false;
+  const Expr difference = without_positive_numbers(operand->operands[0]);
+  if (difference->op != Op::Sub) return false;
+  const Expr& value = difference->operands[0];
+  const Expr& frame = difference->operands[1];
+  const bool has_floor = frame->op == Op::Max && frame == with_finite_floor(frame->operands[1]);
+  const Expr& peak = has_floor ? frame->operands[1] : frame;
   return !depends_on(peak, over) && is_term_of(value, peak, Monoid::Max) &&
          volume(peak->def->bound) == volume(set_intersection(value->axes, over));
 }

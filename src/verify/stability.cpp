@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "algebra/build.h"
+#include "algebra/frames.h"
 #include "verify/range.h"
 #include "verify/safeguards.h"
 
@@ -144,19 +145,72 @@ Refusal check_separation(const Definition& def, const Expr& factor, const Side& 
   return std::nullopt;
 }
 
+/// Such a difference may go by way of a chunk's maximum: both parts are at most 0, so nothing cancels.
+bool is_shifted_by_maximum(const Expr& node) {
+  return node->op == Op::Sub && is_at_most(node->operands[0], node->operands[1]);
+}
+
 Refusal check_cancellation(const Side& old, const Side& after) {
   const Side made(constant(0), after.definitions);  // A difference that is left only outside the sums does not count.
   for (const Def& def : old.definitions) {
     if (def->monoid != Monoid::Sum || def->body->kind != Kind::Real) continue;
     for (const Expr& factor : varying_factors(def->body, def->bound)) {
       if ((factor->op != Op::Sub && factor->op != Op::Add) || made.has_like(factor)) continue;
+      if (is_shifted_by_maximum(factor) && std::ranges::any_of(made.nodes, is_shifted_by_maximum)) continue;
       if (Refusal refusal = check_separation(*def, factor, made)) return refusal;
     }
   }
   return std::nullopt;
 }
 
+/// Whether an exponent is a positive multiple of a term of `leader` less a finite frame that is never below `leader`.
+bool stays_below_zero(const Expr& exponent, const Expr& leader, const Reduction& maximum) {
+  const Expr difference = without_positive_numbers(exponent);
+  return difference->op == Op::Sub && difference->operands[0] == maximum.term &&
+         has_finite_floor(difference->operands[1]) && is_at_most(leader, difference->operands[1]);
+}
+
+Refusal check_running_maximum(const Reduction& sum, const Expr& leader, const Reduction& maximum) {
+  int exponentials = 0;
+  for (const Expr& node : nodes_of({sum.term}, Op::Exp)) {
+    if (std::ranges::count(nodes_of({node}), leader) == 0) continue;
+    if (!stays_below_zero(node->operands[0], leader, maximum)) return "an exponent is not at most 0 at every step";
+    ++exponentials;
+  }
+  return exponentials > 0 ? Refusal() : "a running maximum moves too far for a sum that it does not weigh";
+}
+
+Refusal check_running_means(const Reduction& sum, const std::vector<Expr>& leaders,
+                            const std::vector<Reduction>& reductions) {
+  const auto count =
+      std::ranges::find_if(leaders, [&](const Expr& n) { return is_constant(reductions[n->id].term, 1); });
+  const auto is_centred_by_a_leader = [&](const Expr& factor) {
+    const Expr& base = factor->op == Op::Pow ? factor->operands[0] : factor;
+    return base->op == Op::Sub && count != leaders.end() && std::ranges::any_of(leaders, [&](const Expr& total) {
+             // A constant factor of the value stands outside its sum.
+             return mul({base->operands[1], reductions[total->id].term}) ==
+                    mul({base->operands[0], total, recip(*count)});
+           });
+  };
+  if (std::ranges::all_of(factors_of(sum.term), is_centred_by_a_leader)) return std::nullopt;
+  return "a running mean leads a term that is not a product of centred values";
+}
+
 }  // namespace
+
+std::optional<std::string> why_unstable_frames(const Reduction& sum, const std::vector<Reduction>& reductions) {
+  const std::vector<Expr> earlier = nodes_of(sum.repairs(), Op::Earlier);
+  std::vector<Expr> totals;
+  for (const Expr& used : nodes_of({sum.term}, Op::State)) {
+    if (std::ranges::count(earlier, used->id, &Node::id) == 0) continue;
+    if (reductions[used->id].monoid == Monoid::Sum) {
+      totals.push_back(used);
+    } else if (Refusal refusal = check_running_maximum(sum, used, reductions[used->id])) {
+      return refusal;
+    }
+  }
+  return totals.empty() ? Refusal() : check_running_means(sum, totals, reductions);
+}
 
 std::optional<std::string> why_unstable(const Expr& before, const Expr& after) {
   DefSet shared;

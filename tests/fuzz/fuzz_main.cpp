@@ -17,6 +17,7 @@ constexpr const char* usage = R"(usage: fuzz [OPTION VALUE]...
   --on TARGET        interpreter (the default), cpu, emulated-sm_80, emulated-sm_90a, cuda, cuda-sm_80, nvrtc,
                      triton, triton-interpreter or triton-compiler
   --matrix-share T   run nothing; count the large 16-bit contractions that reach the matrix units of sm_80 or sm_90a
+  --graphs FAMILY    any (the default), or dependent: attention, its masks, and other dependent reductions
   --seed S           the first case (0)
   --count N          the number of cases (100)
   --jobs J           worker processes (1); 0 runs in this process, for debuggers and compute-sanitizer
@@ -33,6 +34,7 @@ constexpr const char* usage = R"(usage: fuzz [OPTION VALUE]...
 struct Settings {
   std::string on = "interpreter";
   std::string matrix_share;
+  std::string graphs = "any";
   u64 seed = 0;
   i64 count = 100;
   int jobs = 1;
@@ -46,6 +48,9 @@ struct Settings {
   int verbose = 0;
 
   [[nodiscard]] Path folder_of(u64 of_seed) const { return Path(dump) / format("{}-{}", on, of_seed); }
+  [[nodiscard]] Recipe recipe_of(u64 of_seed) const {
+    return random_recipe(of_seed, work, graphs == "any" ? Family::Any : Family::Dependent);
+  }
 };
 
 Settings parse(const std::vector<std::string>& words) {
@@ -65,14 +70,16 @@ Settings parse(const std::vector<std::string>& words) {
       return true;
     };
     require(take("--on", settings.on) || take("--matrix-share", settings.matrix_share) ||
-                take("--seed", settings.seed) || take("--count", settings.count) || take("--jobs", settings.jobs) ||
-                take("--timeout", settings.timeout) || take("--seconds", settings.seconds) ||
-                take("--failures", settings.failures) || take("--shrink", settings.shrink) ||
-                take("--work", settings.work) || take("--slack", settings.slack) || take("--dump", settings.dump) ||
-                take("--verbose", settings.verbose),
+                take("--graphs", settings.graphs) || take("--seed", settings.seed) || take("--count", settings.count) ||
+                take("--jobs", settings.jobs) || take("--timeout", settings.timeout) ||
+                take("--seconds", settings.seconds) || take("--failures", settings.failures) ||
+                take("--shrink", settings.shrink) || take("--work", settings.work) || take("--slack", settings.slack) ||
+                take("--dump", settings.dump) || take("--verbose", settings.verbose),
             "there is no option {}\n{}", words[i], usage);
   }
   check_target_name(settings.on);
+  require(settings.graphs == "any" || settings.graphs == "dependent", "--graphs takes any or dependent, not '{}'",
+          settings.graphs);
   if (settings.work == 0) settings.work = default_work(settings.matrix_share.empty() ? settings.on : "cuda");
   require(settings.work >= 1024 && settings.work <= i64{1} << 30U, "--work must be within 1024 to 2^30");
   if (settings.shrink < 0) settings.shrink = settings.count == 1 ? 30 : 0;
@@ -86,6 +93,7 @@ void say(const std::string& text) {
 
 std::string replay_command(const Settings& settings, u64 seed) {
   std::string command = format("build/tests/fuzz --on {} --seed {} --count 1", settings.on, seed);
+  if (settings.graphs != "any") command += " --graphs " + settings.graphs;
   if (settings.work != default_work(settings.on)) command += format(" --work {}", settings.work);
   if (settings.slack != default_slack) command += format(" --slack {}", settings.slack);
   return command;
@@ -115,7 +123,7 @@ bool run_case(const Settings& settings, u64 seed, const Send& send) {
   }
   TrialOptions options{seed, settings.slack, settings.folder_of(seed)};
   std::filesystem::remove_all(options.dump);
-  const Recipe recipe = random_recipe(seed, settings.work);
+  const Recipe recipe = settings.recipe_of(seed);
   const Outcome outcome = run_trial(recipe, target, options);
   for (const std::string& name : outcome.features) send(feature + name);
   if (outcome.passed()) {
@@ -164,8 +172,7 @@ struct Tally {
 
 bool measure_case(const Settings& settings, const Chip& chip, u64 seed, const Send& send) {
   try {
-    for (const std::string& unit : units_of_large_contractions(random_recipe(seed, settings.work), chip))
-      send(feature + unit);
+    for (const std::string& unit : units_of_large_contractions(settings.recipe_of(seed), chip)) send(feature + unit);
     send({passed});
   } catch (const Error& error) {
     send(failed + format("FAILED seed {}: {}", seed, error.what()));

@@ -33,9 +33,9 @@ class Grower {
         aligned_(random_.chance(0.6)),
         wide_(random_.chance(0.6)) {}
 
-  Recipe grow() {
-    while (usable_.empty()) attempt([&] { return first_input(); });
-    const int phrases = 2 + static_cast<int>(random_.below(6));
+  Recipe grow(Family family) {
+    while (usable_.empty()) attempt([&] { return family == Family::Any ? first_input() : dependent(); });
+    const int phrases = family == Family::Any ? 2 + static_cast<int>(random_.below(6)) : one_of({1, 1, 1, 2});
     for (int tries = 0; count_of(usable_) < phrases && tries < 40; ++tries) {
       attempt([&] { return phrase(random_.chance(0.85) ? usable_.back() : random_.pick(usable_)); });
     }
@@ -43,7 +43,10 @@ class Grower {
     while (count_of(recipe_.results) < 3 && random_.chance(0.25)) add_result(random_.pick(usable_));
     Recipe recipe = without_unused(recipe_);
     Operation& any = recipe.operations[random_.below(count_of(recipe.operations))];
-    if (any.name == "input" && is_float(any.dtype) && random_.chance(0.1)) any.filling.has_nan = true;
+    // The oracle would pass a NaN through a masked weight of 0.
+    const bool masks = std::ranges::any_of(
+        recipe.operations, [](const Operation& each) { return each.name == "where" && !each.scalars.empty(); });
+    if (any.name == "input" && is_float(any.dtype) && random_.chance(0.1) && !masks) any.filling.has_nan = true;
     return recipe;
   }
 
@@ -203,10 +206,103 @@ class Grower {
 
   int triangle(int t) {
     if (rank(t) < 2) throw Abandoned();
-    const auto position = [&](i64 axis) { return add({"iota", {}, {}, {axis}, DType::Int64, shape(t)}); };
-    const int column = position(rank(t) - 1);
-    const int limit = add({"add", {position(rank(t) - 2)}, {one_of({0.0, 5.0, 40.0})}});
+    const int column = position(t, rank(t) - 1);
+    const int limit = add({"add", {position(t, rank(t) - 2)}, {one_of({0.0, 5.0, 40.0})}});
     return add({"less_equal", {column, limit}});
+  }
+
+  int position(int t, i64 axis) { return add({"iota", {}, {}, {axis}, DType::Int64, shape(t)}); }
+  int along_rows(const char* name, int t) { return add({name, {t}, {}, {rank(t) - 1}}); }
+
+  /// Queries, keys or values, perhaps normed or rotated, with each head repeated `group` times.
+  int heads(Shape extents, i64 group) {
+    int t = input(extents, dtype_, 0, 1.5);
+    const i64 depth = extents[3];
+    if (random_.chance(0.12)) t = norm(t);
+    if (random_.chance(0.1) && depth % 2 == 0) {
+      const int high = add({"neg", {add({"slice", {t}, {}, {3, depth / 2, depth, 1}})}});
+      const int turned = add({"concat", {high, add({"slice", {t}, {}, {3, 0, depth / 2, 1}})}, {}, {3}});
+      const auto weighted = [&](int x) { return add({"mul", {x, input({extents[2], depth}, dtype_, 0, 1)}}); };
+      t = add({"add", {weighted(t), weighted(turned)}});
+    }
+    if (group == 1) return t;
+    extents.insert(extents.begin() + 2, 1);
+    t = add({.name = "reshape", .operands = {t}, .shape = extents});
+    extents[2] = group;
+    t = add({.name = "broadcast_to", .operands = {t}, .shape = extents});
+    return add({.name = "reshape", .operands = {t}, .shape = {extents[0], extents[1] * group, extents[3], depth}});
+  }
+
+  /// Which keys the queries of these scores see.
+  int visible(int s) {
+    const auto keys = static_cast<double>(shape(s)[3]);
+    const auto length = [&] {
+      return input({shape(s)[0], 1, 1, 1}, one_of({DType::Int32, DType::Int64}), (keys + 1) / 2, (keys - 1) / 2);
+    };
+    const auto row_plus = [&](double offset) { return add({"add", {position(s, 2)}, {offset}}); };
+    const double past = std::max(keys - static_cast<double>(shape(s)[2]), 0.0);
+    switch (random_.below(8)) {
+      case 0: return add({"less_equal", {position(s, 3), row_plus(past)}});
+      case 1: return add({"greater", {position(s, 3), row_plus(past - one_of({3.0, 40.0, 130.0}))}});
+      case 2: return add({"less", {position(s, 3), length()}});
+      case 3: return add({"less_equal", {position(s, 3), add({"add", {position(s, 2), length()}})}});
+      case 4: return add({"bitwise_and", {visible(s), visible(s)}});
+      case 5: return mask(s);
+      default: return triangle(s);
+    }
+  }
+
+  int changed_scores(int s) {
+    switch (random_.below(8)) {
+      case 0: return add({"mul", {add({"tanh", {add({"div", {s}, {3}})}})}, {3}});
+      case 1: return add({"add", {s, input(narrower(s), dtype_, 0, 1)}});
+      case 2: {
+        const int distance = cast(add({"sub", {position(s, 3), position(s, 2)}}), dtype_);
+        return add({"add", {s, add({"mul", {distance, input({shape(s)[1], 1, 1}, dtype_, 0.01, 0.01)}})}});
+      }
+      default: return s;
+    }
+  }
+
+  int masked_scores(int s) {
+    if (random_.chance(0.4)) return s;
+    if (random_.chance(0.8)) return add({"where", {visible(s), s}, {-HUGE_VAL}});
+    return add({"add", {s, add({"where", {visible(s), input({1}, dtype_, 0, 1)}, {-HUGE_VAL}})}});
+  }
+
+  /// Attention, or another reduction of a product's rows that depends on an earlier one.
+  int dependent() {
+    const i64 batch = one_of<i64>({1, 1, 2});
+    const i64 shared = one_of<i64>({1, 1, 2});
+    const i64 group = one_of<i64>({1, 1, 2, 4});
+    const i64 rows = random_.chance(0.4) ? random_.pick(few_rows) : width();
+    const i64 keys = random_.chance(0.25) ? one_of<i64>({512, 600, 1024, 1031}) : width();
+    const auto head_width = [&] { return one_of<i64>({8, 16, 32, 32, 40, 64, 64, 64, 128, 256}); };
+    const i64 depth = keys >= 1024 && random_.chance(0.5) ? 512 : head_width();
+    if (batch * shared * group * rows * keys * depth > work_) throw Abandoned();
+    const int queries = heads({batch, shared * group, rows, depth}, 1);
+    const int products = product(queries, transposed(heads({batch, shared, keys, depth}, group)));
+    const int s = changed_scores(add({"mul", {products}, {1 / std::sqrt(depth)}}));
+    const auto values = [&] { return heads({batch, shared, keys, random_.chance(0.7) ? depth : head_width()}, group); };
+    switch (random_.below(14)) {
+      case 0: return add({"log", {along_rows("reduction", add({"exp", {masked_scores(s)}}))}});
+      case 1: {
+        const double middle = static_cast<double>(keys - 1) / 2;
+        const int label = add({"equal", {position(s, 3), input({rows, 1}, DType::Int64, middle, middle)}});
+        return along_rows("reduction", add({"where", {label, add({"log", {along_rows("softmax", s)}})}, {0}}));
+      }
+      case 2: {
+        const int below = add({"sub", {s, along_rows("reduce_max", s)}});
+        return along_rows("reduction", add({"mul", {along_rows("softmax", s), below}}));
+      }
+      case 3: return along_rows("mean", add({"square", {add({"sub", {s, along_rows("mean", s)}})}}));
+      case 4: return product(add({"where", {visible(s), s}, {0}}), values());
+      case 5: return along_rows("softmax", masked_scores(s));
+      default: {
+        const int weights = along_rows("softmax", masked_scores(s));
+        return product(weights, values());
+      }
+    }
   }
 
   int contraction(int t) {
@@ -355,6 +451,6 @@ class Grower {
 
 }  // namespace
 
-Recipe random_recipe(u64 seed, i64 work) { return Grower(seed, work).grow(); }
+Recipe random_recipe(u64 seed, i64 work, Family family) { return Grower(seed, work).grow(family); }
 
 }  // namespace fw::fuzz

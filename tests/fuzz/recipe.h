@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -56,8 +57,14 @@ Recipe without_unused(const Recipe& recipe);
 
 std::string to_string(const Recipe& recipe);
 
+enum class Family : std::uint8_t {
+  Any,
+  /// Masked scores from a product, and reductions of them that depend on one another.
+  Dependent,
+};
+
 /// A well-conditioned recipe. No matmul in it has more than about `work` products.
-Recipe random_recipe(u64 seed, i64 work);
+Recipe random_recipe(u64 seed, i64 work, Family family = Family::Any);
 
 /// Recipes that are one step simpler, the boldest first. All build and are well conditioned.
 std::vector<Recipe> simpler_recipes(const Recipe& recipe);

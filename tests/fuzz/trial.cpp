@@ -16,6 +16,7 @@
 #include "support/error.h"
 #include "tile/check.h"
 #include "tile/print.h"
+#include "tile/step_limits.h"
 #include "verify/interpreter.h"
 #include "verify/plan_equivalence.h"
 #include "verify/reference.h"
@@ -113,6 +114,7 @@ class Trial {
     for (const MoveUse& move : form.derivation) moves.push_back(move.name);
     describe(format("form, by {}", moves), to_string(form.program));
     note(!moves.empty(), "moves");
+    note(std::ranges::count(moves, "split-dependent") != 0, "frames for chunks");
     check_program(form.program);
     require<Rejection>(replay(program_, target_.chip, form.derivation).fingerprint() == form.program.fingerprint(),
                        "replaying the derivation gives another form");
@@ -151,9 +153,20 @@ class Trial {
       note_features(sources_.back(), schedule);
     }
     note(schedule.tiling.split > 1, "clusters");
+    note_loops(program);
     schedules_.push_back(schedule);
     tilings_.push_back(schedule.tiling);
     return true;
+  }
+
+  void note_loops(const TileProgram& program) {
+    const Nest& nest = program.nest;
+    for (int id = 0; id < count_of(nest.reductions); ++id) {
+      note(program.runs_with_leaders(id) && nest.reductions[id].scale, "rescaled sums");
+      note(program.runs_with_leaders(id) && nest.reductions[id].shift, "shifted sums");
+    }
+    for (const Loop& loop : program.loops) note(!step_limits(program, loop).empty(), "step limits");
+    for (const Store& store : nest.stores) note(count_of(store.offset.axes()) < nest.output_rank, "narrow stores");
   }
 
   void note_features(const KernelSource& source, const Schedule& schedule) {

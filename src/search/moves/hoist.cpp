@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "algebra/build.h"
+#include "algebra/masks.h"
 #include "search/moves/moves.h"
 #include "search/moves/product.h"
 #include "verify/safeguards.h"
@@ -48,11 +49,50 @@ Expr sum_of_squares(const Recentred& parts, const Axes& over) {
   return sub(reduce(Monoid::Sum, over, mul({parts.rest, parts.rest})), mul({parts.excess, bracket}));
 }
 
+/// sum(select(c, a, 0) * w) = select(c, sum(a * w), 0), for a `c` that is the same all along the row; else null.
+Expr hoisted_choice(const Product& product) {
+  for (std::size_t s = 0; s < product.sides.size(); ++s) {
+    const Expr& side = product.sides[s];
+    const int kept = unmasked_operand(side, 0);
+    if (kept == 0 || depends_on(side->operands[0], product.over)) continue;
+    // A row that is switched off by a flag from memory still passes a NaN of the other side.
+    if (nodes_of({side->operands[0]}, Op::Apply).empty()) continue;
+    std::vector<Expr> operands = side->operands;
+    operands[kept] = contract(product.with_side(s, operands[kept]));
+    return make(Op::Select, operands);
+  }
+  return nullptr;
+}
+
+/// The sum of `value` at the one position, if any, where `is_chosen`, with all that the row shares taken out.
+Expr chosen(const Expr& value, const Expr& is_chosen, const Axes& over) {
+  const auto sum_of = [&](const Expr& term) { return reduce(Monoid::Sum, over, select(is_chosen, term, constant(0))); };
+  if (value->op == Op::Sub && !depends_on(value->operands[1], over))
+    return sub(chosen(value->operands[0], is_chosen, over), mul({value->operands[1], sum_of(constant(1))}));
+  const auto [invariant, varying] = factors_along(value, over);
+  if (invariant.empty() || varying.size() != 1) return sum_of(value);
+  return mul({mul(invariant), chosen(varying[0], is_chosen, over)});
+}
+
+/// A sum that picks one element by its position has nothing to cancel, so any offset may leave it.
+Rewrites hoist_from_choice(const Product& product) {
+  const Expr& term = product.sides[0];
+  if (product.sides.size() != 1 || product.over.size() != 1 || unmasked_operand(term, 0) != 1) return {};
+  const Expr& is_chosen = term->operands[0];
+  const auto varies = [&](const Expr& side) { return depends_on(side, product.over); };
+  if (is_chosen->op != Op::Equal || std::ranges::count_if(is_chosen->operands, varies) != 1 ||
+      std::ranges::count(is_chosen->operands, position(product.over[0])) != 1) {
+    return {};
+  }
+  return {{chosen(term->operands[1], is_chosen, product.over)}};
+}
+
 }  // namespace
 
 Rewrites hoist_invariant(const Expr& applied, const Chip& chip) {
   auto product = product_of(applied, chip);
   if (!product) return {};
+  if (Expr choice = hoisted_choice(*product)) return {{std::move(choice)}};
   const auto has_invariant = [&](const Expr& side) { return !factors_along(side, product->over).invariant.empty(); };
   if (std::ranges::none_of(product->sides, has_invariant)) return {};
   std::erase_if(product->rounded, [&](const Expr& side) { return holds_a_row_value(side, product->over); });
@@ -62,7 +102,7 @@ Rewrites hoist_invariant(const Expr& applied, const Chip& chip) {
 Rewrites hoist_offset(const Expr& applied, const Chip& chip) {
   const auto product = product_of(applied, chip);
   if (!product) return {};
-  Rewrites rewrites;
+  Rewrites rewrites = hoist_from_choice(*product);
   for (std::size_t s = 0; s < product->sides.size(); ++s) {
     const Factors factors = factors_along(product->sides[s], product->over);
     for (std::size_t f = 0; f < factors.varying.size(); ++f) {

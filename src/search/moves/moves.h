@@ -19,7 +19,8 @@ struct Equation {
 struct Rewrite {
   Expr value;
   /// If set, this is what the verifier proves, and the rewrite follows from it by an axiom that the field lacks:
-  /// `log(exp(a) * b) = a + log(b)`, or `select(c, a * b, 0) = select(c, a, 0) * select(c, b, 0)`.
+  /// `log(exp(a) * b) = a + log(b)`, `max(c * a) = c * max(a)` for `c > 0`, that a mask applied twice is one, or
+  /// `select(c, a * b, 0) = select(c, a, 0) * select(c, b, 0)`.
   Equation premise;
 };
 
@@ -40,12 +41,23 @@ struct Move {
   Rewrites (*propose)(const Expr& expr, const Chip& chip) = nullptr;
   /// The numerical contract needs it, so it is applied wherever it can be, whatever it costs.
   bool demanded = false;
+  /// It never costs anything, so it is applied wherever it can be, and again after every other move.
+  bool is_free = false;
+  /// It changes a maximum and the sums beside it alike, so it is taken everywhere or nowhere. Its gain is in how the
+  /// form can be cut into kernels, which the measure does not see.
+  bool is_joint = false;
+
+  [[nodiscard]] bool ignores_measure() const { return demanded || is_free || is_joint; }
 };
 
 std::span<const Move> all_moves();
 
 /// exp(s) / sum(exp(s)) = exp(s - m) / sum(exp(s - m)) and log(sum(exp(s))) = m + log(sum(exp(s - m))), for m = max(s).
 Rewrites subtract_maximum(const Expr& node, const Chip& chip);
+/// sum(p * v) = sum(p * select(c, v, 0)), where p is 0 unless c, and c compares positions that v has.
+Rewrites mask_operand(const Expr& applied, const Chip& chip);
+/// c * s - max(c * s) = c * (s - max(s)), for a constant c > 0, through masks too.
+Rewrites hoist_scale(const Expr& node, const Chip& chip);
 /// sum(c * a) = c * sum(a), for c free of the reduced axes.
 Rewrites hoist_invariant(const Expr& applied, const Chip& chip);
 /// sum_k(c(k / n) * a(k)) = sum_i(c(i) * sum_j(a(n * i + j))). Likewise for c free of only some reduced axes.
@@ -61,5 +73,8 @@ Rewrites factor(const Expr& node, const Chip& chip);
 Rewrites reorder_chain(const Expr& applied, const Chip& chip);
 /// A reduction is the reduction of those of its chunks.
 Rewrites split_reduction(const Expr& applied, const Chip& chip);
+/// The same for the reductions along a contraction's result. A sum that depends on a maximum is taken in the frame of
+/// each chunk, and then rescaled.
+Rewrites split_dependent(const Expr& applied, const Chip& chip);
 
 }  // namespace fw

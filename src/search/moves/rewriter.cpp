@@ -64,7 +64,7 @@ std::vector<Proposal>& Rewriter::proposals(const Move& move, const Expr& expr) {
   if (!is_new) return entry->second;
   for (Rewrite& rewrite : move.propose(expr, chip_)) {
     if (rewrite.value == expr) continue;
-    const double saving = move.demanded ? 0 : meter_.saving(expr, rewrite.value);
+    const double saving = move.ignores_measure() ? 0 : meter_.saving(expr, rewrite.value);
     entry->second.push_back({.move = &move, .before = expr, .rewrite = std::move(rewrite), .saving = saving});
   }
   return entry->second;
@@ -117,9 +117,11 @@ std::optional<Rewritten> Rewriter::apply_everywhere(const Program& program, cons
   return apply(program, move, [&](std::vector<Proposal>& here) {
     Proposal* best = nullptr;
     for (Proposal& proposal : here) {
-      const bool is_wanted = move.demanded || proposal.saving > (best != nullptr ? best->saving : least_saving);
-      // Every form starts from a demanded move, so its proof cannot wait.
-      if (is_wanted && is_stable(proposal) && (!move.demanded || is_proved(proposal))) best = &proposal;
+      const bool is_wanted =
+          move.ignores_measure() || proposal.saving > (best != nullptr ? best->saving : least_saving);
+      // Every form starts from the demanded and the free moves, so their proofs cannot wait.
+      const bool may_wait = !move.demanded && !move.is_free;
+      if (is_wanted && is_stable(proposal) && (may_wait || is_proved(proposal))) best = &proposal;
     }
     return best;
   });

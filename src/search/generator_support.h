@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdlib>
+
+#include "chip/chip.h"
+
+namespace fw {
+
+/// Which kinds of nest the generator for a chip can run.
+struct GeneratorSupport {
+  /// Sums with a `scale`, and with a `shift` too if their leader is a maximum.
+  bool running_sums = false;
+  /// Sums whose leaders are a sum and a count.
+  bool running_means = false;
+  /// An `exact_term` that only keeps the NaN of a masked position out, on any sum.
+  bool guards = false;
+  /// Stores that lack some output axes.
+  bool narrow_stores = false;
+};
+
+inline GeneratorSupport generator_support(const Chip& chip) {
+  constexpr GeneratorSupport all{true, true, true, true};
+  if (std::getenv("FUSEWRIGHT_ALL_NESTS") != nullptr) return all;
+
+  constexpr GeneratorSupport cpu{};
+
+  // The two lines are apart so that their edits merge.
+
+  constexpr GeneratorSupport gpu{};
+
+  return chip.kind == ChipKind::Cpu ? cpu : gpu;
+}
+
+}  // namespace fw
