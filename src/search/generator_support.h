@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "chip/chip.h"
+#include "chip/triton_chip.h"
 
 namespace fw {
 
@@ -20,7 +20,7 @@ struct GeneratorSupport {
 
 inline GeneratorSupport generator_support(const Chip& chip) {
   constexpr GeneratorSupport all{true, true, true, true};
-  if (std::getenv("FUSEWRIGHT_ALL_NESTS") != nullptr) return all;
+  if (is_triton(chip.target) || std::getenv("FUSEWRIGHT_ALL_NESTS") != nullptr) return all;
 
   constexpr GeneratorSupport cpu{};
 
