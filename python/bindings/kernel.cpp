@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "call.h"
+#include "runtime/nvrtc.h"
 #include "support/format.h"
 
 namespace fw::python {
@@ -96,6 +97,7 @@ void bind_kernel(nb::module_& module) {
           "save", [](const BoundKernel& self, const std::filesystem::path& path) { self.kernel.save(path); }, "path"_a)
       .def("__repr__", describe);
   module.def("load", load, "path"_a, "Opens a saved kernel. The file holds native code: load only what you trust.");
+  module.def("ptx_of", nvrtc_ptx, "source"_a, "architecture"_a, nb::call_guard<nb::gil_scoped_release>());
 
   nb::class_<BackendStatus>(module, "BackendStatus", "What was found of one back end on this machine.")
       .def_ro("name", &BackendStatus::name)

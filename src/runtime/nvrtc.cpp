@@ -27,6 +27,8 @@ struct Nvrtc {
   int (*log)(Program, char*) = nullptr;
   int (*cubin_size)(Program, std::size_t*) = nullptr;
   int (*cubin)(Program, char*) = nullptr;
+  int (*ptx_size)(Program, std::size_t*) = nullptr;
+  int (*ptx)(Program, char*) = nullptr;
   const char* (*error_text)(int) = nullptr;
   int major = 0;
   int minor = 0;
@@ -49,6 +51,8 @@ Nvrtc load_nvrtc() {
   bind(nvrtc.log, "nvrtcGetProgramLog");
   bind(nvrtc.cubin_size, "nvrtcGetCUBINSize");
   bind(nvrtc.cubin, "nvrtcGetCUBIN");
+  bind(nvrtc.ptx_size, "nvrtcGetPTXSize");
+  bind(nvrtc.ptx, "nvrtcGetPTX");
   bind(nvrtc.error_text, "nvrtcGetErrorString");
   version(&nvrtc.major, &nvrtc.minor);
   nvrtc.path = module_path_of(reinterpret_cast<const void*>(version));
@@ -71,15 +75,7 @@ std::string fetch(Nvrtc::Program program, int (*size_of)(Nvrtc::Program, std::si
   return get(program, bytes.data()) == 0 ? bytes : "";
 }
 
-}  // namespace
-
-std::string nvrtc_version() { return format("NVRTC {}.{}", nvrtc().major, nvrtc().minor); }
-
-std::string nvrtc_identity() {
-  return format("{} {} {}", nvrtc_version(), file_identity(nvrtc().path), join(common_options, " "));
-}
-
-std::string nvrtc_compile(const KernelSource& source, const std::string& architecture) {
+std::string compile(const KernelSource& source, const std::string& architecture, bool to_ptx) {
   const Nvrtc& library = nvrtc();
   const std::string target = "--gpu-architecture=" + architecture;
   std::vector<const char*> options(common_options.begin(), common_options.end());
@@ -93,11 +89,30 @@ std::string nvrtc_compile(const KernelSource& source, const std::string& archite
   const std::unique_ptr<Nvrtc::Program, int (*)(Nvrtc::Program*)> owner(&program, library.destroy);
   status = library.compile(program, count_of(options), options.data());
   if (status == 0) {
-    if (std::string cubin = fetch(program, library.cubin_size, library.cubin); !cubin.empty()) return cubin;
+    std::string code =
+        to_ptx ? fetch(program, library.ptx_size, library.ptx) : fetch(program, library.cubin_size, library.cubin);
+    if (!code.empty()) return code;
   }
   const std::string log = fetch(program, library.log_size, library.log);
   throw BackendError(format("cuda: {} failed on {} for {}: {}\n{}", nvrtc_version(), source.name, architecture,
                             library.error_text(status), log.substr(0, std::min(log.find('\0'), max_message_bytes))));
+}
+
+}  // namespace
+
+std::string nvrtc_version() { return format("NVRTC {}.{}", nvrtc().major, nvrtc().minor); }
+
+std::string nvrtc_identity() {
+  return format("{} {} {}", nvrtc_version(), file_identity(nvrtc().path), join(common_options, " "));
+}
+
+std::string nvrtc_compile(const KernelSource& source, const std::string& architecture) {
+  return compile(source, architecture, false);
+}
+
+std::string nvrtc_ptx(const std::string& text, const std::string& architecture) {
+  const std::string ptx = compile({.name = "kernel", .body = text}, architecture, true);
+  return ptx.substr(0, ptx.find('\0'));
 }
 
 }  // namespace fw

@@ -18,5 +18,7 @@ std::string nvrtc_version();
 /// Returns the cubin for an architecture such as "sm_90a". Throws BackendError with the compiler's messages.
 /// Many threads may call this at once.
 std::string nvrtc_compile(const KernelSource& source, const std::string& architecture);
+/// The PTX that the same options give for a kernel's whole text.
+std::string nvrtc_ptx(const std::string& text, const std::string& architecture);
 
 }  // namespace fw

@@ -10,34 +10,52 @@ from fusewright.bench.worker import Worker, WorkerError
 
 torch = pytest.importorskip("torch")
 
-from fusewright.bench import machine, row, suites  # noqa: E402
+from fusewright.bench import machine, program, quantized, row, suites  # noqa: E402
 from fusewright.torch_backend import graph_of  # noqa: E402
 
-PROGRAMS = [program for suite in suites.SUITES.values() for program in suite]
+SMALL = [
+    suites.attention_layer("attention_layer", 12, 3, 4),
+    quantized.int4_vector_product("vmt_int4", 16, 2, 128),
+    quantized.int4_linear("int4", 3, 256, 16),
+    quantized.int4_gate_up("int4_gate_up", 3, 256, 16),
+    quantized.mxfp4_linear("fp4", 3, 64, 16),
+    quantized.fp8_linear("fp8", 3, 64, 16),
+]
+SHRUNK = [
+    dataclasses.replace(
+        each, inputs=[program.Input(tuple(min(extent, 12) for extent in t.shape), 0.3) for t in each.inputs]
+    )
+    for name in ("decode", "general", "attention", "large")
+    for each in suites.SUITES[name]
+    if each.name != "attention_layer"
+]
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
-def test_each_program_imports_whole_and_its_library_spelling_agrees(program):
-    inputs = [torch.randn([min(extent, 12) for extent in each.shape]) for each in program.inputs]
-    graph_of(program.function, [each.half() for each in inputs])
-    if spelling := program.library:
-        result = spelling.function(*spelling.prepare(*inputs))
-        torch.testing.assert_close(result, program.function(*inputs), rtol=1e-4, atol=1e-3)
+@pytest.mark.parametrize("each", SMALL + SHRUNK, ids=lambda each: each.name)
+def test_each_program_imports_whole_and_its_library_spellings_agree(each):
+    graph_of(each.function, [t.draw("cpu", torch.float16) for t in each.inputs])
+    inputs = [t.draw("cpu", torch.float32) for t in each.inputs]
+    expected = each.reference(inputs)
+    for spelling in each.libraries:
+        if "cpu" in spelling.backends:
+            result = spelling.function(*spelling.prepare(*inputs))
+            assert (result - expected).norm() < max(4 * torch.finfo(result.dtype).eps, 1e-5) * expected.norm()
 
 
 def test_a_row_times_what_is_right_and_names_what_is_wrong(monkeypatch):
     monkeypatch.setattr("fusewright.bench.timing.CpuTrial._SETTLE_SECONDS", 0)
-    program = suites.Program(
+    small = program.Program(
         "small",
         lambda x, w: x @ w,
-        [suites.data(2, 8), suites.weight(8, 4)],
-        suites.Spelling("bad", lambda x, w: -x @ w),
+        [program.data(2, 8), program.weight(8, 4)],
+        [program.Spelling("bad", lambda x, w: -x @ w), program.Spelling("good", torch.mm)],
     )
     settings = row.Settings([row.Variant("ours", "float32")], ["eager", "library"], budget_seconds=0)
-    result = row.measure(program, settings, machine.Machine("cpu", "", "", 1e9, 1e8, 0))
-    assert set(result.seconds) == set(result.error) == {"ours", "eager"}
-    assert result.speedup == {"ours": result.seconds["eager"] / result.seconds["ours"]}
-    assert "wrong result" in result.failed["library"]
+    result = row.measure(small, settings, machine.Machine("cpu", "", "", 1e9, 1e8, 0))
+    assert set(result.seconds) - {"library"} == set(result.error) == {"ours", "eager", "good"}
+    assert result.library_spelling == "good"
+    assert result.speedup == {"ours": min(result.seconds["eager"], result.seconds["good"]) / result.seconds["ours"]}
+    assert "wrong result" in result.failed["bad"]
     assert result.bytes == 4 * (16 + 32 + 8)
     assert result.floor_seconds == pytest.approx(2 * 2 * 8 * 4 / 1e8)
     search = result.searches["ours"]

@@ -77,6 +77,23 @@ def test_bench_prints_a_line_of_json_for_each_row(capsys):
     assert summary["speedup"]["ours"]["geometric_mean"] == pytest.approx(row["speedup"]["ours"])
 
 
+def test_bench_kernels_prints_its_figures_and_writes_the_code(capsys, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    from fusewright.bench import machine, timing, worker
+
+    monkeypatch.setattr(worker.Worker, "call", lambda _, function, *args, timeout_seconds: function(*args))
+    monkeypatch.setattr(machine, "measure_machine", lambda backend: machine.Machine(backend, "", "", 1e9, 1e9, 0))
+    monkeypatch.setattr(timing.CpuTrial, "_SETTLE_SECONDS", 0)
+    options = ["--backend", "cpu", "--only", "vmt_int4", "--shrink", "64", "--budget", "0", "--write", str(tmp_path)]
+    assert main(["bench", "kernels", *options]) == 0
+    printed = capsys.readouterr().out
+    assert "(float32[32, 128], uint8[64, 32, 64], float32[64, 32], float32[64, 32]) -> float32[64]" in printed
+    for words in ("0.16 MB", "iterations a second", "GB/s", "of its speed", "error"):
+        assert words in printed
+    assert "shift_right" in (tmp_path / "vmt_int4/ours/tile_program.txt").read_text()
+    assert {".cpp", ".so", ".asm"} <= {path.suffix for path in (tmp_path / "vmt_int4/ours").iterdir()}
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
@@ -90,6 +107,7 @@ def test_bench_prints_a_line_of_json_for_each_row(capsys):
         (["optimize", "GRAPH", "--emit", "sm_1"], 1, "sm_90a"),
         (["bench", "--peers", "eager,jax"], 2, "'jax' is not one of"),
         (["bench", "--only", "rms"], 1, "no row 'rms'; choose from rms_qkv"),
+        (["bench", "--shrink", "2"], 1, "only the suite kernels"),
         (["bench", "encode"], 1, "unknown suite"),
     ],
 )

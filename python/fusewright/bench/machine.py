@@ -28,7 +28,7 @@ class Machine:
     # The host time of a call whose kernel does next to nothing.
     empty_call_seconds: float
 
-    def floor_seconds(self, nbytes: int, flops: int) -> float:
+    def floor_seconds(self, nbytes: int, flops: float) -> float:
         """Modelled: one launch, and then memory or arithmetic at its peak, whichever takes longer."""
         launch = _CUDA_LAUNCH_SECONDS if self.backend == "cuda" else 0
         return launch + max(nbytes / self.bytes_per_second, flops / self.flops)

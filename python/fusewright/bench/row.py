@@ -7,15 +7,18 @@ import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from fusewright.torch_backend import graph_of
 
+from .artifacts import write_artifacts
 from .machine import Machine, host_seconds, product_flops
+from .program import Program, Spelling
 from .search import costed_search
-from .suites import SUITES, Program
+from .suites import SUITES, kernels
 from .timing import Copies, Trial, cold_copies, median_seconds, new_trial
 from .worker import one_line
 
@@ -36,13 +39,21 @@ class Settings:
     peers: Sequence[str]
     budget_seconds: float
     cold: bool = True
+    # Divides the long axes of the suite "kernels".
+    shrink: int = 1
+    # A folder for the code of each kernel.
+    artifacts: str | None = None
 
 
 @dataclass
 class Row:
-    """`seconds`, `error`, `searches` and `failed` are by contender; `speedup` is the best peer's time over ours."""
+    """`seconds`, `error`, `searches` and `failed` are by contender; `speedup` is the best peer's time over ours.
+
+    Each library spelling is a contender. "library" is the fastest of them, which `library_spelling` names.
+    """
 
     name: str
+    problem: str = ""
     bytes: int = 0
     floor_seconds: float | None = None
     library_spelling: str | None = None
@@ -51,6 +62,8 @@ class Row:
     error: dict[str, float] = field(default_factory=dict)
     searches: dict[str, dict[str, Any]] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+    # What was written for each kernel of ours, or why not.
+    artifacts: list[str] = field(default_factory=list)
 
 
 class _Data:
@@ -59,22 +72,27 @@ class _Data:
     def __init__(self, program: Program, backend: str, dtype_name: str) -> None:
         dtype = getattr(torch, dtype_name)
         torch.manual_seed(0)
-        self.inputs = [
-            torch.randn(each.shape, device=backend).mul_(each.deviation).to(dtype) for each in program.inputs
-        ]
-        self.reference = program.function(*(each.double() for each in self.inputs))
+        self.inputs = [each.draw(backend, dtype) for each in program.inputs]
+        self.reference = program.reference(self.inputs)
         self.copies = cold_copies(backend, self.inputs, torch.clone)
         self.nbytes = sum(each.nbytes for each in self.inputs) + self.reference.numel() * dtype.itemsize
-        # Eight roundings; in float32, the rounding of a long sum outweighs them.
-        self.tolerance = max(4 * torch.finfo(dtype).eps, 2e-5)
+        self.problem = (
+            f"({', '.join(_type_text(t, t.dtype) for t in self.inputs)}) -> {_type_text(self.reference, dtype)}"
+        )
 
     def error_of(self, output: torch.Tensor) -> float:
         if output.shape != self.reference.shape:
             raise ValueError(f"wrong result: its shape is {tuple(output.shape)}")
         error = float((output.double() - self.reference).norm() / self.reference.norm())
-        if not error <= self.tolerance:
-            raise ValueError(f"wrong result: its error is {error:.1e}, and the limit {self.tolerance:.1e}")
+        # Eight roundings; in float32, the rounding of a long sum outweighs them.
+        tolerance = max(4 * torch.finfo(output.dtype).eps, 2e-5)
+        if not error <= tolerance:
+            raise ValueError(f"wrong result: its error is {error:.1e}, and the limit {tolerance:.1e}")
         return error
+
+
+def _type_text(tensor: torch.Tensor, dtype: torch.dtype) -> str:
+    return f"{str(dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
 class _Contest:
@@ -86,8 +104,8 @@ class _Contest:
         self._data = {dtype: _Data(program, machine.backend, dtype) for dtype in dtypes}
         self._peer_data = data = self._data[settings.variants[0].dtype]
         self._trials: dict[str, Trial] = {}
-        floor = machine.floor_seconds(data.nbytes, product_flops(program.function, data.inputs))
-        self._row = Row(program.name, data.nbytes, floor)
+        flops = program.arithmetic_share * product_flops(program.function, data.inputs)
+        self._row = Row(program.name, data.problem, data.nbytes, machine.floor_seconds(data.nbytes, flops))
 
     def run(self) -> Row:
         row, settings = self._row, self._settings
@@ -95,12 +113,22 @@ class _Contest:
             with self._attempt(variant.name):
                 self._enter_ours(variant)
         for peer in settings.peers:
-            if peer != "library" or self._program.library:
+            if peer != "library":
                 with self._attempt(peer):
                     self._enter_peer(peer)
+        spellings = [
+            each for each in self._program.libraries if "library" in settings.peers and self._backend in each.backends
+        ]
+        for spelling in spellings:
+            with self._attempt(spelling.name):
+                self._enter_library(spelling)
         row.seconds = median_seconds(self._trials)
+        if timed := [each.name for each in spellings if each.name in row.seconds]:
+            row.library_spelling = min(timed, key=row.seconds.__getitem__)
+            row.seconds["library"] = row.seconds[row.library_spelling]
         if peers := [row.seconds[peer] for peer in settings.peers if peer in row.seconds]:
-            row.speedup = {name: min(peers) / time for name, time in row.seconds.items() if name not in settings.peers}
+            ours = [variant.name for variant in settings.variants if variant.name in row.seconds]
+            row.speedup = {name: min(peers) / row.seconds[name] for name in ours}
         return row
 
     @contextlib.contextmanager
@@ -123,6 +151,8 @@ class _Contest:
 
     def _enter_ours(self, variant: Variant) -> None:
         data = self._data[variant.dtype]
+        if self._backend == "cuda":
+            torch.cuda.empty_cache()  # The tuner allocates outside PyTorch, which still holds the reference's memory.
         kernel, search = costed_search(
             graph_of(self._program.function, data.inputs),
             cold=self._settings.cold,
@@ -134,20 +164,22 @@ class _Contest:
         # On a CPU the call is the work, so there only the machine's empty call shows the overhead.
         search["host_seconds"] = host_seconds(kernel, data.inputs) if self._backend == "cuda" else None
         self._row.searches[variant.name] = search
+        if folder := self._settings.artifacts:
+            self._row.artifacts += write_artifacts(kernel, Path(folder, self._program.name, variant.name))
         self._enter(variant.name, kernel, data)
 
     def _enter_peer(self, peer: str) -> None:
-        data, function, spelling = self._peer_data, self._program.function, self._program.library
-        if peer == "library" and spelling:
-            self._row.library_spelling = spelling.name
-            function = torch.compile(spelling.function, dynamic=False) if spelling.compiled else spelling.function
-            self._enter(peer, function, data, [spelling.prepare(*inputs) for inputs in data.copies])
-        elif peer == "eager":
-            self._enter(peer, function, data)
-        else:
+        function = self._program.function
+        if peer != "eager":
             # Every contender is in a CUDA graph of ours already.
             mode = "max-autotune-no-cudagraphs" if peer == "max-autotune" else None
-            self._enter(peer, torch.compile(function, dynamic=False, mode=mode), data)
+            function = torch.compile(function, dynamic=False, mode=mode)
+        self._enter(peer, function, self._peer_data)
+
+    def _enter_library(self, spelling: Spelling) -> None:
+        data = self._peer_data
+        function = torch.compile(spelling.function, dynamic=False) if spelling.compiled else spelling.function
+        self._enter(spelling.name, function, data, [spelling.prepare(*inputs) for inputs in data.copies])
 
 
 def measure(program: Program, settings: Settings, machine: Machine) -> Row:
@@ -159,4 +191,5 @@ def measure(program: Program, settings: Settings, machine: Machine) -> Row:
 
 def measure_by_position(suite: str, position: int, settings: Settings, machine: Machine) -> Row:
     """`measure` for another process, to which a program's functions cannot be sent."""
-    return measure(SUITES[suite][position], settings, machine)
+    programs = kernels(settings.shrink) if suite == "kernels" else SUITES[suite]
+    return measure(programs[position], settings, machine)

@@ -3,55 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-
-@dataclass(frozen=True)
-class Input:
-    """Normally distributed data."""
-
-    shape: tuple[int, ...]
-    deviation: float = 1.0
-
-
-@dataclass(frozen=True)
-class Spelling:
-    """The way an expert would write a program with library calls. `prepare` rearranges the inputs, untimed."""
-
-    name: str
-    function: Callable[..., Tensor]
-    prepare: Callable[..., Sequence[Tensor]] = lambda *inputs: inputs
-    compiled: bool = False
-
-
-@dataclass(frozen=True)
-class Program:
-    name: str
-    function: Callable[..., Tensor]
-    inputs: Sequence[Input]
-    library: Spelling | None = None
-
-
-def data(*shape: int) -> Input:
-    return Input(shape)
-
-
-def weight(k: int, n: int) -> Input:
-    """For `x @ w`. It keeps the size of the values."""
-    return Input((k, n), k**-0.5)
-
-
-def linear_weight(k: int, n: int) -> Input:
-    """For `linear(x, w)`, and so stored as [N, K]."""
-    return Input((n, k), k**-0.5)
-
-
-def norm(x: Tensor) -> Tensor:
-    return functional.rms_norm(x, (x.shape[-1],), eps=1e-6)
+from .program import Input, Program, Spelling, data, linear_weight, norm, weight
+from .quantized import QUANTIZED, int4_vector_product
 
 
 def _norm_linear(x: Tensor, w: Tensor) -> Tensor:
@@ -95,8 +54,89 @@ def _attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return torch.softmax(q @ k.mT * q.shape[-1] ** -0.5, dim=-1) @ v
 
 
-def _attention_inputs(batch: int, heads: int, queries: int, keys: int, width: int) -> list[Input]:
-    return [data(batch, heads, length, width) for length in (queries, keys, keys)]
+def _causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    at = torch.arange(q.shape[-2], device=q.device)
+    scores = (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(at[:, None] < at, float("-inf"))
+    return torch.softmax(scores, dim=-1) @ v
+
+
+_Core = Callable[..., Tensor]
+
+
+def _fused_attention(around: Callable[[_Core], _Core], causal: bool = False) -> list[Spelling]:
+    """A program with PyTorch's fused attention at its core, as PyTorch chooses it and by each of its fast kernels."""
+
+    def core(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    def only(kernel: SDPBackend) -> _Core:
+        def run(*inputs: Tensor) -> Tensor:
+            with sdpa_kernel(kernel):
+                return around(core)(*inputs)
+
+        return run
+
+    return [
+        Spelling("scaled_dot_product_attention", around(core)),
+        Spelling("flash", only(SDPBackend.FLASH_ATTENTION), backends=["cuda"]),
+        Spelling("cuDNN", only(SDPBackend.CUDNN_ATTENTION), backends=["cuda"]),
+    ]
+
+
+def attention(
+    name: str,
+    batch: int,
+    heads: int,
+    queries: int,
+    keys: int,
+    width: int,
+    *,
+    normed: bool = False,
+    causal: bool = False,
+) -> Program:
+    def around(core: _Core) -> _Core:
+        return (lambda q, k, v: core(norm(q), norm(k), v)) if normed else core
+
+    return Program(
+        name,
+        around(_causal_attention if causal else _attention),
+        [data(batch, heads, length, width) for length in (queries, keys, keys)],
+        _fused_attention(around, causal),
+        independent_axis=1,
+        arithmetic_share=0.5 if causal else 1,
+    )
+
+
+def attention_layer(name: str, tokens: int, heads: int, width: int) -> Program:
+    def around(core: _Core) -> _Core:
+        def layer(x: Tensor, to_q: Tensor, to_k: Tensor, to_v: Tensor, back: Tensor) -> Tensor:
+            split = [functional.linear(x, w).unflatten(-1, (heads, -1)).transpose(1, 2) for w in (to_q, to_k, to_v)]
+            return functional.linear(core(*split).transpose(1, 2).flatten(2), back)
+
+        return layer
+
+    size = heads * width
+    inputs = [data(1, tokens, size), *[linear_weight(size, size)] * 4]
+    return Program(name, around(_attention), inputs, _fused_attention(around))
+
+
+def _gated_mlp(name: str, rows: int) -> Program:
+    merged = Spelling(
+        "merged weights, compiled",
+        lambda x, stacked, down: functional.linear(_gate_up_merged(x, stacked), down),
+        _stack_weights,
+        compiled=True,
+    )
+    return Program(
+        name,
+        lambda x, gate, up, down: functional.linear(_gate_up(x, gate, up), down),
+        [data(rows, 4096), linear_weight(4096, 11008), linear_weight(4096, 11008), linear_weight(11008, 4096)],
+        [merged],
+    )
+
+
+def _linear(name: str, m: int, k: int, n: int) -> Program:
+    return Program(name, lambda x, w: functional.linear(x, w), [data(m, k), linear_weight(k, n)])
 
 
 _DECODE = [
@@ -112,27 +152,17 @@ _DECODE = [
         "gate_up",
         _gate_up,
         [data(8, 4096), linear_weight(4096, 4096), linear_weight(4096, 4096)],
-        Spelling("merged weights, compiled", _gate_up_merged, _stack_weights, compiled=True),
+        [Spelling("merged weights, compiled", _gate_up_merged, _stack_weights, compiled=True)],
     ),
-    Program(
-        "gated_mlp",
-        lambda x, gate, up, down: functional.linear(_gate_up(x, gate, up), down),
-        [data(32, 4096), linear_weight(4096, 11008), linear_weight(4096, 11008), linear_weight(11008, 4096)],
-        Spelling(
-            "merged weights, compiled",
-            lambda x, stacked, down: functional.linear(_gate_up_merged(x, stacked), down),
-            _stack_weights,
-            compiled=True,
-        ),
-    ),
-    Program("lora_small", _adapted, _adapter_inputs(16, 256, 4096), Spelling("addmm", _adapted_in_place)),
+    _gated_mlp("gated_mlp", 32),
+    Program("lora_small", _adapted, _adapter_inputs(16, 256, 4096), [Spelling("addmm", _adapted_in_place)]),
     Program(
         "rms_lora",
         lambda x, w, down, up: _adapted(norm(x), w, down, up),
         _adapter_inputs(8, 4096, 28672),
-        Spelling("addmm", lambda x, w, down, up: _adapted_in_place(norm(x), w, down, up)),
+        [Spelling("addmm", lambda x, w, down, up: _adapted_in_place(norm(x), w, down, up))],
     ),
-    Program("lora_down", _adapted, _adapter_inputs(8, 14336, 4096), Spelling("addmm", _adapted_in_place)),
+    Program("lora_down", _adapted, _adapter_inputs(8, 14336, 4096), [Spelling("addmm", _adapted_in_place)]),
     Program("ntrans", lambda h, x, rate: norm(x + rate * (norm(h) - x)), [data(8, 4096)] * 3),
     Program("linear_rms", lambda x, w: norm(x @ w), [data(32, 4096), weight(4096, 4608)]),
     Program(
@@ -140,20 +170,42 @@ _DECODE = [
         lambda x, w, scale: norm(norm(x @ w) * scale),
         [data(32, 4096), weight(4096, 8192), data(32, 8192)],
     ),
-    Program("vmt", lambda x, w: functional.linear(x, w), [data(1, 4096), linear_weight(4096, 32000)]),
+    _linear("vmt", 1, 4096, 32000),
 ]
 
-_FUSED_ATTENTION = Spelling("scaled_dot_product_attention", functional.scaled_dot_product_attention)
 _ATTENTION = [
-    Program("gqa", _attention, _attention_inputs(1, 2, 256, 4096, 64), _FUSED_ATTENTION),
-    Program(
-        "qknorm_gqa",
-        lambda q, k, v: _attention(norm(q), norm(k), v),
-        _attention_inputs(1, 2, 256, 4096, 64),
-        Spelling(_FUSED_ATTENTION.name, lambda q, k, v: _FUSED_ATTENTION.function(norm(q), norm(k), v)),
-    ),
-    Program("decode_attention", _attention, _attention_inputs(8, 8, 4, 4096, 128), _FUSED_ATTENTION),
+    attention("gqa", 1, 2, 256, 4096, 64),
+    attention("qknorm_gqa", 1, 2, 256, 4096, 64, normed=True),
+    attention("decode_attention", 8, 8, 4, 4096, 128),
 ]
+
+_LARGE = [
+    Program("rms_prefill", _norm_linear, [data(2048, 4096), weight(4096, 11008)]),
+    _gated_mlp("gated_prefill", 2048),
+    attention_layer("attention_layer", 2048, 32, 128),
+    _linear("mmt", 16384, 4096, 32000),
+    attention("fa2", 1, 16, 16384, 16384, 128),
+    attention("causal_fa2", 1, 16, 16384, 16384, 128, causal=True),
+    Program("batched_matmul", lambda a, b: a @ b, [data(32, 4096, 4096), weight(4096, 4096)]),
+]
+
+# Bound by arithmetic, at sizes that a CPU finishes.
+_MEDIUM = [
+    Program("matmul_2048", lambda a, b: a @ b, [data(2048, 2048), weight(2048, 2048)]),
+    attention("attention_2048", 1, 8, 2048, 2048, 64),
+    attention("causal_2048", 1, 8, 2048, 2048, 64, causal=True),
+]
+
+
+def kernels(shrink: int = 1) -> list[Program]:
+    """The four kernel benchmarks. `shrink` divides their long axes."""
+    length, vocabulary = max(16384 // shrink, 1), max(32000 // shrink, 1)
+    return [
+        _linear("vmt", 1, 4096, vocabulary),
+        int4_vector_product("vmt_int4", max(4096 // shrink, 1), 32, 128),
+        _linear("mmt", length, 4096, vocabulary),
+        attention("fa2", 1, 16, length, length, 128),
+    ]
 
 
 def _normed_geglu(x: Tensor, gain: Tensor, gate: Tensor, up: Tensor) -> Tensor:
@@ -211,4 +263,12 @@ _GENERAL = [
     ),
 ]
 
-SUITES: dict[str, Sequence[Program]] = {"decode": _DECODE, "general": _GENERAL, "attention": _ATTENTION}
+SUITES: dict[str, Sequence[Program]] = {
+    "decode": _DECODE,
+    "general": _GENERAL,
+    "attention": _ATTENTION,
+    "medium": _MEDIUM,
+    "large": _LARGE,
+    "quantized": QUANTIZED,
+    "kernels": kernels(),
+}

@@ -12,6 +12,8 @@ from typing import Any, Protocol
 _COLD_BYTES = 300_000_000
 _MOST_COPIES = 200
 _ROUNDS = 7
+# After this long, the rounds end at the next odd count.
+_MOST_SECONDS = 90
 
 Copies = Sequence[Sequence[Any]]
 
@@ -96,5 +98,8 @@ def cold_copies(backend: str, inputs: Sequence[Any], copy: Callable[[Any], Any])
 
 
 def median_seconds(trials: Mapping[str, Trial]) -> dict[str, float]:
-    rounds = [{name: trial.seconds_per_call() for name, trial in trials.items()} for _ in range(_ROUNDS)]
+    began = time.perf_counter()
+    rounds: list[dict[str, float]] = []
+    while len(rounds) < _ROUNDS and not (len(rounds) % 2 and time.perf_counter() - began > _MOST_SECONDS):
+        rounds.append({name: trial.seconds_per_call() for name, trial in trials.items()})
     return {name: statistics.median(each[name] for each in rounds) for name in trials}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -38,13 +39,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers",
         type=names([*_PEERS, "none"]),
         metavar="PEER,...",
-        help=f"some of {', '.join(_PEERS)}, or none (default all, but no max-autotune on a CPU)",
+        help=f"some of {', '.join(_PEERS)}, or none (default all, but no max-autotune on a CPU; none for kernels)",
     )
     parser.add_argument("--ablation", action="store_true", help="also run ours without the algebraic moves")
     _common.add_budget(parser, None, "15 on a GPU, 60 on a CPU")
     parser.add_argument(
         "--use-cache", action="store_true", help="read and fill your kernel cache; searches are not cold"
     )
+    parser.add_argument(
+        "--write", metavar="FOLDER", help="write each kernel's tile program, source, PTX and machine code"
+    )
+    parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide the long axes of `kernels` by N")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -56,8 +61,9 @@ def run(args: argparse.Namespace) -> None:
 
     programs = _chosen_programs(args.suite, args.only)
     settings = _settings(args, backend)
-    limit = _SPARE_SECONDS + 2 * settings.budget_seconds * len(settings.variants)
-    printer = (_JsonLines if args.json else _Table)(settings)
+    spare = _SPARE_SECONDS * (8 if args.suite in ("large", "kernels") else 1)
+    limit = spare + 2 * settings.budget_seconds * len(settings.variants)
+    printer = (_JsonLines if args.json else _Sheets if args.suite == "kernels" else _Table)(settings)
     rows = []
     with contextlib.closing(Worker()) as worker:
         machine = worker.call(measure_machine, backend, timeout_seconds=_SPARE_SECONDS)
@@ -94,9 +100,14 @@ def _settings(args: argparse.Namespace, backend: str) -> Settings:
     variants = [Variant("ours", first), *(Variant(f"ours {dtype}", dtype) for dtype in others)]
     if args.ablation:
         variants.append(Variant("ours no moves", first, algebraic_moves=False))
-    peers = args.peers or [peer for peer in _PEERS if gpu or peer != "max-autotune"]
+    usual = [] if args.suite == "kernels" else [peer for peer in _PEERS if gpu or peer != "max-autotune"]
+    peers = [peer for peer in args.peers or usual if peer != "none"]
+    if args.shrink < 1 or (args.shrink > 1 and args.suite != "kernels"):
+        raise ValueError("--shrink takes a positive number, and only the suite kernels")
+    if args.write:
+        os.makedirs(args.write, exist_ok=True)
     budget = args.budget if args.budget is not None else 15 if gpu else 60
-    return Settings(variants, [peer for peer in peers if peer != "none"], budget, cold=not args.use_cache)
+    return Settings(variants, peers, budget, cold=not args.use_cache, shrink=args.shrink, artifacts=args.write)
 
 
 def _summary(rows: Sequence[Row], settings: Settings) -> dict[str, dict[str, float]]:
@@ -132,12 +143,8 @@ class _Table:
         self._titles = ["MB", "floor", *self._contenders, "speed-up"]
 
     def begin(self, machine: Machine) -> None:
-        print(f"{machine.device}, PyTorch {machine.torch_version}, {self._dtype}; generated kernels only")
-        print("Times are in microseconds; the speed-up is the best peer's time over ours.")
-        print(
-            f"The floor is modelled from {machine.bytes_per_second / 1e9:,.0f} GB/s and {machine.flops / 1e9:,.0f} "
-            f"GFLOP/s, measured now. An empty call takes {_common.duration(machine.empty_call_seconds)} of host time.\n"
-        )
+        _print_setup(machine, self._dtype)
+        print("Times are in microseconds; the speed-up is the best peer's time over ours.\n")
         self._line("program", self._titles)
 
     def row(self, row: Row) -> None:
@@ -147,11 +154,9 @@ class _Table:
         notes = [f"{name}: {_search_note(search)}" for name, search in row.searches.items()]
         if row.error:
             notes.append("error: " + ", ".join(f"{name} {error:.1e}" for name, error in row.error.items()))
-        if row.library_spelling:
-            notes.append(f"library: {row.library_spelling}")
-        notes += [f"{name} FAILED: {reason}" for name, reason in row.failed.items()]
-        for note in notes:
-            print(f"    {note}", flush=True)
+        if spellings := [f"{name} {t * 1e6:.1f}" for name, t in row.seconds.items() if name not in self._titles]:
+            notes.append(f"library: {'; '.join(spellings)}")
+        _print_notes(row, notes)
 
     def end(self, summary: dict[str, dict[str, float]]) -> None:
         print()
@@ -163,6 +168,43 @@ class _Table:
     def _line(self, name: str, cells: Sequence[str]) -> None:
         padded = (cell.rjust(max(len(title), 8)) for cell, title in zip(cells, self._titles, strict=True))
         print(name.ljust(22), *padded, sep="  ", flush=True)
+
+
+class _Sheets:
+    """A block of figures for each kernel."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._dtype = settings.variants[0].dtype
+
+    def begin(self, machine: Machine) -> None:
+        _print_setup(machine, self._dtype)
+
+    def row(self, row: Row) -> None:
+        print(f"\n{row.name}")
+        figures = {"problem size": row.problem, "data moved": f"{row.bytes / 1e6:,.2f} MB"} if row.bytes else {}
+        if (seconds := row.seconds.get("ours")) and row.floor_seconds:
+            figures["time"] = f"{_common.duration(seconds)} ({1 / seconds:,.2f} iterations a second)"
+            figures["bandwidth"] = f"{row.bytes / seconds / 1e9:,.1f} GB/s"
+            figures["floor"] = f"{_common.duration(row.floor_seconds)}; {row.floor_seconds / seconds:.0%} of its speed"
+            figures["error"] = f"{row.error['ours']:.1e}"
+        figures |= {name: _common.duration(t) for name, t in row.seconds.items() if name not in ("ours", "library")}
+        _print_notes(row, [f"{title:12}  {text}" for title, text in figures.items()])
+
+    def end(self, summary: dict[str, dict[str, float]]) -> None:
+        print("\nThe error is relative L2 against float64.")
+
+
+def _print_setup(machine: Machine, dtype: str) -> None:
+    print(f"{machine.device}, PyTorch {machine.torch_version}, {dtype}; generated kernels only")
+    print(
+        f"The floor is modelled from {machine.bytes_per_second / 1e9:,.0f} GB/s and {machine.flops / 1e9:,.0f} "
+        f"GFLOP/s, measured now. An empty call takes {_common.duration(machine.empty_call_seconds)} of host time."
+    )
+
+
+def _print_notes(row: Row, notes: Sequence[str]) -> None:
+    for note in [*notes, *row.artifacts, *(f"{name} FAILED: {reason}" for name, reason in row.failed.items())]:
+        print(f"    {note}", flush=True)
 
 
 def _search_note(search: dict[str, Any]) -> str:

@@ -72,7 +72,7 @@ def _settings_in(folder: Path) -> dict[str, Any]:
             value = value.strip().lower() if isinstance(value, str) else value
             value = int(value) if isinstance(value, float) and value.is_integer() else value
             is_stated = (key in _SETTINGS and value is not None) or (key in _SWITCHES and value)
-            if is_stated and settings.setdefault(key, value) != value:
+            if is_stated and settings.setdefault(key, value) is not value and settings[key] != value:
                 raise ValueError(f"{name} has {spelled} {value!r}, but elsewhere it is {settings[key]!r}")
         # Older tools name no method, but each has a file of its own.
         if name == "quantize_config.json" or "w_bit" in section:
