@@ -67,6 +67,8 @@ struct RunOptions {
   void* workspace = nullptr;
   /// CPU threads. 0 is every core.
   int threads = 0;
+  /// What `Kernel::prepare` wrote for these constant inputs. If null, the call does that work again.
+  void* prepared = nullptr;
 };
 
 /// A compiled program. Copies share the code, and any number of threads may run it at once.
@@ -80,8 +82,15 @@ class Kernel {
   [[nodiscard]] int device_index() const;
 
   /// Scratch memory for one call, including copies of those inputs whose strides or alignment are not the compiled
-  /// ones. Throws if an input has the wrong shape or type.
-  [[nodiscard]] std::int64_t workspace_bytes(std::span<const TensorView> inputs) const;
+  /// ones. A call that is `prepared` needs less. Throws if an input has the wrong shape or type.
+  [[nodiscard]] std::int64_t workspace_bytes(std::span<const TensorView> inputs, bool prepared = false) const;
+
+  /// The constant inputs that the kernel repacks or folds, and the size of the result. Both are empty if it does not.
+  [[nodiscard]] std::span<const int> prepared_inputs() const;
+  [[nodiscard]] std::int64_t prepared_bytes() const;
+  /// Fills `prepared_bytes()` of the kernel's memory for `RunOptions::prepared`, and waits, so that any stream may use
+  /// it. The inputs must be in the kernel's memory too.
+  void prepare(std::span<const TensorView> inputs, void* prepared, const RunOptions& options = {}) const;
 
   /// Outputs must have the types of `outputs()`, start on 16 bytes, and overlap no input. A GPU kernel is only
   /// enqueued, unless its tensors are in host memory: then it copies them over and back, and waits.

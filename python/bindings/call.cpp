@@ -74,12 +74,46 @@ struct Inputs {
   Place place;
 };
 
+/// On a GPU only the caller's allocator knows the stream and any capture. On the host the kernel serves itself.
+Scratch scratch_for(const Inputs& inputs, i64 bytes) {
+  const bool is_needed = inputs.place.device.type == dlpack::cuda && bytes > 0;
+  return is_needed ? inputs.framework->allocate_scratch(bytes, inputs.place) : nullptr;
+}
+
+void* address_of(nb::handle prepared) {
+  return prepared.is_valid() ? PyLong_AsVoidPtr(nb::object(prepared.attr("address")).ptr()) : nullptr;
+}
+
+/// What the kernel makes of these constant inputs, as a `fusewright._prepared.Prepared`. Null if it cannot be kept.
+nb::object prepared_for(const BoundKernel& bound, const nb::tuple& tensors, const Inputs& inputs) {
+  const fusewright::Kernel& kernel = bound.kernel;
+  if (kernel.prepared_inputs().empty() || inputs.views[0].memory != kernel.memory()) return {};
+  const i64 scratch_bytes = kernel.workspace_bytes(inputs.views);
+  nb::list constants;
+  for (const int input : kernel.prepared_inputs()) constants.append(tensors[input]);
+  nb::object prepared = nb::module_::import_("fusewright._prepared")
+                            .attr("prepared_for")(nb::find(bound), constants, kernel.prepared_bytes());
+  if (prepared.is_none()) return {};
+  if (nb::cast<bool>(prepared.attr("ready"))) return prepared;
+
+  const Scratch scratch = scratch_for(inputs, scratch_bytes);
+  fusewright::RunOptions options = inputs.framework->queue(inputs.place);
+  options.workspace = scratch.get();
+  void* const memory = address_of(prepared);
+  {
+    const nb::gil_scoped_release unlocked;
+    kernel.prepare(inputs.views, memory, options);
+  }
+  return prepared.attr("keep")();
+}
+
 std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors) {
   const Inputs inputs(tensors, bound.kernel.inputs());
   Framework& framework = *inputs.framework;
   const Place& place = inputs.place;
+  const nb::object prepared = prepared_for(bound, tensors, inputs);
   // This also checks the inputs, before anything is allocated.
-  const i64 scratch_bytes = bound.kernel.workspace_bytes(inputs.views);
+  const i64 scratch_bytes = bound.kernel.workspace_bytes(inputs.views, prepared.is_valid());
 
   std::vector<Allocated> outputs;
   std::vector<TensorView> views;
@@ -88,11 +122,10 @@ std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors) {
     views.push_back(
         view_on(place.device, outputs.back().data, layout.type.dtype, layout.type.shape, layout.type.strides));
   }
-  // On a GPU only the caller's allocator knows the stream and any capture. On the host the kernel serves itself.
-  const bool needs_scratch = place.device.type == dlpack::cuda && scratch_bytes > 0;
-  const Scratch scratch = needs_scratch ? framework.allocate_scratch(scratch_bytes, place) : nullptr;
+  const Scratch scratch = scratch_for(inputs, scratch_bytes);
   fusewright::RunOptions options = framework.queue(place);
   options.workspace = scratch.get();
+  options.prepared = address_of(prepared);
   {
     const nb::gil_scoped_release unlocked;
     bound.kernel.run(inputs.views, views, options);

@@ -4,9 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "algebra/print.h"
 #include "arguments.h"
 #include "graph/state.h"
+#include "search/constants.h"
 #include "support/error.h"
 
 namespace fw::python {
@@ -128,7 +128,8 @@ void bind_graph(nb::module_& module) {
       .def("to_dot", &Graph::to_dot, "The graph in Graphviz's language.")
       .def("__str__", &Graph::to_string)
       .def_prop_ro("_revision", revision_of)
-      .def_prop_ro("_program", [](const Graph& self) { return to_string(program_of(self)); });
+      .def_prop_ro("_program",
+                   [](const Graph& self) { return text_with_constants(program_of(self), constant_inputs(self)); });
   for (const Operator& op : operators()) {
     const auto apply = [&op](Graph& self, const nb::args& positional, const nb::kwargs& keywords) {
       return self.apply(op.name, match_arguments(op, positional, keywords));

@@ -44,7 +44,7 @@ def identify(tensor: Any) -> tuple[str, Any]:
     """The family of a tensor's type, and what the native module needs to read it."""
     if isinstance(tensor, np.ndarray | np.generic):
         return "numpy", None
-    if _is_torch(tensor):
+    if is_torch(tensor):
         kind = type(tensor)
         table = getattr(kind, "__dlpack_c_exchange_api__", getattr(kind, "__c_dlpack_exchange_api__", None))
         return "torch", table
@@ -55,7 +55,7 @@ def identify(tensor: Any) -> tuple[str, Any]:
 
 def gpu_of(tensor: Any) -> int | None:
     """The index of the GPU that holds a tensor, if one does."""
-    if _is_torch(tensor):
+    if is_torch(tensor):
         return tensor.get_device() if tensor.is_cuda else None
     kind, index = tensor.__dlpack_device__() if hasattr(tensor, "__dlpack_device__") else (None, None)
     return index if kind in DLPACK_CUDA else None
@@ -96,7 +96,7 @@ def call_on_stream(kernel: _core.Kernel, tensors: Sequence[Any], stream: Any) ->
     handle = stream if isinstance(stream, int) else getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
     if not isinstance(handle, int):
         raise TypeError(f"kernel: stream is a stream of PyTorch or CuPy, or its handle, not {describe(stream)}")
-    if _is_torch(tensors[0]):
+    if is_torch(tensors[0]):
         cuda = sys.modules["torch"].cuda
         if not isinstance(stream, cuda.Stream):
             stream = cuda.ExternalStream(handle, device) if handle else cuda.default_stream(device)
@@ -109,6 +109,6 @@ def call_on_stream(kernel: _core.Kernel, tensors: Sequence[Any], stream: Any) ->
         return kernel(inputs=tensors)
 
 
-def _is_torch(tensor: Any) -> bool:
+def is_torch(tensor: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(tensor, torch.Tensor)

@@ -40,6 +40,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, arguments, blocks, threads, cluster, 
                                    maps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelSource, name, prelude, body, launch, contractions)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BundleStep, kernel, arguments)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preparation, inputs, steps, first_temporary, first_kept)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryMatrix, argument, dtype, offset, transposed, stride, batch_stride)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryProduct, batches, rows, columns, depth, scale, left, right, result)
 
@@ -89,6 +90,15 @@ Json parse_document(std::string_view text) {
   return document;
 }
 
+bool is_consistent(const Preparation& preparation, const Bundle& bundle) {
+  const auto is_input = [&](int input) { return input >= 0 && input < count_of(bundle.inputs); };
+  return preparation.steps == 0 ||
+         (preparation.steps > 0 && preparation.steps <= count_of(bundle.steps) && preparation.first_temporary >= 0 &&
+          preparation.first_temporary <= preparation.first_kept &&
+          preparation.first_kept < count_of(bundle.temporary_bytes) &&
+          std::ranges::all_of(preparation.inputs, is_input));
+}
+
 bool is_consistent(const Bundle& bundle) {
   const auto is_type = [](const TensorType& type) { return type.shape.size() == type.strides.size(); };
   const int tensors = count_of(bundle.inputs) + count_of(bundle.outputs) + count_of(bundle.temporary_bytes);
@@ -105,7 +115,7 @@ bool is_consistent(const Bundle& bundle) {
            std::ranges::all_of(launch.maps, is_argument);
   };
   return std::ranges::all_of(bundle.inputs, is_type) && std::ranges::all_of(bundle.outputs, is_type) &&
-         std::ranges::all_of(bundle.steps, is_step);
+         std::ranges::all_of(bundle.steps, is_step) && is_consistent(bundle.preparation, bundle);
 }
 
 }  // namespace
@@ -113,6 +123,7 @@ bool is_consistent(const Bundle& bundle) {
 std::string bundle_text(const Bundle& bundle) {
   Json contents = bundle;
   if (bundle.copy_kernel) contents["copy_kernel"] = *bundle.copy_kernel;
+  if (bundle.preparation.steps > 0) contents["preparation"] = bundle.preparation;
   Json document;
   document["format"] = format_name;
   document["version"] = format_version;
@@ -128,6 +139,7 @@ Bundle parse_bundle(std::string_view text) {
     const Json& contents = document.at("contents");
     contents.get_to(bundle);
     if (contents.contains("copy_kernel")) bundle.copy_kernel = contents.at("copy_kernel").get<CompiledKernel>();
+    if (contents.contains("preparation")) contents.at("preparation").get_to(bundle.preparation);
   } catch (const Json::exception& error) {
     throw ValueError(format("it is damaged: {}", error.what()));
   }

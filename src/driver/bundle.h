@@ -25,6 +25,15 @@ struct BundleStep {
   std::vector<int> arguments;
 };
 
+/// The first steps of a bundle may read only constant inputs. A call that has their results skips them.
+struct Preparation {
+  std::vector<int> inputs;
+  int steps = 0;
+  /// Their temporaries are the last. Those from `first_kept` on are their results.
+  int first_temporary = 0;
+  int first_kept = 0;
+};
+
 /// A compiled program as plain data: what `save` writes and the cache holds.
 struct Bundle {
   std::string backend;
@@ -38,6 +47,7 @@ struct Bundle {
   /// The device's `copy_kernel`.
   std::optional<CompiledKernel> copy_kernel;
   fusewright::Report report;
+  Preparation preparation;
 };
 
 /// The stored format, which docs/runtime.md describes.

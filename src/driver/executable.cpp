@@ -76,14 +76,15 @@ void check_features(const Bundle& bundle, const Device& device) {
 /// A replay cannot start before the work ahead of it has ended, as a first kernel can. So it is only for programs whose
 /// launches would keep the device waiting.
 bool gains_from_replay(const Bundle& bundle) {
-  if (bundle.steps.size() < 2 || environment("FUSEWRIGHT_REPLAY") == "0") return false;
+  const int steps = count_of(bundle.steps) - bundle.preparation.steps;
+  if (steps < 2 || environment("FUSEWRIGHT_REPLAY") == "0") return false;
   if (std::ranges::any_of(bundle.kernels, [](const CompiledKernel& kernel) { return kernel.library.has_value(); }))
     return false;
   double seconds = bundle.report.measured_seconds;
   if (seconds == 0) {
     for (const fusewright::KernelReport& kernel : bundle.report.kernels) seconds += kernel.modelled_seconds;
   }
-  return seconds < host_seconds_per_step * count_of(bundle.steps);
+  return seconds < host_seconds_per_step * steps;
 }
 
 }  // namespace
@@ -158,8 +159,20 @@ void Executable::check_outputs(Tensors inputs, Tensors outputs, bool staged) con
   }
 }
 
-i64 Executable::scratch_bytes(Tensors inputs) const {
-  i64 bytes = temporaries_.bytes;
+i64 Executable::temporary_bytes(Part part) const {
+  if (part == Part::Whole) return temporaries_.bytes;
+  const Preparation& preparation = bundle_.preparation;
+  return temporaries_.offsets[part == Part::Rest ? preparation.first_temporary : preparation.first_kept];
+}
+
+std::span<const BundleStep> Executable::steps_of(Part part) const {
+  const std::span steps(bundle_.steps);
+  if (part == Part::Whole) return steps;
+  return part == Part::Rest ? steps.subspan(bundle_.preparation.steps) : steps.first(bundle_.preparation.steps);
+}
+
+i64 Executable::scratch_bytes(Tensors inputs, Part part) const {
+  i64 bytes = temporary_bytes(part);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (needs_copy(inputs[i], bundle_.inputs[i])) bytes += round_up(bundle_.inputs[i].span_bytes(), Arena::alignment);
   }
@@ -167,10 +180,23 @@ i64 Executable::scratch_bytes(Tensors inputs) const {
   return bytes == 0 ? 0 : bytes + Arena::alignment;
 }
 
-i64 Executable::workspace_bytes(Tensors inputs) const {
+i64 Executable::workspace_bytes(Tensors inputs, bool prepared) const {
   const bool staged = is_staged(inputs);
   check_tensors("input", inputs, bundle_.inputs, staged);
-  return staged ? 0 : scratch_bytes(inputs);
+  return staged ? 0 : scratch_bytes(inputs, prepared && bundle_.preparation.steps > 0 ? Part::Rest : Part::Whole);
+}
+
+i64 Executable::prepared_bytes() const {
+  return bundle_.preparation.steps == 0 ? 0
+                                        : temporaries_.bytes - temporary_bytes(Part::Preparation) + Arena::alignment;
+}
+
+void Executable::prepare(Tensors inputs, void* prepared, const fusewright::RunOptions& options) const {
+  check_tensors("input", inputs, bundle_.inputs, false);
+  if (bundle_.preparation.steps == 0) return;
+  require(prepared != nullptr, "kernel: prepare needs {} bytes, but their address is null", prepared_bytes());
+  run_in_place(inputs, {}, Part::Preparation, prepared, options);
+  device_->finish({.stream = options.stream}, std::numeric_limits<double>::infinity());
 }
 
 void Executable::run(Tensors inputs, Tensors outputs, const fusewright::RunOptions& options) const {
@@ -182,17 +208,21 @@ void Executable::run(Tensors inputs, Tensors outputs, const fusewright::RunOptio
     run_staged(inputs, outputs);
     return;
   }
-  const Queue queue{.stream = options.stream, .threads = options.threads};
-  const i64 missing_bytes = options.workspace == nullptr ? scratch_bytes(inputs) : 0;
-  const Allocation borrowed = missing_bytes > 0 ? device_->borrow(missing_bytes, queue) : nullptr;
-  run_in_place(inputs, outputs, borrowed ? borrowed.get() : options.workspace, queue);
+  const Part part = options.prepared != nullptr && bundle_.preparation.steps > 0 ? Part::Rest : Part::Whole;
+  run_in_place(inputs, outputs, part, options.prepared, options);
 }
 
-void Executable::run_in_place(Tensors inputs, Tensors outputs, void* workspace, const Queue& queue) const {
+void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* prepared,
+                              const fusewright::RunOptions& options) const {
+  const Queue queue{.stream = options.stream, .threads = options.threads};
+  const i64 missing_bytes = options.workspace == nullptr ? scratch_bytes(inputs, part) : 0;
+  const Allocation borrowed = missing_bytes > 0 ? device_->borrow(missing_bytes, queue) : nullptr;
+  void* const workspace = borrowed ? borrowed.get() : options.workspace;
+
   thread_local std::vector<void*> tensors;
   tensors.clear();
   const i64 start = floor_mod(-address_of(workspace), Arena::alignment);
-  i64 used = start + temporaries_.bytes;
+  i64 used = start + temporary_bytes(part);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const TensorType& type = bundle_.inputs[i];
     if (!needs_copy(inputs[i], type)) {
@@ -212,16 +242,23 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, void* workspace, 
     }
   }
   for (const TensorView& output : outputs) tensors.push_back(output.data);
-  for (const i64 offset : temporaries_.offsets) tensors.push_back(advanced(workspace, start + offset));
-  const auto calls = [this] {
+  tensors.resize(inputs.size() + bundle_.outputs.size());
+  for (const i64 offset : temporaries_.offsets) {
+    const i64 kept = part == Part::Whole ? -1 : offset - temporary_bytes(Part::Preparation);
+    tensors.push_back(kept < 0 ? advanced(workspace, start + offset)
+                               : advanced(prepared, floor_mod(-address_of(prepared), Arena::alignment) + kept));
+  }
+  const auto calls = [this, part] {
     std::vector<Call> list;
-    for (const BundleStep& step : bundle_.steps) {
+    for (const BundleStep& step : steps_of(part)) {
       Call& call = list.emplace_back(Call{.function = functions_[step.kernel].get()});
       for (const int tensor : step.arguments) call.arguments.push_back(tensors[tensor]);
     }
     return list;
   };
-  if (!replayer_ || !replayer_->replay(tensors, queue, calls)) launch_steps(tensors, queue);
+  // A replay is known by its addresses, so only the usual part may have one.
+  const bool replays = replayer_ && part == (bundle_.preparation.steps > 0 ? Part::Rest : Part::Whole);
+  if (!replays || !replayer_->replay(tensors, queue, calls)) launch_steps(part, tensors, queue);
 }
 
 void Executable::run_staged(Tensors inputs, Tensors outputs) const {
@@ -242,7 +279,7 @@ void Executable::run_staged(Tensors inputs, Tensors outputs) const {
   for (const TensorType& type : bundle_.outputs) add(type.span_bytes());
   for (const i64 bytes : bundle_.temporary_bytes) add(bytes);
 
-  launch_steps(tensors, {});
+  launch_steps(Part::Whole, tensors, {});
   device_->finish({}, std::numeric_limits<double>::infinity());
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -259,9 +296,9 @@ void Executable::run_staged(Tensors inputs, Tensors outputs) const {
   }
 }
 
-void Executable::launch_steps(std::span<void* const> tensors, const Queue& queue) const {
+void Executable::launch_steps(Part part, std::span<void* const> tensors, const Queue& queue) const {
   thread_local std::vector<void*> arguments;
-  for (const BundleStep& step : bundle_.steps) {
+  for (const BundleStep& step : steps_of(part)) {
     arguments.clear();
     for (const int tensor : step.arguments) arguments.push_back(tensors[tensor]);
     functions_[step.kernel]->launch(arguments, queue);

@@ -34,18 +34,27 @@ class Executable {
   [[nodiscard]] fusewright::Memory memory() const { return memory_; }
   [[nodiscard]] int device_index() const { return device_index_; }
 
-  [[nodiscard]] i64 workspace_bytes(Tensors inputs) const;
+  [[nodiscard]] i64 workspace_bytes(Tensors inputs, bool prepared = false) const;
+  [[nodiscard]] i64 prepared_bytes() const;
+  void prepare(Tensors inputs, void* prepared, const fusewright::RunOptions& options) const;
   void run(Tensors inputs, Tensors outputs, const fusewright::RunOptions& options) const;
 
  private:
+  /// Which steps a call runs.
+  enum class Part : std::uint8_t { Whole, Preparation, Rest };
+
   [[nodiscard]] bool is_staged(Tensors tensors) const;
   void check_tensors(const char* role, Tensors tensors, const std::vector<TensorType>& types, bool staged) const;
   void check_outputs(Tensors inputs, Tensors outputs, bool staged) const;
-  [[nodiscard]] i64 scratch_bytes(Tensors inputs) const;
+  [[nodiscard]] i64 temporary_bytes(Part part) const;
+  [[nodiscard]] i64 scratch_bytes(Tensors inputs, Part part) const;
+  [[nodiscard]] std::span<const BundleStep> steps_of(Part part) const;
 
-  void run_in_place(Tensors inputs, Tensors outputs, void* workspace, const Queue& queue) const;
+  /// `prepared` is unused by the whole, and the outputs by the preparation.
+  void run_in_place(Tensors inputs, Tensors outputs, Part part, void* prepared,
+                    const fusewright::RunOptions& options) const;
   void run_staged(Tensors inputs, Tensors outputs) const;
-  void launch_steps(std::span<void* const> tensors, const Queue& queue) const;
+  void launch_steps(Part part, std::span<void* const> tensors, const Queue& queue) const;
 
   Bundle bundle_;
   std::shared_ptr<Device> device_;

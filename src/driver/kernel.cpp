@@ -17,8 +17,15 @@ Memory Kernel::memory() const { return executable_->memory(); }
 int Kernel::device_index() const { return executable_->device_index(); }
 const Report& Kernel::report() const { return executable_->bundle().report; }
 
-std::int64_t Kernel::workspace_bytes(std::span<const TensorView> inputs) const {
-  return executable_->workspace_bytes(inputs);
+std::int64_t Kernel::workspace_bytes(std::span<const TensorView> inputs, bool prepared) const {
+  return executable_->workspace_bytes(inputs, prepared);
+}
+
+std::span<const int> Kernel::prepared_inputs() const { return executable_->bundle().preparation.inputs; }
+std::int64_t Kernel::prepared_bytes() const { return executable_->prepared_bytes(); }
+
+void Kernel::prepare(std::span<const TensorView> inputs, void* prepared, const RunOptions& options) const {
+  executable_->prepare(inputs, prepared, options);
 }
 
 void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <charconv>
 
-#include "algebra/print.h"
 #include "driver/backends.h"
 #include "driver/executable.h"
 #include "driver/library_steps.h"
+#include "driver/preparation.h"
 #include "driver/search.h"
 #include "driver/tuner.h"
 #include "runtime/this_build.h"
@@ -59,19 +59,10 @@ void store_result(const DiskCache& cache, const std::string& key, double budget,
   if (!find_result(cache, key, answers)) cache.store(key, format("{}\n{}", answers, bundle_text(bundle)));
 }
 
-}  // namespace
-
-Kernel superoptimize(const Program& program, const Options& options) {
-  check_options(options);
-  const Backend backend = open_backend(options);
-  return superoptimize(program, options, backend.device, backend.chip);
-}
-
-Kernel superoptimize(const Program& program, const Options& options, const std::shared_ptr<Device>& device,
-                     const Chip& chip) {
-  check_options(options);
+Bundle bundle_for(const Program& program, const std::vector<int>& constants, const Options& options,
+                  const std::shared_ptr<Device>& device, const Chip& chip) {
   const std::string machine = machine_key(*device, chip, options);
-  const std::string text = to_string(program);
+  const std::string text = text_with_constants(program, constants);
   const VendorLibrary* library = options.allow_library ? library_for(program, *device) : nullptr;
   const std::string key = format("{}moves {}\nseed {}\nlibrary {}\n{}", machine, options.algebraic_moves, options.seed,
                                  library != nullptr ? library->identity() : "none", text);
@@ -82,18 +73,42 @@ Kernel superoptimize(const Program& program, const Options& options, const std::
     results.emplace(default_cache_directory(), "kernels");
     if (std::optional<Bundle> cached = find_result(*results, key, options.max_search_seconds)) {
       cached->report.from_cache = true;
-      return Kernel(std::make_shared<Executable>(std::move(*cached), device));
+      return std::move(*cached);
     }
     schedules.emplace(default_cache_directory(), "schedules");
   }
 
   Monitor monitor(options, sha256(key).substr(0, 12));
   monitor.dump("program.txt", text);
-  Bundle bundle = search_bundle(program, *device, chip, library, monitor, std::move(schedules), machine);
+  const auto search_part = [&](const Program& part, double seconds) {
+    Options limited = options;
+    limited.max_search_seconds = seconds;
+    return bundle_for(part, {}, limited, device, chip);
+  };
+  std::optional<Bundle> prepared;
+  if (!constants.empty()) prepared = search_with_preparation(program, constants, device, chip, monitor, search_part);
+  Bundle bundle = prepared ? std::move(*prepared)
+                           : search_bundle(program, *device, chip, library, monitor, std::move(schedules), machine);
+  bundle.report.program = text;
+  bundle.report.from_cache = false;
   monitor.dump("report.txt", bundle.report.to_string() + "\n");
   monitor.dump("report.json", bundle.report.to_json() + "\n");
   if (results) store_result(*results, key, options.max_search_seconds, bundle);
-  return Kernel(std::make_shared<Executable>(std::move(bundle), device));
+  return bundle;
+}
+
+}  // namespace
+
+Kernel superoptimize(const Program& program, const Options& options, const std::vector<int>& constants) {
+  check_options(options);
+  const Backend backend = open_backend(options);
+  return superoptimize(program, options, backend.device, backend.chip, constants);
+}
+
+Kernel superoptimize(const Program& program, const Options& options, const std::shared_ptr<Device>& device,
+                     const Chip& chip, const std::vector<int>& constants) {
+  check_options(options);
+  return Kernel(std::make_shared<Executable>(bundle_for(program, constants, options, device, chip), device));
 }
 
 }  // namespace fw

@@ -79,6 +79,14 @@ Program program_of(const Graph& graph) {
 
 Program exact_program_of(const Graph& graph) { return lowered(contents_of(graph)); }
 
+std::vector<int> constant_inputs(const Graph& graph) {
+  std::vector<int> inputs;
+  for (const auto& node : contents_of(graph).nodes) {
+    if (node->constant) inputs.push_back(node->value.expr->id);
+  }
+  return inputs;
+}
+
 }  // namespace fw
 
 namespace fusewright {

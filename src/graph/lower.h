@@ -12,5 +12,7 @@ using fusewright::Tensor;
 Program program_of(const Graph& graph);
 /// Its meaning in real arithmetic, where no mask absorbs a score.
 Program exact_program_of(const Graph& graph);
+/// The numbers of the inputs that are marked constant.
+std::vector<int> constant_inputs(const Graph& graph);
 
 }  // namespace fw

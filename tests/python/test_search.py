@@ -153,7 +153,7 @@ def test_the_example_runs():
     assert "relative error" in run_python(str(ROOT / "examples/gated_mlp.py"), "0")
 
 
-@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/api.md", 3)])
+@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/api.md", 3), ("docs/quantization.md", 2)])
 def test_the_manuals_snippets_run(tmp_path, monkeypatch, page, count):
     monkeypatch.chdir(tmp_path)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -1,0 +1,105 @@
+#include "driver/preparation.h"
+
+#include <algorithm>
+
+#include "driver/executable.h"
+#include "driver/units.h"
+#include "verify/reference.h"
+
+namespace fw {
+namespace {
+
+/// Appends the kernels, steps and temporaries of `part`. Its inputs and outputs become the tensors in `numbers`.
+void append(Bundle& whole, const Bundle& part, std::vector<int> numbers, std::vector<BundleStep>& steps) {
+  for (const i64 bytes : part.temporary_bytes) {
+    numbers.push_back(count_of(whole.inputs) + count_of(whole.outputs) + count_of(whole.temporary_bytes));
+    whole.temporary_bytes.push_back(bytes);
+  }
+  for (BundleStep step : part.steps) {
+    step.kernel += count_of(whole.kernels);
+    for (int& tensor : step.arguments) tensor = numbers[tensor];
+    steps.push_back(std::move(step));
+  }
+  whole.kernels.insert(whole.kernels.end(), part.kernels.begin(), part.kernels.end());
+}
+
+Bundle joined(const Bundle& once, const Bundle& rest, std::vector<int> inputs_read) {
+  Bundle whole{.backend = rest.backend,
+               .features = rest.features,
+               .inputs = once.inputs,
+               .outputs = rest.outputs,
+               .copy_kernel = rest.copy_kernel,
+               .report = rest.report};
+  const Preparation preparation{.inputs = std::move(inputs_read),
+                                .steps = count_of(once.steps),
+                                .first_temporary = count_of(rest.temporary_bytes),
+                                .first_kept = count_of(rest.temporary_bytes) + count_of(once.temporary_bytes)};
+  std::vector<int> numbers;
+  const auto number = [&](int first, int count) {
+    for (int i = 0; i < count; ++i) numbers.push_back(first + i);
+    return numbers;
+  };
+  const int inputs = count_of(whole.inputs);
+  number(0, inputs);
+  const std::vector<int> of_once =
+      number(inputs + count_of(whole.outputs) + preparation.first_kept, count_of(once.outputs));
+  std::vector<BundleStep> later;
+  append(whole, rest, number(inputs, count_of(whole.outputs)), later);
+  append(whole, once, of_once, whole.steps);
+  whole.steps.insert(whole.steps.end(), later.begin(), later.end());
+
+  i64 bytes = 0;
+  for (const TensorType& type : once.outputs) bytes += whole.temporary_bytes.emplace_back(type.span_bytes());
+  whole.report.structure.push_back(format("{} of {} bytes kept from the constant inputs {}, made once by {}",
+                                          counted(once.outputs.size(), "tensor"), bytes, join(preparation.inputs),
+                                          counted(once.steps.size(), "more kernel")));
+  whole.preparation = preparation;
+  return whole;
+}
+
+std::vector<fusewright::TensorView> views_of(const std::vector<HostTensor>& tensors) {
+  std::vector<fusewright::TensorView> views;
+  views.reserve(tensors.size());
+  for (const HostTensor& tensor : tensors) {
+    views.push_back({tensor.data(), tensor.type().dtype, tensor.type().shape, tensor.type().strides});
+  }
+  return views;
+}
+
+Comparison compare_whole(const Program& program, const Executable& executable, const fusewright::Options& options) {
+  const CheckData data = make_check_data(program, {.seconds = 0.2, .seed = options.seed});
+  std::vector<HostTensor> outputs;
+  for (const Output& output : program.outputs) outputs.emplace_back(output.type).poison();
+  executable.run(views_of(data.inputs), views_of(outputs), {.threads = options.threads});
+  return data.reference.compare(const_addresses_of(outputs), Tolerance::Contract);
+}
+
+}  // namespace
+
+std::optional<Bundle> search_with_preparation(const Program& program, const std::vector<int>& constants,
+                                              const std::shared_ptr<Device>& device, const Chip& chip, Monitor& monitor,
+                                              const SearchFor& search) {
+  const double budget = monitor.options().max_search_seconds;
+  const Deadline deadline = monitor.deadline(budget == 0 ? 10 : std::max(1.0, 0.2 * budget));
+  std::optional<ConstantSplit> split;
+  monitor.run_stage("laying out constants", 1,
+                    [&](int /*job*/) { split = best_constant_split(program, constants, chip, deadline); });
+  monitor.stop_if_interrupted();
+  if (!split) return std::nullopt;
+
+  const Bundle once = search(split->once, 0);
+  const double seconds_left = budget == 0 ? 0 : std::max(budget - monitor.elapsed(), 0.1 * budget);
+  Bundle bundle = joined(once, search(split->rest, seconds_left), inputs_read(split->once));
+  const Comparison comparison = compare_whole(program, Executable(bundle, device), monitor.options());
+  if (!comparison) {
+    monitor.log("rejected\tthe preparation of constants\t" + comparison.reason);
+    return std::nullopt;
+  }
+  bundle.report.error = comparison.error;
+  bundle.report.checks.push_back(format(
+      "with its constants prepared: error {} against the whole program in float64; within the numerical contract",
+      digits_text(comparison.error, 2)));
+  return bundle;
+}
+
+}  // namespace fw
