@@ -91,6 +91,7 @@ class Search {
       // A joint move comes last: the measure could not tell what further ones are worth.
       std::erase_if(beam, [&](std::size_t which) { return found_[which].is_joint; });
       if (beam.empty()) return;
+      beam = with_each_move_first(beam);
       beam.resize(std::min(beam.size(), is_small_ ? beam_width : 1));
       if (found_[beam[0]].measure.total() < best) last_gain = depth + 1;
       best = std::min(best, found_[beam[0]].measure.total());
@@ -141,6 +142,18 @@ class Search {
     child.steps.insert(child.steps.end(), next->taken.begin(), next->taken.end());
     child.measure = rewriter_.measure(child.form.program);
     found_.push_back(std::move(child));
+  }
+
+  /// The best use of each last move, and then the others. One move at its several sites would else fill the beam.
+  [[nodiscard]] std::vector<std::size_t> with_each_move_first(const std::vector<std::size_t>& ranked) const {
+    std::unordered_set<std::string> moves;
+    std::vector<std::size_t> firsts;
+    std::vector<std::size_t> others;
+    for (const std::size_t which : ranked) {
+      (moves.insert(found_[which].form.derivation.back().name).second ? firsts : others).push_back(which);
+    }
+    firsts.insert(firsts.end(), others.begin(), others.end());
+    return firsts;
   }
 
   /// Cheapest first; of equals, the one found first.
