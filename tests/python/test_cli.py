@@ -84,6 +84,7 @@ def test_bench_kernels_prints_its_figures_and_writes_the_code(capsys, tmp_path, 
     monkeypatch.setattr(worker.Worker, "call", lambda _, function, *args, timeout_seconds: function(*args))
     monkeypatch.setattr(machine, "measure_machine", lambda backend: machine.Machine(backend, "", "", 1e9, 1e9, 0))
     monkeypatch.setattr(timing.CpuTrial, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(timing, "_MOST_COPIES", 2)
     options = ["--backend", "cpu", "--only", "vmt_int4", "--shrink", "64", "--budget", "0", "--write", str(tmp_path)]
     assert main(["bench", "kernels", *options]) == 0
     printed = capsys.readouterr().out

@@ -1,6 +1,7 @@
 """Packed codes in graphs: every code of every decoder, and the spellings that must meet."""
 
 import json
+import os
 
 import ml_dtypes
 import numpy as np
@@ -117,6 +118,44 @@ def test_parts_that_differ_in_more_than_their_bits_stay_apart():
     ]
     for result, wanted in zip(graph(b), expected, strict=True):
         np.testing.assert_array_equal(result, wanted)
+
+
+def random_bit_operations(rng):
+    """A function of a tensor and a cast, and the same with other shifts, as the parts of a word would have."""
+    steps = [
+        (rng.choice([">>", ">>", "<<", "&", "&", "cast", "-", "^"]), rng.integers(60))
+        for _ in range(rng.integers(1, 5))
+    ]
+
+    def apply(t, cast, part):
+        for name, n in steps:
+            count = 4 * ((int(n) + part) % (2 * t.dtype.itemsize)) if n < 50 else int(n) % 8
+            t = {
+                ">>": lambda t=t, count=count: t >> count,
+                "<<": lambda t=t, count=count: t << count,
+                "&": lambda t=t, n=n: t & (15, 15, 15, 7, 127)[n % 5],
+                "^": lambda t=t: t ^ 8,
+                "-": lambda t=t: t - 8,
+                "cast": lambda t=t, n=n: cast(t, ("int8", "uint8", "int32")[n % 3]),
+            }[name]()
+        return t
+
+    return apply
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUSEWRIGHT_BIT_SEEDS", "1"))))
+def test_random_bit_operations_keep_their_values(seed):
+    rng = np.random.default_rng(seed)
+    arrays = [BYTES, BYTES.view(np.int8), rng.integers(-(2**31), 2**31, 256, np.int32)]
+    graph = fw.new_kernel_graph()
+    inputs = [graph.new_input(256, dtype=array.dtype) for array in arrays]
+    results, expected = [], []
+    for turn in range(24):
+        apply, parts = random_bit_operations(rng), range(rng.choice([1, 2]))
+        results.append(graph.concat([apply(inputs[turn % 3], graph.cast, part) for part in parts]))
+        expected.append(np.concatenate([apply(arrays[turn % 3], np.ndarray.astype, part) for part in parts]))
+    graph.mark_output(graph.concat([graph.cast(result, fw.float32) for result in results]))
+    np.testing.assert_array_equal(graph(*arrays), np.concatenate(expected).astype(np.float32))
 
 
 def test_a_product_and_a_sum_in_pytorch_is_a_contraction_of_dequantize():

@@ -57,7 +57,9 @@ class Program:
 
         if (axis := self.independent_axis) is None:
             return exact(inputs)
-        return torch.cat([exact(parts) for parts in zip(*(each.split(1, axis) for each in inputs), strict=True)], axis)
+        return torch.cat(
+            [exact(parts) for parts in zip(*(torch.split(each, 1, axis) for each in inputs), strict=True)], axis
+        )
 
 
 def data(*shape: int) -> Input:

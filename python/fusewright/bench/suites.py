@@ -110,7 +110,7 @@ def attention(
 def attention_layer(name: str, tokens: int, heads: int, width: int) -> Program:
     def around(core: _Core) -> _Core:
         def layer(x: Tensor, to_q: Tensor, to_k: Tensor, to_v: Tensor, back: Tensor) -> Tensor:
-            split = [functional.linear(x, w).unflatten(-1, (heads, -1)).transpose(1, 2) for w in (to_q, to_k, to_v)]
+            split = [functional.linear(x, w).view(1, tokens, heads, -1).transpose(1, 2) for w in (to_q, to_k, to_v)]
             return functional.linear(core(*split).transpose(1, 2).flatten(2), back)
 
         return layer

@@ -68,7 +68,7 @@ def _settings_in(folder: Path) -> dict[str, Any]:
         if not isinstance(section, dict):
             raise ValueError(f"the quantization settings in {name} must be a JSON object")
         for spelled, value in section.items():
-            key = _SYNONYMS.get(spelled, spelled)
+            key: str = _SYNONYMS.get(spelled) or spelled
             value = value.strip().lower() if isinstance(value, str) else value
             value = int(value) if isinstance(value, float) and value.is_integer() else value
             is_stated = (key in _SETTINGS and value is not None) or (key in _SWITCHES and value)
