@@ -87,8 +87,8 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
   const double core =
       cycle * soft_max({matrix_cycles(chip, demand.matrix_flops), vector_cycles(demand.vector_instructions),
                         shared_cycles(demand.shared_traffic_bytes), demand.l2_bytes / port_bytes_per_cycle});
-  const double traffic =
-      std::max(demand.memory_bytes / blocks / chip.memory_bytes_per_second, demand.l2_bytes / chip.l2_bytes_per_second);
+  const double traffic = std::max(demand.memory_bytes / blocks / chip.memory_bytes_per_second,
+                                  (demand.l2_bytes - demand.multicast_bytes) / chip.l2_bytes_per_second);
   const auto wave = [&](double count, double on_busiest_core, double chain) {
     return soft_max({count * traffic, std::max(on_busiest_core * core, chain)});
   };
@@ -99,6 +99,7 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
   double on_busiest_core = std::ceil(last / cores);
   double seconds = chip.launch_seconds + fixed;
   if (full_waves > 0) {
+    if (demand.persistent) fixed = std::max(fixed - (block_cycles * cycle) - chip.memory_latency_seconds / 2, 0.0);
     seconds += full_waves * wave(slots, resident, streaming + fixed) + (drain_share * slots * traffic);
     if (resident == 1) seconds += full_waves * exposed_share * fixed;
   } else if (chip.has_dependent_launch) {

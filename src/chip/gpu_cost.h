@@ -26,11 +26,15 @@ struct GpuDemand {
   i64 shared_bytes = 0;
   /// Whether the next kernel's blocks are placed while this one still has most of its work to do.
   bool releases_early = false;
+  /// Whether a block takes one tile after another, and loads the next while it ends the last. `blocks` counts tiles.
+  bool persistent = false;
   /// Through device memory, for the whole kernel.
   double memory_bytes = 0;
 
   // For one block.
   double l2_bytes = 0;
+  /// The part of those that other blocks of its cluster ask for.
+  double multicast_bytes = 0;
   double shared_traffic_bytes = 0;
   /// At the rate of the widest unit.
   double matrix_flops = 0;

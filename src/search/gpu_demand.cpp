@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tile/step_limits.h"
+
 namespace fw {
 namespace {
 
@@ -42,9 +44,12 @@ constexpr double merge_bytes_per_cycle = 15;
 /// The work of one step of one block.
 struct StepWork {
   double l2_bytes = 0;
+  double multicast_bytes = 0;
   double shared_bytes = 0;
   double flops = 0;
   double instructions = 0;
+  /// Of the costliest expression on a product's sums. The others of a step are mostly parts of it.
+  double instructions_on_sums = 0;
   double latency = 0;
   double boxes = 0;
   bool loads_directly = false;
@@ -60,10 +65,13 @@ class Counter {
     const int split = program_.tiling.split;
     demand_ = {.blocks = program_.tile_count(program_.nest.output_axes()) * split,
                .cluster = split,
-               .threads = placement_.threads + (mapping_.copy == Copy::Engine ? chip_.lanes : 0),
+               .threads = placement_.threads + placement_.producer_threads,
                .registers = placement_.registers,
                .shared_bytes = placement_.shared_bytes,
-               .releases_early = mapping_.release == Release::AtStart};
+               .releases_early = mapping_.release == Release::AtStart,
+               .persistent = mapping_.persistent};
+    if (placement_.lends_registers && placement_.registers <= borrower_registers)
+      demand_.registers = chip_.registers / demand_.threads;
     if (mapping_.spread) demand_.shared_bytes = std::max(demand_.shared_bytes, spreading_bytes(chip_, demand_.blocks));
     demand_.phases.push_back({.step_cycles = static_cast<double>(placement_.merge_bytes) / merge_bytes_per_cycle});
     demand_.phases.push_back({.steps_in_flight = mapping_.prefetch_steps > 0 && demand_.blocks <= 2LL * chip_.cores
@@ -75,7 +83,7 @@ class Counter {
     }
     StepWork work;
     std::vector<bool> seen(facts_.loads.size());
-    count_loads(facts_.stored, false, 1.0 / split, seen, work);
+    count_loads(facts_.stored, 0, 1.0 / split, seen, work);
     work.instructions += instructions(facts_.stored);
     for (int id = 0; id < count_of(facts_.stores); ++id) {
       if (program_.nest.stores[id].only_if_overflowing) continue;
@@ -138,14 +146,14 @@ class Counter {
   }
 
   /// `runs` is how often a block does this work.
-  void count_loads(const Work& work, bool sees_ring, double runs, std::vector<bool>& seen, StepWork& step) {
+  void count_loads(const Work& work, unsigned rings, double runs, std::vector<bool>& seen, StepWork& step) {
     for (const int load : work.loads) {
       if (seen[load]) continue;
       seen[load] = true;
       const Access& access = facts_.accesses[load];
       const double bytes = moved_bytes(access);
       const double requested = is_whole_rows(access) ? bytes : std::max(bytes, min_request_bytes * rows_of(access));
-      const int staged = sees_ring ? placement_.find_staged(load) : -1;
+      const int staged = placement_.find_staged(load, rings);
       if (staged < 0) {
         const bool shifts = access.alignment_bytes < 8 && access.element_bytes < 4;
         step.loads_directly = true;
@@ -156,6 +164,7 @@ class Counter {
       } else if (const StagedTile& tile = placement_.staged[staged]; mapping_.copy == Copy::Engine) {
         const auto copied = static_cast<double>(tile.copied_bytes());
         step.l2_bytes += copied * std::max(1.0, min_request_bytes / static_cast<double>(tile.tile.span_bytes()));
+        step.multicast_bytes += copied - (copied / tile.sharers);
         step.shared_bytes += copied;
         const auto fetched =
             static_cast<double>(tile.copied_elements) / static_cast<double>(program_.tile(tile.tile.inner));
@@ -185,70 +194,116 @@ class Counter {
     demand_.memory_bytes += fits ? once * short_runs : std::max(once * short_runs, requested / 12);
   }
 
-  void count_product(const MatrixUse& use, const ReductionFacts& facts, StepWork& step) const {
+  void count_product(const MatrixUse& use, StepWork& step) const {
     const double rows = std::max(tile(use.a.axis), 16.0);
     const double columns = static_cast<double>(use.columns * use.b_warps);
     const double depth = tile(use.depth);
     const bool in_groups = use.unit == MatrixUnit::WarpGroup;
     step.flops += 2 * rows * columns * depth / (!in_groups && chip_.has_warp_group_matrix ? warp_unit_share : 1);
+    const double rows_read = use.a.feed == Feed::Registers ? 0 : rows * use.b_warps;
     if (in_groups) {
-      step.shared_bytes += 2 * depth * ((rows * use.b_warps) + (columns * rows / 64));
+      step.shared_bytes += 2 * depth * (rows_read + (columns * rows / 64));
       step.latency = std::max(step.latency, group_product_latency);
     } else {
-      step.shared_bytes += 2 * depth * ((rows * use.b_warps) + (columns * use.a_warps));
+      step.shared_bytes += 2 * depth * (rows_read + (columns * use.a_warps));
       step.instructions += rows * columns * depth / 32;
       step.latency += warp_product_latency * (1 + (depth / 16 / use.depth_warps));
     }
-    for (const MatrixOperand* operand : {&use.a, &use.b}) {
-      if (operand->staged >= 0) continue;
-      const bool is_left = operand->value == facts.contraction->left;
-      if (operand->value->op != Op::Load) step.instructions += instructions(is_left ? facts.left : facts.right);
-      step.shared_bytes += 2 * static_cast<double>(operand->tile.bytes());
-      step.latency += barrier_latency;
+  }
+
+  void count_terms(const Work& work, StepWork& step) const {
+    const auto is_sums = [&](const Expr& state) { return placement_.uses[state->id].unit != MatrixUnit::None; };
+    if (std::ranges::any_of(work.states, is_sums)) {
+      step.instructions_on_sums = std::max(step.instructions_on_sums, instructions(work));
+    } else {
+      step.instructions += instructions(work);
     }
   }
 
-  void count_loop(const Loop& loop, double runs, bool sees_ring) {
-    const double steps = runs * static_cast<double>(program_.tile_count(loop.axes));
-    for (const Loop& inner : loop.inner) count_loop(inner, steps, sees_ring);
+  void count_operand(const MatrixOperand& operand, StepWork& step) const {
+    if (operand.feed == Feed::Ring) return;
+    if (operand.value->op != Op::Load) count_terms(*operand.work, step);
+    if (operand.feed == Feed::Registers) return;
+    step.shared_bytes += 2 * static_cast<double>(operand.tile.bytes());
+    step.latency += barrier_latency;
+  }
+
+  void count_vector(int id, double runs, StepWork& step) {
+    const ReductionFacts& facts = facts_.reductions[id];
+    const Site& site = placement_.sites[id];
+    count_terms(facts.work, step);
+    step.instructions += facts.contraction ? 0 : points(facts.all_axes);
+    step.shared_bytes += facts.contraction ? points(facts.all_axes) / 2 : 0;
+    step.latency += step_latency;
+    if (facts.contraction) return;
+    const double rows_per_warp = points(program_.nest.reductions[id].axes) / mapping_.warps;
+    const double merge =
+        placement_.threads * shuffle_instructions * (site.follows >= 0 ? 1 : std::clamp(rows_per_warp, 1.0, 8.0));
+    if (!site.leads) {
+      demand_.vector_instructions += runs * merge;
+      return;
+    }
+    step.instructions += merge;
+    step.latency += placement_.chains_products(*site.loop) ? barrier_latency : finish_latency;
+  }
+
+  void count_loop(const Loop& loop, double runs, bool in_main) {
+    const double steps = runs * static_cast<double>(program_.tile_count(loop.axes)) * live_share(program_, loop);
+    for (const Loop& inner : loop.inner) count_loop(inner, steps, in_main);
     StepWork step{.latency = step_latency};
     std::vector<bool> seen(facts_.loads.size());
     for (const int id : loop.reductions) {
       const ReductionFacts& facts = facts_.reductions[id];
-      count_loads(facts.work, sees_ring, steps, seen, step);
-      if (placement_.uses[id].unit != MatrixUnit::None) {
-        count_product(placement_.uses[id], facts, step);
-        continue;
+      const MatrixUse& use = placement_.uses[id];
+
+      if (use.unit == MatrixUnit::None) {
+        count_vector(id, runs, step);
+      } else {
+        count_product(use, step);
+        for (const MatrixOperand* operand : {&use.a, &use.b}) {
+          if (operand->feed != Feed::WrittenOnce) {
+            count_operand(*operand, step);
+            continue;
+          }
+          StepWork once;
+          count_operand(*operand, once);
+          count_loads(*operand->work, 0, 1, seen, once);
+          add_phase(once, 1, 0, false);
+        }
       }
-      step.instructions += instructions(facts.work) + (facts.contraction ? 0 : points(facts.all_axes));
-      step.shared_bytes += facts.contraction ? points(facts.all_axes) / 2 : 0;
-      step.latency += step_latency;
-      const double rows_per_warp = points(program_.nest.reductions[id].axes) / mapping_.warps;
-      if (!facts.contraction)
-        demand_.vector_instructions +=
-            runs * placement_.threads * shuffle_instructions * std::clamp(rows_per_warp, 1.0, 8.0);
+      count_loads(facts.work, placement_.sites[id].rings, steps, seen, step);
+      if (program_.runs_with_leaders(id))
+        step.instructions += instructions(facts.repair) + points(program_.nest.reductions[id].axes);
     }
-    if (sees_ring && mapping_.copy == Copy::Async) step.latency += barrier_latency;
-    if (sees_ring && placement_.overlaps_steps) step.latency = step_latency;
-    double in_flight = sees_ring && mapping_.copy != Copy::Direct
-                           ? std::max(mapping_.stages - idle_stages - (placement_.overlaps_steps ? 0.5 : 0), 0.5)
-                           : 0;
+    const int ring = placement_.ring_of(loop);
+    const bool overlaps = placement_.overlaps_steps(loop);
+    if (ring >= 0 && mapping_.copy == Copy::Async) step.latency += barrier_latency;
+    if (overlaps) step.latency = step_latency;
+    double in_flight =
+        ring >= 0 ? std::max(placement_.rings[ring].stages - idle_stages - (overlaps ? 0.5 : 0), 0.5) : 0;
     if (step.loads_directly) in_flight = direct_steps_in_flight;
-    add_phase(step, steps, loop.axes.empty() ? 0 : in_flight, sees_ring || steps > 1);
-    demand_.phases.push_back({.steps = std::max(runs, 1.0), .step_cycles = finish_latency});
+    add_phase(step, steps, loop.axes.empty() ? 0 : in_flight, in_main || steps > 1);
+    // Sums that stay in their registers need no finishing.
+    const auto is_chained = [&](int id) { return placement_.uses[id].a_warps == mapping_.warps; };
+    if (runs <= 1 || !std::ranges::all_of(loop.reductions, is_chained))
+      demand_.phases.push_back({.steps = std::max(runs, 1.0), .step_cycles = finish_latency});
   }
 
   void add_phase(const StepWork& step, double steps, double in_flight, bool streams) {
+    const double instructions = step.instructions + step.instructions_on_sums;
     demand_.l2_bytes += steps * step.l2_bytes;
+    demand_.multicast_bytes += steps * step.multicast_bytes;
     demand_.shared_traffic_bytes += steps * step.shared_bytes;
     demand_.matrix_flops += steps * step.flops;
-    demand_.vector_instructions += steps * (step.instructions + (12.0 * placement_.threads));
+    demand_.vector_instructions += steps * (instructions + (12.0 * placement_.threads));
     const double issue =
-        std::max(step.instructions / placement_.threads * cycles_per_instruction, vector_cycles(step.instructions));
+        std::max(instructions / placement_.threads * cycles_per_instruction, vector_cycles(instructions));
     // A second warp group keeps the matrix units busy while the first waits.
     const double products = matrix_cycles(chip_, step.flops);
     const double exposed = mapping_.warps >= 8 && products > 4 * step.latency ? step.latency / 4 : step.latency;
-    const double consumer = exposed + issue + std::max(products, shared_cycles(step.shared_bytes));
+    // A group that takes turns has the units to itself, for its half of the work.
+    const double consumer =
+        exposed + ((issue + std::max(products, shared_cycles(step.shared_bytes))) / (mapping_.turns ? 2 : 1));
     demand_.phases.push_back({steps, in_flight, std::max(consumer, step.boxes * box_issue_latency), streams});
   }
 

@@ -9,6 +9,7 @@
 #include "search/gpu_demand.h"
 #include "search/gpu_tilings.h"
 #include "search/schedule_space.h"
+#include "tile/step_limits.h"
 
 namespace fw {
 namespace {
@@ -21,6 +22,11 @@ constexpr i64 ring_bytes_per_core = 104 << 10;
 /// What a block can use of the pause between two kernels.
 constexpr i64 prefetch_bytes = 36 << 10;
 
+/// Past this, the first block of a split takes longer to merge than all take to share it out.
+constexpr i64 scatter_bytes = 32 << 10;
+/// The rows of a band of tiles: about the side of the square that a wave of large tiles covers.
+constexpr i64 band_rows = 2048;
+
 void sort_by_time(std::vector<RankedSchedule>& schedules) {
   std::erase_if(schedules, [](const RankedSchedule& each) { return !std::isfinite(each.modelled_seconds); });
   std::ranges::stable_sort(schedules, {}, &RankedSchedule::modelled_seconds);
@@ -32,7 +38,9 @@ double likeness(const Schedule& a, const Schedule& b) {
   const auto& y = std::get<GpuMapping>(b.mapping);
   int differences = (x.copy != y.copy ? 2 : 0) +
                     (x.unit != y.unit && std::min(x.unit, y.unit) == MatrixUnit::None ? 2 : 0) +
-                    (x.warps != y.warps ? 1 : 0) + (a.tiling.split != b.tiling.split ? 2 : 0);
+                    (x.warps != y.warps ? 1 : 0) + (a.tiling.split != b.tiling.split ? 2 : 0) +
+                    (x.persistent != y.persistent ? 1 : 0) + (x.sharers != y.sharers ? 1 : 0) +
+                    (x.scatter != y.scatter ? 1 : 0) + (x.turns != y.turns ? 1 : 0);
   for (std::size_t id = 0; id < a.tiling.tiles.size(); ++id)
     differences += a.tiling.tiles[id] != b.tiling.tiles[id] ? 1 : 0;
   return 1.0 / (1 + (differences * differences));
@@ -116,16 +124,23 @@ class GpuSchedules final : public ScheduleSpace {
   std::optional<Schedule> random(Random& random) override {
     for (int attempt = 0; attempt < 200; ++attempt) {
       const Tiling tiling = tilings_.random(random);
-      const GpuMapping mapping{.warps = random.pick(std::array{1, 2, 4, 4, 4, 4, 8, 8, 16}),
-                               .copy = random.chance(0.5) ? best_copy() : random.pick(copies()),
-                               .stages = 1 + static_cast<int>(random.below(4)),
-                               .unit = random.chance(0.6) ? best_unit() : random.pick(units()),
-                               .prefetch_steps = chip_.has_dependent_launch ? static_cast<int>(random.below(4)) : 0,
-                               .release = static_cast<Release>(chip_.has_dependent_launch ? random.below(3) : 0),
-                               .spread = random.chance(0.2)};
+      GpuMapping mapping{.warps = random.pick(std::array{1, 2, 4, 4, 4, 4, 8, 8, 16}),
+                         .copy = random.chance(0.5) ? best_copy() : random.pick(copies()),
+                         .stages = 1 + static_cast<int>(random.below(4)),
+                         .unit = random.chance(0.6) ? best_unit() : random.pick(units()),
+                         .prefetch_steps = chip_.has_dependent_launch ? static_cast<int>(random.below(4)) : 0,
+                         .release = static_cast<Release>(chip_.has_dependent_launch ? random.below(3) : 0),
+                         .spread = random.chance(0.2)};
       // Tiny tiles of a large nest would take an emulator minutes.
       if (!retile(program_, tiling) || (attempt < 150 && program_.tile_count(program_.nest.axes) > 300)) continue;
-      if (const RankedSchedule found = ranked(mapping); std::isfinite(found.modelled_seconds)) return found.schedule;
+      if (reads_its_limits(program_)) mapping.prefetch_steps = 0;
+      if (!std::isfinite(ranked(mapping).modelled_seconds)) continue;
+      if (random.chance(0.5)) try_option(mapping, &GpuMapping::turns, true);
+      if (random.chance(0.5)) try_option(mapping, &GpuMapping::scatter, true);
+      if (random.chance(0.3)) try_option(mapping, &GpuMapping::persistent, true);
+      if (random.chance(0.4) && chip_.max_cluster > 1) try_option(mapping, &GpuMapping::sharers, 2 << random.below(2));
+      if (random.chance(0.3)) try_option(mapping, &GpuMapping::band, 1 + static_cast<int>(random.below(4)));
+      return ranked(mapping).schedule;
     }
     const std::vector<RankedSchedule> first = best(1);
     return first.empty() ? std::nullopt : std::optional(first[0].schedule);
@@ -165,9 +180,30 @@ class GpuSchedules final : public ScheduleSpace {
     return {{program_.tiling, mapping}, gpu_seconds(chip_, demand_of(program_, facts_, mapping, placement, chip_))};
   }
 
+  /// The mapping with one choice changed. Persistent blocks prefetch nothing.
+  template <class Choice>
+  static GpuMapping with(GpuMapping mapping, Choice GpuMapping::* field, Choice value) {
+    mapping.*field = value;
+    if (mapping.persistent) mapping.prefetch_steps = 0;
+    return mapping;
+  }
+
+  /// Makes the change if the current tiling allows it.
+  template <class Choice>
+  void try_option(GpuMapping& mapping, Choice GpuMapping::* field, Choice value) const {
+    const GpuMapping changed = with(mapping, field, value);
+    if (place_on_gpu(program_, facts_, changed, chip_.lanes).refusal.empty()) mapping = changed;
+  }
+
+  /// Counts those of the longest loop inside.
+  [[nodiscard]] i64 steps_of(const Loop& loop) const {
+    i64 inside = 1;
+    for (const Loop& inner : loop.inner) inside = std::max(inside, steps_of(inner));
+    return inside * program_.tile_count(loop.axes);
+  }
+
   [[nodiscard]] i64 main_steps() const {
-    if (program_.main_loop < 0) return 1;
-    return ceil_div(program_.tile_count(program_.loops[program_.main_loop].axes), program_.tiling.split);
+    return program_.main_loop < 0 ? 1 : ceil_div(steps_of(program_.loops[program_.main_loop]), program_.tiling.split);
   }
 
   /// Enough for each thread to have a vector or two of the largest tile, or its share of the products' states.
@@ -206,37 +242,66 @@ class GpuSchedules final : public ScheduleSpace {
     return static_cast<int>(std::max<i64>(std::min(stages, main_steps()), copy == Copy::Async ? 2 : 1));
   }
 
-  [[nodiscard]] GpuMapping usual_mapping(MatrixUnit unit, Copy copy) const {
-    GpuMapping mapping{.warps = usual_warps(unit), .copy = copy, .stages = 2, .unit = unit};
+  /// For several waves of large products: the choices that keep the units busy and L2 quiet.
+  void stream_tiles(GpuMapping& mapping, const GpuPlacement& placement) const {
+    const auto is_large = [&](const MatrixUse& use) {
+      return use.unit != MatrixUnit::None && use.a.feed == Feed::Ring && use.b.feed == Feed::Ring &&
+             std::min(padded_tile(program_, use.a.axis), padded_tile(program_, use.b.axis)) >= 64;
+    };
+    if (program_.tile_count(placement.grid) <= chip_.cores || std::ranges::none_of(placement.uses, is_large)) return;
+    try_option(mapping, &GpuMapping::band, static_cast<int>(band_rows / padded_tile(program_, placement.grid.back())));
+    if (mapping.copy != Copy::Engine) return;
+    try_option(mapping, &GpuMapping::sharers, 2);
+    if (live_share(program_, program_.loops[program_.main_loop]) == 1)
+      try_option(mapping, &GpuMapping::persistent, true);
+  }
+
+  [[nodiscard]] GpuMapping usual_mapping(MatrixUnit unit, Copy copy, int warps = 0) const {
+    GpuMapping mapping{.warps = warps > 0 ? warps : usual_warps(unit), .copy = copy, .stages = 2, .unit = unit};
     const GpuPlacement placement =
         copy == Copy::Direct ? GpuPlacement{} : place_on_gpu(program_, facts_, mapping, chip_.lanes);
     if (placement.staged.empty()) mapping.copy = Copy::Direct;
     mapping.stages = placement.staged.empty() ? 1 : usual_stages(placement, copy);
-    if (!chip_.has_dependent_launch) return mapping;
+    if (chip_.has_dependent_launch) overlap_neighbours(mapping, placement);
+    if (placement.staged.empty()) return mapping;
+    if (placement.merge_bytes > scatter_bytes) try_option(mapping, &GpuMapping::scatter, true);
+    if (placement.chains_products(program_.loops[program_.main_loop])) try_option(mapping, &GpuMapping::turns, true);
+    stream_tiles(mapping, placement);
+    return mapping;
+  }
+
+  void overlap_neighbours(GpuMapping& mapping, const GpuPlacement& placement) const {
     // Threads pay for each line that they call ahead, which is worth it only in a kernel bound by latency.
     const bool is_small = program_.tile_count(program_.nest.output_axes()) <= 2LL * chip_.cores;
     mapping.prefetch_steps = is_small || mapping.copy == Copy::Engine ? 1 : 0;
     if (mapping.copy == Copy::Engine && 2 * placement.stage_bytes <= prefetch_bytes && main_steps() > 1)
       mapping.prefetch_steps = 2;
+    if (reads_its_limits(program_)) mapping.prefetch_steps = 0;
     if (main_steps() > 1) {
       mapping.release = Release::AfterLoads;
     } else if (main_loop_has_products()) {
       mapping.release = Release::AfterWait;
     }
-    return mapping;
+  }
+
+  [[nodiscard]] bool has_products(const Loop& loop) const {
+    return std::ranges::any_of(loop.reductions,
+                               [&](int id) { return facts_.reductions[id].contraction.has_value(); }) ||
+           std::ranges::any_of(loop.inner, [&](const Loop& inner) { return has_products(inner); });
   }
 
   [[nodiscard]] bool main_loop_has_products() const {
-    return program_.main_loop >= 0 && std::ranges::any_of(program_.loops[program_.main_loop].reductions, [&](int id) {
-             return facts_.reductions[id].contraction.has_value();
-           });
+    return program_.main_loop >= 0 && has_products(program_.loops[program_.main_loop]);
   }
 
-  [[nodiscard]] RankedSchedule with_usual_mapping() const {
-    RankedSchedule usual = ranked(usual_mapping(best_unit(), main_loop_has_products() ? best_copy() : Copy::Direct));
+  [[nodiscard]] RankedSchedule with_usual_mapping(int warps = 0) const {
+    const Copy copy = main_loop_has_products() ? best_copy() : Copy::Direct;
+    RankedSchedule usual = ranked(usual_mapping(best_unit(), copy, warps));
     const auto& mapping = std::get<GpuMapping>(usual.schedule.mapping);
     if (mapping.copy != Copy::Direct && mapping.stages == 1 && main_steps() > 1) usual.modelled_seconds = never;
-    return usual;
+    // Fewer warps may let each keep its own rows of chained products.
+    if (mapping.warps != 8 || !tilings_.has_chain()) return usual;
+    return std::ranges::min(usual, with_usual_mapping(4), {}, &RankedSchedule::modelled_seconds);
   }
 
   /// Such products use each element once, so plain loads and vector units may match the matrix units.
@@ -283,8 +348,7 @@ class GpuSchedules final : public ScheduleSpace {
     if (!retile(program_, schedule.tiling)) return found;
     const auto& from = std::get<GpuMapping>(schedule.mapping);
     const auto change = [&](auto GpuMapping::* field, auto value) {
-      GpuMapping mapping = from;
-      mapping.*field = value;
+      GpuMapping mapping = with(from, field, value);
       if (mapping.copy != from.copy) mapping = usual_mapping(mapping.unit, mapping.copy);
       const RankedSchedule next = ranked(mapping);
       if (next.schedule != schedule &&
@@ -306,6 +370,15 @@ class GpuSchedules final : public ScheduleSpace {
         change(&GpuMapping::stages, std::min({std::max(stages, 2), steps, max_stages}));
       }
     }
+    if (from.copy == Copy::Engine) {
+      if (from.persistent || program_.tile_count(program_.nest.output_axes()) > chip_.cores) {
+        change(&GpuMapping::persistent, !from.persistent);
+        change(&GpuMapping::sharers, from.sharers == 1 ? 2 : 1);
+      }
+      change(&GpuMapping::turns, !from.turns);
+    }
+    if (schedule.tiling.split > 1) change(&GpuMapping::scatter, !from.scatter);
+    for (const int band : {from.band / 2, from.band * 2}) change(&GpuMapping::band, band);
     change(&GpuMapping::warps, std::min(from.warps * 2, max_warps));
     change(&GpuMapping::warps, std::max(from.warps / 2, 1));
     for (const Copy copy : copies()) change(&GpuMapping::copy, copy);

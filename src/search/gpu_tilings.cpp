@@ -35,6 +35,11 @@ GpuTilings::GpuTilings(const Nest& nest, const NestFacts& facts, const Chip& chi
     mark(contraction.left_axes, reduction.left, &AxisRole::is_side, 8);
     mark(contraction.right_axes, reduction.right, &AxisRole::is_side, 8);
     mark(nest.reductions[id].over, reduction.work, &AxisRole::is_depth, 16);
+    for (const Expr& used : reduction.work.states) {
+      if (!facts.reductions[used->id].contraction || !depends_on(used, nest.reductions[id].over)) continue;
+      for (const Axis axis : set_intersection(used->axes, nest.reductions[id].axes))
+        roles_[axis.id].is_row = roles_[axis.id].is_side;
+    }
   }
 }
 
@@ -67,6 +72,17 @@ Tiling GpuTilings::product_seed(i64 side, i64 depth) const {
   return filled(tiling, 1024);
 }
 
+Tiling GpuTilings::chain_seed(i64 rows, i64 link) const {
+  Tiling tiling = ones();
+  for (std::size_t id = 0; id < roles_.size(); ++id) {
+    const AxisRole& role = roles_[id];
+    if (!role.is_side && !role.is_depth) continue;
+    const i64 other = role.largest <= 256 ? 256 : (role.is_side ? 128 : 64);
+    tiling.tiles[id] = std::min(role.largest, role.is_row ? rows : (role.is_side && role.is_depth ? link : other));
+  }
+  return filled(tiling, 1024);
+}
+
 std::vector<Tiling> GpuTilings::seeds() const {
   if (std::ranges::none_of(roles_, &AxisRole::is_depth)) {
     return {filled(ones(), 2048), filled(ones(), 16384), filled(ones(), 64), ones()};
@@ -75,8 +91,11 @@ std::vector<Tiling> GpuTilings::seeds() const {
     return !reduction.contraction || reduction.contraction->half_type;
   });
   const i64 depth = all_half ? 64 : 16;
-  return {product_seed(64, depth),     product_seed(128, depth), product_seed(32, 4 * depth),
-          product_seed(4, 32 * depth), product_seed(16, 16),     ones()};
+  std::vector<Tiling> seeds{product_seed(64, depth),     product_seed(128, depth), product_seed(32, 4 * depth),
+                            product_seed(4, 32 * depth), product_seed(16, 16),     ones()};
+  if (std::ranges::any_of(roles_, [](const AxisRole& role) { return role.is_side && role.is_depth; }))
+    seeds.insert(seeds.begin(), {chain_seed(128, 128), chain_seed(128, 64), chain_seed(64, 64), chain_seed(16, 32)});
+  return seeds;
 }
 
 std::optional<Tiling> GpuTilings::fitted(Tiling tiling) const {
@@ -139,6 +158,8 @@ Tiling GpuTilings::random(Random& random) const {
       tiling.tiles[id] = std::min(wanted, std::max<i64>(role.largest, random.chance(0.5) ? 64 : 16));
     }
   }
+  if (shaped_for_products && has_chain() && random.chance(0.6))
+    tiling = chain_seed(i64{16} << random.below(4), i64{16} << random.below(3));
   if (shaped_for_products) tiling = filled(tiling, i64{16} << random.below(7));
   for (int id = 0; id < nest_.output_rank; ++id) {
     const i64 granules = tiling.tiles[id] / 2 / granule_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -19,6 +20,8 @@ class GpuTilings {
   [[nodiscard]] std::vector<Tiling> seeds() const;
   [[nodiscard]] std::vector<Tiling> near(Tiling tiling) const;
   [[nodiscard]] Tiling random(Random& random) const;
+  /// Whether one product reduces the sums of another.
+  [[nodiscard]] bool has_chain() const { return std::ranges::any_of(roles_, &AxisRole::is_row); }
 
  private:
   struct AxisRole {
@@ -28,11 +31,15 @@ class GpuTilings {
     bool is_side = false;
     /// The axis along which a contraction's operands are read.
     bool is_depth = false;
+    /// A side of a contraction whose sums another one uses, and keeps.
+    bool is_row = false;
   };
 
   /// The tiling with one tile narrowed so that the blocks fill whole rounds of the multiprocessors.
   [[nodiscard]] std::optional<Tiling> fitted(Tiling tiling) const;
   [[nodiscard]] Tiling product_seed(i64 side, i64 depth) const;
+  /// For chained products: so many rows, so much of the axis that links them, and short axes whole.
+  [[nodiscard]] Tiling chain_seed(i64 rows, i64 link) const;
   /// Fills each tile along memory up to `points`, after the axes that `tiling` has already set.
   [[nodiscard]] Tiling filled(Tiling tiling, i64 points) const;
   [[nodiscard]] Tiling ones() const { return {std::vector<i64>(roles_.size(), 1)}; }

@@ -2,17 +2,20 @@
 
 #include <algorithm>
 
-#include "support/kernel_source.h"
+#include "tile/gpu_products.h"
+#include "tile/gpu_rings.h"
+#include "tile/step_limits.h"
 
 namespace fw {
 namespace {
 
-constexpr i64 swizzle_period_bytes = 1024;
 constexpr i64 max_separate_merge_bytes = 12 << 10;
 // Loops over a thread's registers are unrolled, so these bound the size of the code.
 constexpr i64 max_points_per_thread = 64;
 constexpr i64 max_products_per_thread = 512;
 constexpr i64 max_matrix_instructions = 256;
+/// Eight warps and a ninth that drives the copy engine get 168 registers a thread.
+constexpr int most_registers_unlent = 160;
 
 /// How many of the registers of some loads are in use at once: a long expression uses up its loads as it goes.
 i64 held_at_once(i64 registers, const Work& work) {
@@ -20,207 +23,106 @@ i64 held_at_once(i64 registers, const Work& work) {
   return registers * max_held_loads / std::max(count_of(work.loads), max_held_loads);
 }
 
+/// Neighbouring blocks of a product share the larger operand's tile, so that it is read once while the smaller operand
+/// stays in L2.
+Axes grid_of(const TileProgram& program, const NestFacts& facts) {
+  Axes order = program.nest.output_axes();
+  std::erase_if(order, [&](Axis axis) { return program.tile_count(axis) == 1; });
+  if (program.main_loop < 0) return order;
+  for (const int id : program.loops[program.main_loop].reductions) {
+    const auto& product = facts.reductions[id].contraction;
+    if (!product) continue;
+    std::ranges::stable_sort(order, {}, [&](Axis axis) {
+      return std::pair(contains(product->left_axes, axis), !contains(product->batch_axes, axis));
+    });
+    break;
+  }
+  return order;
+}
+
 class Placer {
  public:
   Placer(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, int lanes)
-      : program_(program), facts_(facts), mapping_(mapping) {
+      : program_(program), facts_(facts), mapping_(mapping), lanes_(lanes) {
     result_.threads = mapping.warps * lanes;
+    result_.grid = grid_of(program, facts);
+    result_.sites.resize(facts.reductions.size());
     result_.uses.resize(facts.reductions.size());
   }
 
   GpuPlacement place() {
-    if (mapping_.copy != Copy::Direct) {
-      if (program_.main_loop >= 0) stage_loads(main_loop());
-      lay_out_stage();
-    }
-    // The main loop goes first: a product that another loop also computes cannot count on the ring.
-    if (program_.main_loop >= 0) place_loop(main_loop(), true);
-    for (const Loop& loop : program_.loops) {
-      if (&loop != &main_loop()) place_loop(loop, false);
-    }
+    for (const Loop& loop : program_.loops) find_sites(loop, {});
+    if (mapping_.copy != Copy::Direct) place_rings(program_, facts_, mapping_, result_);
+    place_products(program_, facts_, mapping_, lanes_, result_);
+    for (int id = 0; id < count_of(result_.sites); ++id) place_reduction(id);
     place_stores();
-    result_.overlaps_steps =
-        mapping_.copy == Copy::Engine && mapping_.stages >= 3 && !result_.staged.empty() && is_bound_by_products();
-    const i64 ring_bytes = result_.stage_bytes * mapping_.stages;
-    const i64 merge_bytes = result_.merge_bytes = (program_.tiling.split - 1) * split_state_bytes_;
-    result_.merges_in_ring = merge_bytes > max_separate_merge_bytes && ring_bytes > 0;
-    result_.shared_bytes +=
-        256 + (result_.merges_in_ring ? std::max(ring_bytes, merge_bytes) : ring_bytes + merge_bytes);
+    place_merge();
     result_.registers = 32 + result_.state_registers + static_cast<int>(std::min<i64>(working_registers_, 1000));
+    if (mapping_.copy == Copy::Engine) {
+      result_.lends_registers = mapping_.warps == 8 && result_.registers > most_registers_unlent;
+      result_.producer_threads = (result_.lends_registers ? 4 : 1) * lanes_;
+    }
+    if (const std::string_view reason = misfit(); !reason.empty()) result_.refusal = reason;
     return std::move(result_);
   }
 
  private:
-  [[nodiscard]] const Loop& main_loop() const { return program_.loops[program_.main_loop]; }
+  [[nodiscard]] const Loop* main_loop() const {
+    return program_.main_loop < 0 ? nullptr : &program_.loops[program_.main_loop];
+  }
   [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return padded_tile(program_, axis); }
   [[nodiscard]] i64 per_thread(const Axes& axes) const {
     return ceil_div(padded_volume(program_, axes), result_.threads);
   }
 
-  /// The one axis of these whose tile is wider than 1. False if there are several.
-  bool find_wide(const Axes& axes, std::optional<Axis>& wide, std::optional<Axis> except = std::nullopt) const {
-    for (const Axis axis : axes) {
-      if (padded_tile(program_, axis) == 1 || axis == except) continue;
-      if (wide) return false;
-      wide = axis;
-    }
-    return true;
-  }
-
-  [[nodiscard]] SharedTile shared_tile(Axis inner, std::optional<Axis> outer, int element_bytes) const {
-    return {inner, outer, padded_tile(program_, inner), tile(outer), element_bytes};
-  }
-
-  void stage_loads(const Loop& loop) {
-    for (const Loop& inner : loop.inner) {
-      if (inner.axes.empty()) stage_loads(inner);
-    }
-    for (const int reduction : loop.reductions) {
-      for (const int load : facts_.reductions[reduction].work.loads) stage(load);
-    }
-  }
-
-  void stage(int load) {
-    const Access& access = facts_.accesses[load];
-    if (!access.contiguous || access.alignment_bytes < 16 || !access.in_bounds || result_.find_staged(load) >= 0)
-      return;
-    if (padded_tile(program_, *access.contiguous) * access.element_bytes < 16) return;
-    const auto uses = [&](Axis axis) { return contains(access.axes, axis); };
-    if (!main_loop().axes.empty() && std::ranges::none_of(main_loop().axes, uses)) return;
-    std::optional<Axis> outer;
-    if (!find_wide(access.axes, outer, access.contiguous) || !is_box(access)) return;
-    const SharedTile shared = shared_tile(*access.contiguous, outer, access.element_bytes);
-    bool exclusive = program_.tile(shared.inner) % shared.span_elements() == 0;
-    for (int id = 0; id < program_.nest.output_rank; ++id) {
-      exclusive = exclusive && (program_.tile_count(program_.nest.axes[id]) == 1 || uses(program_.nest.axes[id]));
-    }
-    const i64 rows = outer && shared.rows <= max_box_rows ? program_.tile(*outer) : shared.rows;
-    result_.staged.push_back(
-        {load, shared, 0, exclusive, rows, round_up(program_.tile(shared.inner), shared.span_elements())});
-  }
-
-  /// Whether a tensor map can describe the access.
-  static bool is_box(const Access& access) {
-    return count_of(access.axes) <= map_rank && std::ranges::all_of(access.offset.terms(), [](const Term& term) {
-             return term.atom.is_axis() && term.atom.axis.extent < (1LL << 30) && term.coefficient > 0 &&
-                    term.coefficient < (1LL << 36);
-           });
-  }
-
-  /// Sizes are powers of two, so placing the largest first aligns each tile to its own swizzle.
-  void lay_out_stage() {
-    if (result_.staged.empty()) result_.refusal = "no tile of the main loop can be copied ahead";
-    if (mapping_.copy == Copy::Async && mapping_.stages < 2) result_.refusal = "cp.async needs two stages";
-    std::ranges::stable_sort(result_.staged, std::greater{}, [](const StagedTile& each) { return each.tile.bytes(); });
-    for (StagedTile& staged : result_.staged) {
-      staged.offset_in_stage = result_.stage_bytes;
-      result_.stage_bytes += std::max<i64>(staged.tile.bytes(), 128);
-    }
-    result_.stage_bytes = round_up(result_.stage_bytes, swizzle_period_bytes);
-  }
-
-  void place_loop(const Loop& loop, bool sees_ring) {
-    for (const Loop& inner : loop.inner) place_loop(inner, sees_ring);
+  void find_sites(const Loop& loop, const Axes& around) {
+    const Axes walked = set_union(around, loop.axes);
+    for (const Loop& inner : loop.inner) find_sites(inner, walked);
+    u64 leaders = 0;
+    for (const int id : loop.reductions) leaders |= program_.runs_with_leaders(id) ? program_.needs[id].leaders : 0;
     for (const int id : loop.reductions) {
-      const ReductionFacts& facts = facts_.reductions[id];
-      MatrixUse& use = result_.uses[id];
-      if (facts.contraction) use.reason = choose_unit(id, loop, sees_ring, use);
-      const i64 registers = use.unit == MatrixUnit::None ? place_vector(id) : place_matrix(use);
-      result_.state_registers += static_cast<int>(std::min<i64>(registers, 1000));
-      if (&loop == &main_loop()) split_state_bytes_ += registers * result_.threads * 4;
-      i64 fetched = 0;
-      for (const int load : facts.work.loads) {
-        const Access& access = facts_.accesses[load];
-        if (sees_ring && result_.find_staged(load) >= 0) continue;
-        fetched += per_thread(access.axes) * access.element_bytes / (access.alignment_bytes < 8 ? 2 : 4);
-      }
-      working_registers_ =
-          std::max(working_registers_, held_at_once(fetched, facts.work) * (loop.axes.empty() ? 1 : 2));
+      Site& site = result_.sites[id];
+      site = {.loop = &loop,
+              .walked = walked,
+              .repeated = site.loop != nullptr,
+              .leads = site.leads || ((leaders >> static_cast<unsigned>(id)) & 1U) != 0};
     }
   }
 
-  /// Returns why there is none, if so.
-  std::string_view choose_unit(int id, const Loop& loop, bool sees_ring, MatrixUse& use) const {
-    const Reduction& reduction = program_.nest.reductions[id];
-    const ReductionFacts& facts = facts_.reductions[id];
-    const Contraction& contraction = *facts.contraction;
-    if (!contraction.half_type) return "its operands are not of one 16-bit type";
-    if (mapping_.unit == MatrixUnit::None) return "the schedule does not use them";
-    const auto is_inner = [&](const Expr& state) { return depends_on(state, loop.axes); };
-    if (reduction.exact_term && std::ranges::any_of(facts.work.states, is_inner)) {
-      return "an operand that is computed in the loop could overflow float16";
+  void place_reduction(int id) {
+    const Site& site = result_.sites[id];
+    const MatrixUse& use = result_.uses[id];
+    if (site.loop == nullptr) return;
+    const i64 registers = use.unit == MatrixUnit::None ? place_vector(id) : place_matrix(use);
+    result_.state_registers += static_cast<int>(std::min<i64>(registers, 1000));
+    if (site.loop == main_loop()) split_state_bytes_ += registers * result_.threads * 4;
+    const Work& work = facts_.reductions[id].work;
+    i64 fetched = 0;
+    for (const int load : work.loads) {
+      const Access& access = facts_.accesses[load];
+      if (result_.find_staged(load, site.rings) >= 0) continue;
+      if (!site.walked.empty() && use.unit != MatrixUnit::None && !depends_on(facts_.loads[load], site.walked))
+        continue;
+      fetched += per_thread(access.axes) * access.element_bytes / (access.alignment_bytes < 8 ? 2 : 4);
     }
-    std::optional<Axis> depth;
-    use.a = {contraction.left};
-    use.b = {contraction.right};
-    if (!find_wide(reduction.over, depth) || !find_wide(contraction.left_axes, use.a.axis) ||
-        !find_wide(contraction.right_axes, use.b.axis) || padded_volume(program_, contraction.batch_axes) > 1) {
-      return "its tile has more than three dimensions";
-    }
-    if (tile(depth) < 16 || !depends_on(contraction.left, *depth) || !depends_on(contraction.right, *depth)) {
-      return "its tile is less than 16 deep";
-    }
-    use.depth = *depth;
-    locate(use.a, facts.left, use.depth, sees_ring);
-    locate(use.b, facts.right, use.depth, sees_ring);
-    // When either would do, the inner axis runs along a thread's registers, which widens its stores.
-    const bool both_wide = std::min(tile(use.a.axis), tile(use.b.axis)) >= 64;
-    if (both_wide ? use.b.axis < use.a.axis : tile(use.b.axis) > tile(use.a.axis)) std::swap(use.a, use.b);
-    if (mapping_.unit != MatrixUnit::WarpGroup || !divide_among_groups(use)) divide_among_warps(use);
-    return {};
-  }
-
-  void locate(MatrixOperand& operand, const Work& work, Axis depth, bool sees_ring) const {
-    const Access* largest = largest_access(facts_, work);
-    const bool transposed = largest != nullptr && largest->contiguous == operand.axis && tile(operand.axis) >= 8;
-    operand.tile = transposed ? shared_tile(*operand.axis, depth, 2) : shared_tile(depth, operand.axis, 2);
-    if (operand.value->op != Op::Load || !sees_ring) return;
-    const int staged = result_.find_staged(work.loads[0]);
-    if (staged >= 0 && result_.staged[staged].tile.inner == operand.tile.inner) operand.staged = staged;
-  }
-
-  bool divide_among_groups(MatrixUse& use) const {
-    if (mapping_.warps < 4 || tile(use.a.axis) < 64 || tile(use.b.axis) < 8) return false;
-    const i64 a_warps = std::min<i64>(mapping_.warps, tile(use.a.axis) / 16);
-    const i64 b_warps = std::clamp<i64>(tile(use.b.axis) / 64, 1, mapping_.warps / a_warps);
-    const i64 depth_warps = mapping_.warps / a_warps / b_warps;
-    if (depth_warps * 16 > tile(use.depth)) return false;
-    use.unit = MatrixUnit::WarpGroup;
-    use.a_warps = static_cast<int>(a_warps);
-    use.b_warps = static_cast<int>(b_warps);
-    use.depth_warps = static_cast<int>(depth_warps);
-    use.columns =
-        b_warps == 1 && tile(use.b.axis) <= max_group_columns ? program_.tile(*use.b.axis) : tile(use.b.axis) / b_warps;
-    return true;
-  }
-
-  /// Keeps each warp's piece near square, which reads the fewest fragments.
-  void divide_among_warps(MatrixUse& use) const {
-    use.unit = MatrixUnit::Warp;
-    use.a_warps = use.b_warps = use.depth_warps = 1;
-    for (int warps = 1; warps < mapping_.warps; warps *= 2) {
-      const i64 rows = tile(use.a.axis) / use.a_warps;
-      const i64 columns = tile(use.b.axis) / use.b_warps;
-      if (rows > 16 && rows >= columns) {
-        use.a_warps *= 2;
-      } else if (columns > 16) {
-        use.b_warps *= 2;
-      } else if (tile(use.depth) / use.depth_warps > 16) {
-        use.depth_warps *= 2;
-      }
-    }
-    use.columns = std::max<i64>(tile(use.b.axis) / use.b_warps, 8);
+    working_registers_ = std::max(working_registers_, held_at_once(fetched, work) * (site.loop->axes.empty() ? 1 : 2));
   }
 
   // These two return the registers of the state.
 
   i64 place_matrix(const MatrixUse& use) {
-    const i64 registers = std::max<i64>(tile(use.a.axis) / use.a_warps, 16) * ceil_pow2(use.columns) / 32;
+    const i64 rows = std::max<i64>(tile(use.a.axis) / use.a_warps, 16);
+    const i64 registers = rows * ceil_pow2(use.columns) / lanes_;
     if (registers / 4 * tile(use.depth) / use.depth_warps / 16 > max_matrix_instructions) refuse_size();
     for (const MatrixOperand* operand : {&use.a, &use.b}) {
-      if (operand->staged >= 0) continue;
-      if (per_thread(operand->value->axes) > 2 * max_points_per_thread) refuse_size();
-      result_.shared_bytes += 2 * operand->tile.bytes();
+      if (operand->feed == Feed::Ring) continue;
+      const i64 points = per_thread(operand->value->axes);
+      if (points > 2 * max_points_per_thread) refuse_size();
+      if (operand->feed == Feed::Registers) {
+        working_registers_ = std::max(working_registers_, points / 2);
+      } else {
+        result_.shared_bytes += (operand->feed == Feed::Written ? 2 : 1) * operand->tile.bytes();
+      }
     }
     if (use.unit == MatrixUnit::Warp)
       working_registers_ = std::max(working_registers_, std::min<i64>(registers / 2, 48));
@@ -233,6 +135,7 @@ class Placer {
     const i64 points = per_thread(facts.all_axes);
     const Reduction& reduction = program_.nest.reductions[id];
     const i64 elements = padded_volume(program_, reduction.axes);
+    if (const int product = result_.sites[id].follows; product >= 0) return place_follower(reduction, product);
     if (points > (facts.contraction ? max_products_per_thread : max_points_per_thread)) refuse_size();
     if (ceil_div(elements, result_.threads) > max_vector_state) refuse_size();
     // Where the largest load lacks a free axis, a thread's points run along that one, and each has its own state.
@@ -246,16 +149,13 @@ class Placer {
     return registers;
   }
 
-  /// Whether the main loop is large warp-group products of staged operands, beside vector work at most.
-  [[nodiscard]] bool is_bound_by_products() const {
-    i64 elements = 0;
-    for (const int id : main_loop().reductions) {
-      const MatrixUse& use = result_.uses[id];
-      if (use.unit != MatrixUnit::WarpGroup) continue;
-      if (use.a.staged < 0 || use.b.staged < 0) return false;
-      elements += tile(use.a.axis) * tile(use.b.axis);
-    }
-    return main_loop().inner.empty() && elements >= 64LL * 64;
+  i64 place_follower(const Reduction& reduction, int product) {
+    const MatrixUse& use = result_.uses[product];
+    const auto keeps = [&](const MatrixOperand& side) { return side.axis && contains(reduction.axes, *side.axis); };
+    const i64 parts = i64{keeps(use.a) ? 1 : use.a_warps} * (keeps(use.b) ? 1 : use.b_warps);
+    if (parts > 1) result_.shared_bytes += (parts + 1) * padded_volume(program_, reduction.axes) * 4;
+    return (keeps(use.a) ? ceil_div(tile(use.a.axis), 8LL * use.a_warps) : 1) *
+           (keeps(use.b) ? ceil_pow2(use.columns) / 4 : 1);
   }
 
   void place_stores() {
@@ -265,11 +165,74 @@ class Placer {
       working_registers_ += held_at_once(points * count_of(facts_.stored.loads) / 2, facts_.stored);
   }
 
+  void place_merge() {
+    const int split = program_.tiling.split;
+    if (mapping_.scatter && split > 1 && is_pow2(split)) result_.scatter_axis = axis_to_scatter();
+    const i64 bytes = result_.merge_bytes = (split - 1) * split_state_bytes_ / (result_.scatter_axis ? split : 1);
+    result_.merges_in_ring = bytes > max_separate_merge_bytes && result_.ring_bytes > 0;
+    result_.shared_bytes +=
+        256 + (result_.merges_in_ring ? std::max(result_.ring_bytes, bytes) : result_.ring_bytes + bytes);
+  }
+
+  /// All that follows the merge is independent along an output axis that every merged state has.
+  [[nodiscard]] std::optional<Axis> axis_to_scatter() const {
+    Axes axes = program_.nest.output_axes();
+    for (const int id : main_loop()->reductions) axes = set_intersection(axes, program_.nest.reductions[id].axes);
+    std::optional<Axis> widest;
+    for (const Axis axis : axes) {
+      const bool divides =
+          is_pow2(program_.tile(axis)) && tile(axis) >= program_.tiling.split * tile_granule(program_.nest);
+      if (divides && tile(axis) > tile(widest)) widest = axis;
+    }
+    return widest;
+  }
+
+  /// Why one of the mapping's choices does not apply, or nothing.
+  [[nodiscard]] std::string_view misfit() const {
+    const bool is_streamed = mapping_.copy == Copy::Engine && program_.tiling.split == 1;
+    if ((mapping_.persistent || mapping_.sharers > 1) && !is_streamed)
+      return "persistent blocks and multicast need the copy engine, and no split";
+    if (mapping_.prefetch_steps > 0 && (mapping_.persistent || reads_its_limits(program_)))
+      return "the first steps are not known early enough to prefetch";
+    if (mapping_.scatter && !result_.scatter_axis) return "no axis of the states can be shared out over the split";
+    if (mapping_.turns && !can_take_turns()) return "only two warp groups that chain products in registers take turns";
+    const i64 fastest = result_.grid.empty() ? 1 : program_.tile_count(result_.grid.back());
+    if (mapping_.band > 0 &&
+        (result_.grid.size() < 2 || mapping_.band >= fastest || mapping_.band % mapping_.sharers != 0))
+      return "the grid has no such band";
+    if (mapping_.sharers == 1) return {};
+    const auto is_shared = [](const StagedTile& staged) { return staged.sharers > 1; };
+    const auto skips = [&](const Site& site) {
+      return site.loop != nullptr && !step_limits(program_, *site.loop).empty();
+    };
+    if (fastest % mapping_.sharers != 0 || std::ranges::none_of(result_.staged, is_shared) ||
+        std::ranges::any_of(result_.sites, skips)) {
+      return "neighbouring blocks do not read the same tiles in step";
+    }
+    return {};
+  }
+
+  /// No barrier of the whole block may stand within a turn.
+  [[nodiscard]] bool can_take_turns() const {
+    if (mapping_.copy != Copy::Engine || mapping_.warps != 8 || main_loop() == nullptr) return false;
+    const auto is_chained = [&](int id) { return result_.uses[id].a_warps == mapping_.warps; };
+    return !main_loop()->axes.empty() && result_.chains_products(*main_loop()) &&
+           std::ranges::all_of(main_loop()->reductions, [&](int id) {
+             const MatrixUse& use = result_.uses[id];
+             const int product = result_.sites[id].follows;
+             if (use.unit != MatrixUnit::None)
+               return use.unit == MatrixUnit::WarpGroup && use.a.feed == Feed::Registers && use.b.feed == Feed::Ring;
+             return product >= 0 && is_chained(product) &&
+                    contains(program_.nest.reductions[id].axes, *result_.uses[product].a.axis);
+           });
+  }
+
   void refuse_size() { result_.refusal = "a thread would have too much of a tile"; }
 
   const TileProgram& program_;
   const NestFacts& facts_;
   const GpuMapping& mapping_;
+  int lanes_;
   GpuPlacement result_;
   i64 working_registers_ = 0;
   i64 split_state_bytes_ = 0;
@@ -283,9 +246,33 @@ i64 tile_granule(const Nest& nest) {
   return 16 / narrowest;
 }
 
-int GpuPlacement::find_staged(int load) const {
+bool find_wide(const TileProgram& program, const Axes& axes, std::optional<Axis>& wide) {
+  for (const Axis axis : axes) {
+    if (padded_tile(program, axis) == 1) continue;
+    if (wide) return false;
+    wide = axis;
+  }
+  return true;
+}
+
+bool reads_its_limits(const TileProgram& program) {
+  return program.main_loop >= 0 && std::ranges::any_of(step_limits(program, program.loops[program.main_loop]),
+                                                       [](const StepLimit& limit) { return limit.loaded != nullptr; });
+}
+
+int GpuPlacement::find_staged(int load, unsigned open_rings) const {
   const auto found = std::ranges::find(staged, load, &StagedTile::load);
-  return found == staged.end() ? -1 : static_cast<int>(found - staged.begin());
+  if (found == staged.end() || ((open_rings >> static_cast<unsigned>(found->ring)) & 1U) == 0) return -1;
+  return static_cast<int>(found - staged.begin());
+}
+
+int GpuPlacement::ring_of(const Loop& loop) const {
+  const auto found = std::ranges::find(rings, &loop, &Ring::loop);
+  return found == rings.end() ? -1 : static_cast<int>(found - rings.begin());
+}
+
+bool GpuPlacement::chains_products(const Loop& loop) const {
+  return std::ranges::any_of(loop.reductions, [&](int id) { return uses[id].a.feed == Feed::Registers; });
 }
 
 GpuPlacement place_on_gpu(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, int lanes) {

@@ -38,6 +38,10 @@ struct SharedTile {
   i64 rows = 1;
   int element_bytes = 2;
 
+  static SharedTile of(const TileProgram& program, Axis inner, std::optional<Axis> outer, int element_bytes) {
+    return {inner, outer, padded_tile(program, inner), padded_tile(program, outer), element_bytes};
+  }
+
   [[nodiscard]] i64 bytes() const { return rows * row_elements * element_bytes; }
   [[nodiscard]] bool swizzled() const { return rows >= 8 && row_elements * element_bytes >= 32; }
   [[nodiscard]] i64 span_elements() const {
@@ -49,17 +53,35 @@ struct SharedTile {
 /// The most rows that the copy engine moves at once.
 constexpr i64 max_box_rows = 256;
 
-/// A load of the main loop that arrives through the ring.
+/// The stages through which the tiles of a loop arrive, with those of the one-step loops in it. The main loop may have
+/// one, and with the copy engine, so may each loop inside it.
+struct Ring {
+  const Loop* loop = nullptr;
+  int stages = 1;
+  i64 stage_bytes = 0;
+  /// In shared memory.
+  i64 offset = 0;
+  /// Whether a step's warp-group products are waited for only in the next step, which keeps the units busy.
+  bool overlaps_steps = false;
+};
+
+/// A load that arrives through a ring.
 struct StagedTile {
   /// A position in `NestFacts::loads`.
   int load = 0;
+  int ring = 0;
   SharedTile tile;
   i64 offset_in_stage = 0;
   /// No other block copies the same elements.
   bool exclusive = false;
+  /// The blocks that each copy a share of its rows for all.
+  int sharers = 1;
   /// The part of the tile that the copy engine fills. The padding holds anything.
   i64 copied_rows = 1;
   i64 copied_elements = 1;
+  /// Set for a load that is only used as `select(guard, load, 0)`, where the guard fails on few steps. On those, the
+  /// threads write the zeros into the ring.
+  Expr guard;
 
   [[nodiscard]] i64 copied_bytes() const { return copied_rows * copied_elements * tile.element_bytes; }
 };
@@ -67,12 +89,26 @@ struct StagedTile {
 /// The widest warp-group instruction.
 constexpr i64 max_group_columns = 256;
 
+/// How an operand reaches the matrix unit.
+enum class Feed : std::uint8_t {
+  /// The threads compute it and write it to shared memory, at each step.
+  Written,
+  /// The same, once, before the loops around it.
+  WrittenOnce,
+  /// It is read where it lies in a ring.
+  Ring,
+  /// Each thread computes its own fragments.
+  Registers,
+};
+
 struct MatrixOperand {
   Expr value;
+  const Work* work = nullptr;
   /// Its free axis, unless the tile has just one row.
   std::optional<Axis> axis;
   SharedTile tile;
-  /// A position in `GpuPlacement::staged`, or -1 for an operand that the threads compute and write.
+  Feed feed = Feed::Written;
+  /// For one in a ring: a position in `GpuPlacement::staged`.
   int staged = -1;
 };
 
@@ -92,31 +128,75 @@ struct MatrixUse {
   i64 columns = 8;
 };
 
+/// Where a reduction runs.
+struct Site {
+  const Loop* loop = nullptr;
+  /// The axes of that loop and of those around it.
+  Axes walked;
+  /// A bit for each ring that is open there. None for a reduction that several loops compute.
+  unsigned rings = 0;
+  bool repeated = false;
+  /// Running sums of its loop read it, so it is merged over the whole block at each step.
+  bool leads = false;
+  /// For a reduction on vector units: the product in whose accumulators' layout it runs, or -1.
+  int follows = -1;
+};
+
+/// It points into the program and the facts that it was made from.
 struct GpuPlacement {
   /// Why the mapping cannot be used, or empty.
   std::string_view refusal;
-  /// The threads that compute.
+  /// The threads that compute, and those that only drive the copy engine.
   int threads = 0;
+  int producer_threads = 0;
+  /// Whether the producers, then a whole warp group, hand most of their registers to the others.
+  bool lends_registers = false;
+  /// The output axes that take several tiles, from the slowest to the fastest.
+  Axes grid;
+  std::vector<Ring> rings;
   std::vector<StagedTile> staged;
+  /// All the rings, which start shared memory, and what one more stage would add to them.
+  i64 ring_bytes = 0;
   i64 stage_bytes = 0;
-  /// One for each reduction.
+  // One for each reduction.
+  std::vector<Site> sites;
   std::vector<MatrixUse> uses;
-  /// Whether the states of a split land in the first block's ring, which costs a barrier and saves their space.
+  /// Whether the states of a split land in the ring, which costs a barrier and saves their space.
   bool merges_in_ring = false;
-  /// Whether a step's warp-group products are waited for only in the next step, which keeps the units busy.
-  bool overlaps_steps = false;
+  /// The axis along which the blocks of a split share out the merge.
+  std::optional<Axis> scatter_axis;
   // Estimates, for one thread and for one block.
   int state_registers = 0;
   int registers = 0;
   i64 shared_bytes = 0;
   i64 merge_bytes = 0;
 
-  /// The position in `staged` of a load, or -1.
-  [[nodiscard]] int find_staged(int load) const;
+  /// The position in `staged` of a load that is in one of these rings, or -1.
+  [[nodiscard]] int find_staged(int load, unsigned open_rings = ~0U) const;
+  /// The loop's position in `rings`, or -1.
+  [[nodiscard]] int ring_of(const Loop& loop) const;
+  [[nodiscard]] bool overlaps_steps(const Loop& loop) const {
+    return ring_of(loop) >= 0 && rings[ring_of(loop)].overlaps_steps;
+  }
+  /// Whether a product of the loop takes another's result from registers.
+  [[nodiscard]] bool chains_products(const Loop& loop) const;
 };
+
+/// The registers of a thread of each role, where producers lend theirs.
+constexpr int lender_registers = 40;
+constexpr int borrower_registers = 232;
+
+/// A warp's matrix instruction has 16 rows, and leaves four sums in each lane.
+constexpr i64 instruction_columns(int lanes) { return lanes / 4; }
 
 /// The most elements of a state that a thread keeps when no matrix unit fixes its layout.
 constexpr i64 max_vector_state = 64;
+
+/// Finds the one axis of these whose tile is wider than 1, if any. False if there are several.
+bool find_wide(const TileProgram& program, const Axes& axes, std::optional<Axis>& wide);
+
+/// Whether the main loop's steps depend on memory, so that they are known only once the previous kernel has ended.
+bool reads_its_limits(const TileProgram& program);
 
 GpuPlacement place_on_gpu(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, int lanes);
 

@@ -37,6 +37,7 @@ KernelSource expect_right(const Plan& plan, const Tiling& tiling, const GpuMappi
   return expect_steps_right(plan, {Schedule{tiling, mapping}}, chip);
 }
 
+/// Only its values may be read: what it points to is gone.
 GpuPlacement placement_of(const Plan& plan, const Tiling& tiling, const GpuMapping& mapping) {
   const Nest& nest = plan.steps[0].nest;
   return place_on_gpu(tile_program(nest, tiling), facts_of(nest), mapping, hopper.lanes);
@@ -64,7 +65,7 @@ TEST(GpuGenerate, TwoWarpGroupsOverlapTheirStepsAroundTheRing) {
   const Plan plan = product(130, 72, 296);
   GpuMapping mapping = groups;
   mapping.warps = 8;
-  EXPECT_TRUE(placement_of(plan, {{128, 128, 32}}, mapping).overlaps_steps);
+  EXPECT_TRUE(placement_of(plan, {{128, 128, 32}}, mapping).rings.at(0).overlaps_steps);
   EXPECT_EQ(expect_right(plan, {{128, 128, 32}}, mapping).contractions, std::vector<std::string>{"wgmma"});
 }
 

@@ -99,10 +99,10 @@ void check_ending(const Cluster& state, Block& block) {
   View known{std::make_shared<const Clock>(), {}};
   block.ending.close();
   block.ending.acquire(known);
-  for (const auto& [id, store] : block.remote_stores) {
-    if (known.follows(store.moment)) continue;
-    fail(state, format("{}, in store_remote on line {}: block {} may already have ended", state.threads[id],
-                       u32{store.line}, block.index));
+  for (const auto& [id, use] : block.remote_uses) {
+    if (known.follows(use.moment)) continue;
+    fail(state, format("{}, in {} on line {}: block {} may already have ended", state.threads[id], use.instruction,
+                       use.line, block.index));
   }
   for (const auto& [offset, barrier] : block.barriers) {
     if (barrier.transfers.empty()) continue;

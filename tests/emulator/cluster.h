@@ -134,6 +134,12 @@ struct Thread {
   u32 cluster_waits = 0;
 };
 
+struct RemoteUse {
+  Moment moment;
+  const char* instruction = "";
+  int line = 0;
+};
+
 struct Block {
   int index = 0;
   int rank = 0;
@@ -145,8 +151,8 @@ struct Block {
   Gathering first_threads;
   /// By offset in shared memory.
   std::map<u32, Barrier> barriers;
-  /// The last store of each thread of another block.
-  std::map<u16, Access> remote_stores;
+  /// What each thread of another block last did here.
+  std::map<u16, RemoteUse> remote_uses;
   /// What its threads knew when they ended.
   Channel ending;
 
@@ -203,7 +209,9 @@ void note_read(const Thread& thread, u32 offset, int bytes, Instruction instruct
 void note_write(const Thread& thread, Block& block, u32 offset, int bytes, Instruction instruction, Moment moment,
                 const void* value = nullptr);
 /// Checks that the thread may use the barrier at `offset`, by itself or through the copy engine.
-void check_barrier_is_set_up(const Thread& thread, u32 offset, bool by_copy_engine);
+void check_barrier_is_set_up(const Thread& thread, const Block& block, u32 offset, bool by_copy_engine);
+/// A block of the cluster, which must have started, and must outlive what the thread now does there.
+Block& reach(const Thread& thread, int rank);
 /// Where the copy engine and the matrix units keep a byte. 16 is no swizzle.
 constexpr u32 swizzled(u32 address, int swizzle_bytes) {
   return address ^ (((address >> 7U) % static_cast<u32>(swizzle_bytes / 16)) << 4U);

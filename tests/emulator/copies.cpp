@@ -12,9 +12,9 @@ namespace {
 /// The range of an mbarrier's arrival and byte counts.
 constexpr i64 largest_count = (1 << 20) - 1;
 
-void start(const Thread& thread, const Transfer& transfer, Instruction instruction, Moment landing) {
-  note_write(thread, *thread.block, transfer.offset, 16, instruction, landing);
-  std::memset(&thread.block->shared[transfer.offset], 0xff, 16);
+void start(const Thread& thread, Block& block, const Transfer& transfer, Instruction instruction, Moment landing) {
+  note_write(thread, block, transfer.offset, 16, instruction, landing);
+  std::memset(&block.shared[transfer.offset], 0xff, 16);
 }
 
 void land(Block& block, const Transfer& transfer) {
@@ -27,7 +27,7 @@ void copy_async(int line, u32 to, const void* from, int bytes) {
   check_global(thread, from, bytes > 0 ? 16 : 0, 16);  // compute-sanitizer counts the whole piece as read.
   Transfer transfer{shared_offset(*thread.block, to, 16, 16), thread.committed_copies + 1};
   if (bytes > 0) std::memcpy(transfer.bytes.data(), from, bytes);
-  start(thread, transfer, Instruction::AsyncCopy, {thread.view.own[View::Copies].agent, transfer.group});
+  start(thread, *thread.block, transfer, Instruction::AsyncCopy, {thread.view.own[View::Copies].agent, transfer.group});
   thread.transfers.push_back(transfer);
 }
 
@@ -43,10 +43,10 @@ void wait_copies(int line, int pending) {
   });
 }
 
-Barrier& barrier_at(const Thread& thread, u32 address, bool by_copy_engine = false) {
+Barrier& barrier_at(const Thread& thread, Block& block, u32 address, bool by_copy_engine = false) {
   const u32 offset = shared_offset(*thread.block, address, 8, 8);
-  check_barrier_is_set_up(thread, offset, by_copy_engine);
-  return thread.block->barriers.at(offset);
+  check_barrier_is_set_up(thread, block, offset, by_copy_engine);
+  return block.barriers.at(offset);
 }
 
 /// Ends the phase if all arrivals and bytes are in. Copies count as in only once a thread is `waiting` for them.
@@ -76,22 +76,31 @@ void init_barrier(int line, u32 address, int arrivals) {
   place->second.agent = cluster().agents++;
 }
 
-void arrive(int line, u32 address, int bytes) {
-  Thread& thread = enter("arrive", line);
-  Barrier& barrier = barrier_at(thread, address);
+void arrive_in(Thread& thread, Block& block, u32 address, int bytes) {
+  Barrier& barrier = barrier_at(thread, block, address);
   check(barrier.missing_arrivals > 0, "phase {} has had its {} arrivals, and nobody has waited for its bytes",
         barrier.phase, barrier.arrivals);
   barrier.expected_bytes += bytes;
   check(bytes >= 0 && barrier.expected_bytes <= largest_count, "a barrier cannot expect {} more bytes", bytes);
   --barrier.missing_arrivals;
   barrier.channel.release(thread.view);
-  try_to_complete(*thread.block, barrier, !barrier.waiting.empty());
+  try_to_complete(block, barrier, !barrier.waiting.empty());
+}
+
+void arrive(int line, u32 address, int bytes) {
+  Thread& thread = enter("arrive", line);
+  arrive_in(thread, *thread.block, address, bytes);
+}
+
+void arrive_remote(int line, u32 address, int rank) {
+  Thread& thread = enter("arrive_remote", line);
+  arrive_in(thread, reach(thread, rank), address, 0);
 }
 
 void wait_barrier(int line, u32 address, int parity) {
   Thread& thread = enter("wait_barrier", line);
   check(parity == 0 || parity == 1, "the parity is {}", parity);
-  Barrier& barrier = barrier_at(thread, address);
+  Barrier& barrier = barrier_at(thread, *thread.block, address);
   while (static_cast<int>(barrier.phase % 2) == parity) {
     try_to_complete(*thread.block, barrier, true);
     if (static_cast<int>(barrier.phase % 2) == parity) sleep_in(barrier);
@@ -127,20 +136,27 @@ std::array<u8, 16> fetch_chunk(const Thread& thread, const EncodedMap& map, cons
   return bytes;
 }
 
-void copy_box(int line, u32 to, const void* opaque, u32 barrier_address, const int* corner) {
-  const Thread& thread = enter("copy_box", line);
-  const EncodedMap map = decode_map(opaque, corner);
-  Barrier& barrier = barrier_at(thread, barrier_address, true);
+void copy_box_into(const Thread& thread, Block& block, u32 to, const EncodedMap& map, u32 barrier_address,
+                   const int* corner) {
+  Barrier& barrier = barrier_at(thread, block, barrier_address, true);
   i64 bytes = map.layout->element_bytes;
   for (const i64 size : map.layout->box) bytes *= size;
   shared_offset(*thread.block, to, bytes, 128);
   for (i64 chunk = 0; chunk < bytes / 16; ++chunk) {
     const u32 address = swizzled(to + static_cast<u32>(16 * chunk), map.layout->swizzle_bytes);
     const Transfer transfer{shared_offset(*thread.block, address, 16, 16), 0, fetch_chunk(thread, map, corner, chunk)};
-    start(thread, transfer, Instruction::BoxCopy, {barrier.agent, barrier.phase + 1});
+    start(thread, block, transfer, Instruction::BoxCopy, {barrier.agent, barrier.phase + 1});
     barrier.transfers.push_back(transfer);
   }
-  try_to_complete(*thread.block, barrier, !barrier.waiting.empty());
+  try_to_complete(block, barrier, !barrier.waiting.empty());
+}
+
+/// Into the first `blocks` of the cluster, or with 0 into the thread's own.
+void copy_box(int line, u32 to, const void* opaque, u32 barrier, const int* corner, int blocks) {
+  const Thread& thread = enter(blocks == 0 ? "copy_box" : "multicast_box", line);
+  const EncodedMap map = decode_map(opaque, corner);
+  if (blocks == 0) copy_box_into(thread, *thread.block, to, map, barrier, corner);
+  for (int rank = 0; rank < blocks; ++rank) copy_box_into(thread, reach(thread, rank), to, map, barrier, corner);
 }
 
 void prefetch_box(int line, const void* opaque, const int* corner) {
@@ -184,6 +200,7 @@ void install_copies(Hooks& hooks) {
   hooks.wait_copies = wait_copies;
   hooks.init_barrier = init_barrier;
   hooks.arrive = arrive;
+  hooks.arrive_remote = arrive_remote;
   hooks.wait_barrier = wait_barrier;
   hooks.copy_box = copy_box;
   hooks.prefetch_box = prefetch_box;

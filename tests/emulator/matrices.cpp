@@ -96,9 +96,26 @@ void accumulate(float* d, int lane, const Line* a, const Line* b, int columns) {
   }
 }
 
+/// Two neighbours along the reduced axis, in the lower or upper half of a line.
+void unpack(Line& into, int lane, int half, u32 pair, bool bfloat) {
+  into[(half * 8) + (lane % 4 * 2)] = widen(static_cast<u16>(pair), bfloat);
+  into[(half * 8) + (lane % 4 * 2) + 1] = widen(static_cast<u16>(pair >> 16U), bfloat);
+}
+
+/// The 16 rows of A, from the four words that each lane holds.
+template <class Operands>
+std::vector<Line> held_rows(const Thread& thread, bool bfloat) {
+  std::vector<Line> rows(16);
+  for (int lane = 0; lane < matrix_lanes; ++lane) {
+    for (int i = 0; i < 4; ++i)
+      unpack(rows[(lane / 4) + (i % 2 * 8)], lane, i / 2, operands_of<Operands>(thread, lane).held[i], bfloat);
+  }
+  return rows;
+}
+
 struct WarpProduct {
   float* d;
-  const u32* a;
+  const u32* held;
   const u32* b;
 };
 
@@ -106,16 +123,10 @@ void warp_multiply(int line, float* d, const u32* a, const u32* b, bool bfloat) 
   Thread& thread = enter("warp_multiply", line);
   WarpProduct mine{d, a, b};
   if (!gather_for_matrix(thread, &mine)) return;
-  std::array<Line, 16> rows;
+  const std::vector<Line> rows = held_rows<WarpProduct>(thread, bfloat);
   std::array<Line, 8> columns;
   for (int lane = 0; lane < matrix_lanes; ++lane) {
-    const auto& given = operands_of<WarpProduct>(thread, lane);
-    const auto unpack = [&](Line& into, int half, u32 pair) {
-      into[(half * 8) + (lane % 4 * 2)] = widen(static_cast<u16>(pair), bfloat);
-      into[(half * 8) + (lane % 4 * 2) + 1] = widen(static_cast<u16>(pair >> 16U), bfloat);
-    };
-    for (int i = 0; i < 4; ++i) unpack(rows[(lane / 4) + (i % 2 * 8)], i / 2, given.a[i]);
-    for (int i = 0; i < 2; ++i) unpack(columns[lane / 4], i, given.b[i]);
+    for (int i = 0; i < 2; ++i) unpack(columns[lane / 4], lane, i, operands_of<WarpProduct>(thread, lane).b[i], bfloat);
   }
   for (int lane = 0; lane < matrix_lanes; ++lane) {
     accumulate(operands_of<WarpProduct>(thread, lane).d, lane, rows.data(), columns.data(), 8);
@@ -202,20 +213,24 @@ Accumulator& claim(Thread& thread, float* registers, int count) {
 
 struct GroupProduct {
   float* sums;
+  /// Null where A is in shared memory.
+  const u32* held;
   u64 a;
   u64 b;
 };
 
-void group_multiply(int line, float* d, unsigned long long a, unsigned long long b, int n, bool bfloat,
+void group_multiply(int line, float* d, const u32* held, unsigned long long a, unsigned long long b, int n, bool bfloat,
                     bool transpose_a, bool transpose_b) {
   Thread& thread = enter("group_multiply", line);
   check(round_up(thread.index + 1, 128) <= cluster().grid.launch.threads, "its group of four warps is incomplete");
   Accumulator& accumulator = claim(thread, d, n / 2);
   accumulator.last_group = thread.committed_products + 1;
-  GroupProduct mine{accumulator.values.data(), a, b};
+  GroupProduct mine{accumulator.values.data(), held, a, b};
   if (!gather_for_matrix(thread, &mine)) return;
   thread.warp->products_issued = hash_of(thread.warp->products_issued, line, a, b);
-  const auto rows = read_operand(thread, a, transpose_a, bfloat, 64, thread.index % 128 / matrix_lanes * 16, 16);
+  const auto rows = held != nullptr
+                        ? held_rows<GroupProduct>(thread, bfloat)
+                        : read_operand(thread, a, transpose_a, bfloat, 64, thread.index % 128 / matrix_lanes * 16, 16);
   const auto columns = read_operand(thread, b, transpose_b, bfloat, n, 0, n);
   for (int lane = 0; lane < matrix_lanes; ++lane) {
     const auto& given = operands_of<GroupProduct>(thread, lane);

@@ -87,14 +87,7 @@ void store_shared(int line, u32 to, const void* from, int bytes) {
 
 void store_remote(int line, u32 to, int rank, const void* from, int bytes) {
   const Thread& thread = enter("store_remote", line);
-  std::vector<Block>& blocks = cluster().blocks;
-  check(rank >= 0 && rank < count_of(blocks), "there is no rank {} in a cluster of {}", rank, blocks.size());
-  Block& target = blocks[rank];
-  if (&target != thread.block) {
-    check(thread.cluster_waits > 0, "block {} may not have started; pass a cluster_wait first", target.index);
-    target.remote_stores[thread.id] = {thread.view.own[View::Self], thread.id, 0, static_cast<u32>(line)};
-  }
-  store_into(thread, target, to, from, bytes, Instruction::RemoteStore);
+  store_into(thread, reach(thread, rank), to, from, bytes, Instruction::RemoteStore);
 }
 
 void fence_async_proxy(int line) {
@@ -186,9 +179,20 @@ void note_write(const Thread& thread, Block& block, u32 offset, int bytes, Instr
   history.writes.push_back({moment, thread.id, mask, static_cast<u32>(thread.line), instruction});
 }
 
-void check_barrier_is_set_up(const Thread& thread, u32 offset, bool by_copy_engine) {
-  check(thread.block->barriers.contains(offset), "no barrier has been initialised at offset {}", offset);
-  for (const Access& write : thread.block->histories[offset / 16].writes) {
+Block& reach(const Thread& thread, int rank) {
+  std::vector<Block>& blocks = cluster().blocks;
+  check(rank >= 0 && rank < count_of(blocks), "there is no rank {} in a cluster of {}", rank, blocks.size());
+  Block& target = blocks[rank];
+  if (&target != thread.block) {
+    check(thread.cluster_waits > 0, "block {} may not have started; pass a cluster_wait first", target.index);
+    target.remote_uses[thread.id] = {thread.view.own[View::Self], thread.doing, thread.line};
+  }
+  return target;
+}
+
+void check_barrier_is_set_up(const Thread& thread, const Block& block, u32 offset, bool by_copy_engine) {
+  check(block.barriers.contains(offset), "no barrier has been initialised at offset {}", offset);
+  for (const Access& write : block.histories[offset / 16].writes) {
     if ((write.byte_mask & mask_of(offset, 8)) == 0) continue;
     if (write.instruction != Instruction::BarrierInit) {
       fault_with(format("the barrier at offset {} was overwritten in {}", offset, describe(write)));

@@ -47,11 +47,17 @@ inline float max_of(float a, float b) { return a > b || a != a ? a : b; }
 // Off on purpose, as the real ones may be.
 inline float rough_divide(float a, float b) { return a / b * (1 - 0x1p-23f); }
 inline float rough_exp2(float x) { return powf(2, x) * (1 - 0x1p-23f); }
+inline float flushed_exp2(float x) { return x < -126 ? 0 : rough_exp2(x); }
 inline float float_of_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 bits_of_float(float value) { return __builtin_bit_cast(u32, value); }
 inline float float_of_f16(u16 bits) { return fw_hooks.float_of_f16(bits); }
 inline u16 f16_of_float(float value) { return fw_hooks.f16_of_float(value); }
 inline u16 bf16_of_float(float value) { return fw_hooks.bf16_of_float(value); }
+template <bool BFloat>
+u32 pair_of(float low, float high) {
+  const auto narrow = BFloat ? bf16_of_float : f16_of_float;
+  return narrow(low) | u32(narrow(high)) << 16;
+}
 
 template <int N, class T>
 Pack<T, N> load_global(const T* from, FW_LINE) {
@@ -109,6 +115,11 @@ namespace fw {
 inline void release_next_kernel() {}
 inline void wait_for_previous_kernel(FW_LINE) { fw_hooks.wait_for_previous_kernel(line); }
 
+template <int Count>
+void lend_registers() { static_assert(Count % 8 == 0 && Count >= 24 && Count <= 256); }
+template <int Count>
+void borrow_registers() { lend_registers<Count>(); }
+
 inline void cluster_arrive_relaxed(FW_LINE) { fw_hooks.cluster_arrive(line, false); }
 inline void cluster_arrive(FW_LINE) { fw_hooks.cluster_arrive(line, true); }
 inline void cluster_wait(FW_LINE) { fw_hooks.cluster_wait(line); }
@@ -119,6 +130,7 @@ void store_remote(u32 to, int rank, Pack<T, N> pack, FW_LINE) {
 
 inline void init_barrier(u32 barrier, int arrivals, FW_LINE) { fw_hooks.init_barrier(line, barrier, arrivals); }
 inline void arrive(u32 barrier, FW_LINE) { fw_hooks.arrive(line, barrier, 0); }
+inline void arrive_remote(u32 barrier, int rank, FW_LINE) { fw_hooks.arrive_remote(line, barrier, rank); }
 inline void arrive_expecting(u32 barrier, int bytes, FW_LINE) { fw_hooks.arrive(line, barrier, bytes); }
 inline void wait_barrier(u32 barrier, int parity, FW_LINE) { fw_hooks.wait_barrier(line, barrier, parity); }
 inline void fence_async_proxy(FW_LINE) { fw_hooks.fence_async_proxy(line); }
@@ -127,7 +139,12 @@ inline void prefetch_map(const TensorMap*) {}
 template <bool ReadOnce>
 void copy_box(u32 to, const TensorMap* map, u32 barrier, int c0, int c1, int c2, int c3, FW_LINE) {
   const int corner[] = {c0, c1, c2, c3};
-  fw_hooks.copy_box(line, to, map, barrier, corner);
+  fw_hooks.copy_box(line, to, map, barrier, corner, 0);
+}
+template <int Blocks>
+void multicast_box(u32 to, const TensorMap* map, u32 barrier, int c0, int c1, int c2, int c3, FW_LINE) {
+  const int corner[] = {c0, c1, c2, c3};
+  fw_hooks.copy_box(line, to, map, barrier, corner, Blocks);
 }
 inline void prefetch_box(const TensorMap* map, int c0, int c1, int c2, int c3, FW_LINE) {
   const int corner[] = {c0, c1, c2, c3};
@@ -142,10 +159,16 @@ void wait_products(FW_LINE) {
   fw_hooks.wait_products(line, Pending);
 }
 inline void pin(float&) {}
+inline void pin(u32&) {}
 template <int N, bool BFloat, bool TransposeA, bool TransposeB>
 void group_multiply(float* d, u64 a, u64 b, FW_LINE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");
-  fw_hooks.group_multiply(line, d, a, b, N, BFloat, TransposeA, TransposeB);
+  fw_hooks.group_multiply(line, d, nullptr, a, b, N, BFloat, TransposeA, TransposeB);
+}
+template <int N, bool BFloat, bool TransposeB>
+void group_multiply_held(float* d, const u32* a, u64 b, FW_LINE) {
+  static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");
+  fw_hooks.group_multiply(line, d, a, 0, b, N, BFloat, false, TransposeB);
 }
 
 }  // namespace fw

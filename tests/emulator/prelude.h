@@ -41,15 +41,16 @@ FW_DEFINE_AND_QUOTE(hooks_text, struct Hooks {
   void (*wait_copies)(int line, int pending);
   void (*init_barrier)(int line, unsigned barrier, int arrivals);
   void (*arrive)(int line, unsigned barrier, int bytes);
+  void (*arrive_remote)(int line, unsigned barrier, int rank);
   void (*wait_barrier)(int line, unsigned barrier, int parity);
-  void (*copy_box)(int line, unsigned to, const void* map, unsigned barrier, const int* corner);
+  void (*copy_box)(int line, unsigned to, const void* map, unsigned barrier, const int* corner, int blocks);
   void (*prefetch_box)(int line, const void* map, const int* corner);
 
   void (*load_matrices)(int line, unsigned* to, unsigned row, int count, bool transposed);
   void (*warp_multiply)(int line, float* d, const unsigned* a, const unsigned* b, bool bfloat);
   void (*begin_products)(int line);
-  void (*group_multiply)(int line, float* d, unsigned long long a, unsigned long long b, int n, bool bfloat,
-                         bool transpose_a, bool transpose_b);
+  void (*group_multiply)(int line, float* d, const unsigned* held, unsigned long long a, unsigned long long b, int n,
+                         bool bfloat, bool transpose_a, bool transpose_b);
   void (*commit_products)(int line);
   void (*wait_products)(int line, int pending);
 });

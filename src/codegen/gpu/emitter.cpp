@@ -22,7 +22,7 @@ bool needs_wide_indices(const Nest& nest) {
   const auto has_wide_index = [](const Expr& node) { return std::ranges::any_of(node->indices, is_wide); };
   return std::ranges::any_of(nest.buffers, [](const Buffer& buffer) { return buffer.span > max_narrow_index; }) ||
          std::ranges::any_of(nest.axes, [](Axis axis) { return axis.extent > max_narrow_index; }) ||
-         std::ranges::any_of(nodes_of(nest.roots()), has_wide_index);
+         std::ranges::any_of(nodes_of(nest.all_roots()), has_wide_index);
 }
 
 }  // namespace
@@ -36,8 +36,10 @@ Emitter::Emitter(const TileProgram& program, const GpuMapping& mapping, const Ch
       placement(place_on_gpu(program, facts, mapping, chip.lanes)),
       index_type(needs_wide_indices(nest) ? "i64" : "int"),
       rough_math(allows_rough_math(nest)),
+      weights(rounded_weights(nest)),
       origins(nest.axes.size(), index_type == "int" ? "0" : "i64(0)"),
-      states(nest.reductions.size()) {}
+      states(nest.reductions.size()),
+      earlier(nest.reductions.size()) {}
 
 std::string Emitter::buffer_name(int buffer) const {
   return format("{}{}", nest.buffers[buffer].written ? "out" : "in", buffer);
@@ -55,6 +57,12 @@ i64 Emitter::allocate_shared(i64 bytes, i64 alignment) {
   const i64 offset = round_up(shared_bytes, alignment);
   shared_bytes = offset + bytes;
   return offset;
+}
+
+void Emitter::in_branch(const std::function<void()>& emit) {
+  scopes.emplace_back();
+  emit();
+  scopes.pop_back();
 }
 
 void Emitter::release_next_kernel(Release point) {
@@ -107,6 +115,15 @@ std::vector<std::string> Emitter::inside(const Axes& axes, const Layout& layout,
     if (program.is_ragged(axis)) conditions.push_back(format("{} < {}", coordinate(axis, layout, from), axis.extent));
   }
   return conditions;
+}
+
+i64 Emitter::part_weight(Bit bit) const {
+  if (!placement.scatter_axis || bit.axis != placement.scatter_axis->id) return 0;
+  return bit.weight * program.tiling.split / program.tile(*placement.scatter_axis);
+}
+
+std::string Emitter::merging_part(const Layout& layout) const {
+  return weighted_position(layout, [&](Bit bit) { return part_weight(bit); });
 }
 
 std::string all_of(std::vector<std::string> conditions) {

@@ -45,15 +45,17 @@ struct State {
 struct StepRange {
   std::string first;
   std::string last;
+  bool may_be_empty = false;
 };
 
-/// The kernel's body, or that of an open loop.
+/// The work on one tile of the grid, the body of an open loop, or a branch within one.
 struct Scope {
   const Loop* loop = nullptr;
   /// Source for the current step.
   std::string step;
   StepRange steps;
-  /// Where loads go that run ahead: before the loop, and at the top of its body. The kernel has only the second.
+  /// Where loads go that run ahead: before the loop, and at the top of its body. A tile's scope has only the second,
+  /// and a branch has neither.
   Code* before = nullptr;
   Code* top = nullptr;
   i64 registers_ahead = 0;
@@ -65,6 +67,9 @@ struct Scope {
 
 /// Source for the first coordinate of each axis's current tile, by id.
 using Origins = std::vector<std::string>;
+
+/// What tells operands in shared memory apart: the value, the inner axis of its tile, and the depth.
+using OperandKey = std::tuple<Expr, Axis, Axis>;
 
 /// The state of writing one kernel, shared by the parts of the generator.
 struct Emitter {
@@ -79,6 +84,7 @@ struct Emitter {
   /// "int", or "i64" where offsets need it.
   const std::string index_type;
   const bool rough_math;
+  const std::set<Expr> weights;
 
   Code code;
   /// Runs before the wait for the previous kernel. Null where nothing is called ahead.
@@ -86,24 +92,43 @@ struct Emitter {
   std::deque<Scope> scopes;
   Origins origins;
   std::vector<State> states;
-  /// Inside the main loop, the address of the ring's current stage; else empty.
-  std::string stage;
-  /// Whether threads have read the ring themselves, which warp-group products do not count as.
-  bool threads_read_ring = false;
+  /// What each leader held before the step, or in one of two partial results that are being merged.
+  std::vector<State> earlier;
+  /// A bit for each ring whose current stage is there to be read.
+  unsigned open_rings = 0;
+  /// A bit for each ring that threads have read themselves, which warp-group products do not count as.
+  unsigned rings_read = 0;
+  /// The addresses of the operands that are written once.
+  std::map<OperandKey, std::string> written_once;
+  /// In a branch for steps that no mask touches: the axes whose tiles are whole, and the conditions that are known.
+  Axes whole_axes;
+  std::map<Expr, bool> known;
+  /// Whether a warp group holds its turn, so that the other cannot come to a barrier.
+  bool in_turn = false;
   /// The instructions of warp-group products that the prelude must define.
   std::set<GroupProduct> group_products;
-  /// The ring starts at 0.
+  /// The rings start at 0.
   i64 shared_bytes = 0;
 
   [[nodiscard]] std::string buffer_name(int buffer) const;
   [[nodiscard]] std::string staged_address(int staged) const {
-    return format("{} + {}", stage, placement.staged[staged].offset_in_stage);
+    return format("stage{} + {}", placement.staged[staged].ring, placement.staged[staged].offset_in_stage);
+  }
+  /// The same for threads that are about to read it.
+  std::string read_staged(int staged) {
+    rings_read |= 1U << static_cast<unsigned>(placement.staged[staged].ring);
+    return staged_address(staged);
+  }
+  [[nodiscard]] const Loop* main_loop() const {
+    return program.main_loop < 0 ? nullptr : &program.loops[program.main_loop];
   }
   std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_++); }
   /// The result of `source` if an open scope has it, else of `emit`, which is then remembered.
   std::string once(const std::string& source, const std::function<std::string()>& emit);
   i64 allocate_shared(i64 bytes, i64 alignment);
   void barrier(Code& where) const { where.line("sync_threads<{}>();", placement.threads); }
+  /// Runs `emit` in a scope of its own, so that nothing after it reuses its values.
+  void in_branch(const std::function<void()>& emit);
 
   /// Lets the next kernel start, if the mapping says to at this point.
   void release_next_kernel(Release point);
@@ -122,6 +147,15 @@ struct Emitter {
   [[nodiscard]] std::vector<std::string> inside_tile(const Axes& axes, const Layout& layout) const;
   /// Those, and that it is within the axes' extents.
   [[nodiscard]] std::vector<std::string> inside(const Axes& axes, const Layout& layout, const Origins& from) const;
+
+  /// Those for terms, which may leave out axes that are known to be whole.
+  [[nodiscard]] std::vector<std::string> counts(const Axes& over, const Layout& layout) const {
+    return inside(set_difference(over, whole_axes), layout, origins);
+  }
+  /// Source for the block of a split that merges and stores a layout's point.
+  [[nodiscard]] std::string merging_part(const Layout& layout) const;
+  /// What a bit adds to that.
+  [[nodiscard]] i64 part_weight(Bit bit) const;
 
  private:
   int names_ = 0;

@@ -1,14 +1,15 @@
-// The frame of a GPU kernel: its grid, its loops in order, and its stores.
+// The frame of a GPU kernel: its grid, the roles of its threads, its loops in order, and its stores.
 
 #include <algorithm>
 
 #include "chip/gpu_cost.h"
 #include "codegen/generate.h"
-#include "codegen/gpu/matrix.h"
+#include "codegen/gpu/cluster_merge.h"
+#include "codegen/gpu/loops.h"
 #include "codegen/gpu/memory.h"
 #include "codegen/gpu/pipeline.h"
 #include "codegen/gpu/reduction.h"
-#include "codegen/gpu/scalar.h"
+#include "codegen/gpu/steps.h"
 #include "codegen/gpu/values.h"
 #include "embedded/portable.h"
 #include "support/error.h"
@@ -30,7 +31,7 @@ void check(const TileProgram& program, const GpuMapping& mapping, const Chip& ch
       mapping.copy == Copy::Direct || (mapping.copy == Copy::Async ? chip.has_async_copy : chip.has_copy_engine);
   const bool has_unit = mapping.unit == MatrixUnit::None ||
                         (mapping.unit == MatrixUnit::Warp ? chip.has_warp_matrix : chip.has_warp_group_matrix);
-  require<Rejection>(has_copy && has_unit && program.tiling.split <= chip.max_cluster,
+  require<Rejection>(has_copy && has_unit && program.tiling.split * mapping.sharers <= chip.max_cluster,
                      "{} lacks the schedule's kind of copy, matrix unit or cluster", chip.target);
   require<Rejection>(mapping.stages >= 1 && mapping.stages <= chip.lanes, "a ring cannot have {} stages",
                      mapping.stages);
@@ -40,15 +41,16 @@ class KernelWriter {
  public:
   KernelWriter(const TileProgram& program, const GpuMapping& mapping, const Chip& chip)
       : emitter_(program, mapping, chip),
-        pipeline_(emitter_, main_steps(), emitter_.placement.merges_in_ring ? merge_bytes() : 0) {}
+        pipeline_(emitter_, emitter_.placement.merges_in_ring ? cluster_merge_bytes(emitter_) : 0) {}
 
   KernelSource write(const std::string& name) {
     require<Rejection>(emitter_.placement.refusal.empty(), "{}", emitter_.placement.refusal);
-    write_head();
-    for (const Loop& loop : program().loops) write_loop(loop);
-    write_stores();
+    Code& stride = write_head();
+    write_producers();
+    write_consumers();
 
     KernelSource source{.name = name, .launch = launch(), .contractions = contractions()};
+    if (mapping().persistent) stride.line("constexpr int blocks = {};", source.launch.blocks);
     source.prelude = prelude_for(emitter_.chip, emitter_.group_products);
     source.body =
         format("\n{}\nusing namespace fw;\n\n{}\nFW_KERNEL({}, {}) {}(FW_PARAMETER Arguments arguments) {\n{}}\n",
@@ -60,68 +62,83 @@ class KernelWriter {
  private:
   [[nodiscard]] const TileProgram& program() const { return emitter_.program; }
   [[nodiscard]] int split() const { return program().tiling.split; }
-  [[nodiscard]] const Loop* main_loop() const {
-    return program().main_loop < 0 ? nullptr : &program().loops[program().main_loop];
-  }
-  [[nodiscard]] i64 merge_bytes() const { return split() > 1 ? cluster_merge_bytes(emitter_, *main_loop()) : 0; }
+  [[nodiscard]] const GpuMapping& mapping() const { return emitter_.mapping; }
+  [[nodiscard]] i64 tiles() const { return program().tile_count(emitter_.placement.grid); }
+  /// Whether the block's tile and steps are known before the previous kernel has ended.
+  [[nodiscard]] bool knows_steps_early() const { return !mapping().persistent && !reads_its_limits(program()); }
 
-  [[nodiscard]] StepRange all_steps(const Loop& loop) const {
-    return {emitter_.index_type == "int" ? "0" : "i64(0)", text_of(program().tile_count(loop.axes))};
-  }
-
-  [[nodiscard]] StepRange main_steps() const {
-    if (split() > 1) return {"first_step", "last_step"};
-    return main_loop() == nullptr ? StepRange{} : all_steps(*main_loop());
+  void enter_tile() {
+    if (!mapping().persistent) emitter_.code.line("const {} block = block_index() / {};", emitter_.index_type, split());
+    declare_origins(emitter_);
+    if (emitter_.main_loop() != nullptr) main_steps_ = declare_steps(emitter_, *emitter_.main_loop());
   }
 
-  /// From the slowest to the fastest. Neighbouring blocks of a product share the larger operand's tile, so that it is
-  /// read once while the smaller operand stays in L2.
-  [[nodiscard]] Axes grid_order() const {
-    Axes order = emitter_.nest.output_axes();
-    if (main_loop() == nullptr) return order;
-    for (const int id : main_loop()->reductions) {
-      const auto& contraction = emitter_.facts.reductions[id].contraction;
-      if (!contraction) continue;
-      std::ranges::stable_partition(order, [&](Axis axis) { return !contains(contraction->left_axes, axis); });
-      break;
+  void each_tile(const std::function<void()>& body) {
+    if (mapping().persistent) {
+      emitter_.code.open("FW_ROLLED for ({} block = block_index(); block < {}; block += blocks)", emitter_.index_type,
+                         tiles());
     }
-    return order;
+    if (!knows_steps_early()) enter_tile();
+    body();
+    if (mapping().persistent) emitter_.code.close();
   }
 
-  void write_head() {
+  /// Returns a place for what depends on the launch.
+  Code& write_head() {
     Code& code = emitter_.code;
-    const std::string& index = emitter_.index_type;
     for (int buffer = 0; buffer < count_of(emitter_.nest.buffers); ++buffer) {
       code.line("auto* const {} = arguments.{};", emitter_.buffer_name(buffer), emitter_.buffer_name(buffer));
     }
     code.line("const int thread = thread_index();");
     code.line("const u32 shared = shared_base();");
-    code.line("const {} block = block_index() / {};", index, split());
-    const Axes order = grid_order();
-    for (int position = 0; position < count_of(order); ++position) {
-      if (program().tile_count(order[position]) == 1) continue;
-      emitter_.origins[order[position].id] = to_string(order[position]);
-      code.line("const {} {} = {};", index, order[position], origin_of(program(), order, position, "block"));
-    }
-    if (split() > 1) {
-      const i64 steps = program().tile_count(main_loop()->axes);
-      code.line("const int part = block_index() % {};", split());
-      code.line("const {} first_step = {}LL * part / {}, last_step = {}LL * (part + 1) / {};", index, steps, split(),
-                steps, split());
-    }
+    if (split() * mapping().sharers > 1) code.line("const int part = block_index() % {};", split() * mapping().sharers);
+    Code& launched = code.gap();
+    if (knows_steps_early()) enter_tile();
     pipeline_.set_up();
     if (split() > 1 && !emitter_.placement.merges_in_ring) code.line("cluster_arrive_relaxed();");
     emitter_.release_next_kernel(Release::AtStart);
-    pipeline_.produce([&] {
-      leave_main_loop();
-      if (split() > 1) code.line("cluster_arrive(), cluster_wait();");
-    });
-    if (emitter_.mapping.prefetch_steps > 0) emitter_.prefetches = &code.gap();
-    emitter_.wait_for_previous_kernel();
-    emitter_.scopes.push_back({.top = &code.gap()});
+    return launched;
   }
 
-  /// After this, the first block of a cluster is ready for the others' states.
+  void write_producers() {
+    const GpuPlacement& placement = emitter_.placement;
+    if (placement.producer_threads == 0) return;
+    Code& code = emitter_.code;
+    code.open("if (thread >= {})", placement.threads);
+    if (placement.lends_registers) code.line("lend_registers<{}>();", lender_registers);
+    code.open("if (thread == {})", placement.threads);
+    pipeline_.prefetch(main_steps_);
+    emitter_.wait_for_previous_kernel();
+    pipeline_.declare_slots(true);
+    each_tile([&] { pipeline_.produce(*emitter_.main_loop(), main_steps_); });
+    code.close();
+    code.line("sync_warp();");
+    leave_main_loop();
+    if (split() * mapping().sharers > 1) code.line("cluster_arrive(), cluster_wait();");
+    code.line("return;");
+    code.close();
+    if (placement.lends_registers) code.line("borrow_registers<{}>();", borrower_registers);
+  }
+
+  void write_consumers() {
+    Code& code = emitter_.code;
+    if (mapping().prefetch_steps > 0) emitter_.prefetches = &code.gap();
+    emitter_.wait_for_previous_kernel();
+    pipeline_.declare_slots(false);
+    each_tile([&] {
+      const i64 before = emitter_.shared_bytes;
+      emitter_.scopes.push_back({.top = &code.gap()});
+      for (const Loop& loop : program().loops) write_outer_loop(loop);
+      write_stores();
+      // The next tile overwrites what threads have passed to one another.
+      if (mapping().persistent && emitter_.shared_bytes > before) emitter_.barrier(code);
+    });
+    if (mapping().persistent) leave_main_loop();
+    // The other blocks free their slots in this one's memory.
+    if (mapping().sharers > 1) code.line("cluster_arrive(), cluster_wait();");
+  }
+
+  /// After this, the blocks of a split are ready for one another's states.
   void leave_main_loop() {
     emitter_.release_next_kernel(Release::AfterLoads);
     if (split() == 1) return;
@@ -129,55 +146,14 @@ class KernelWriter {
     emitter_.code.line("cluster_wait();");
   }
 
-  [[nodiscard]] bool overlaps_steps(const Loop& loop) const {
-    return &loop == main_loop() && emitter_.placement.overlaps_steps;
-  }
-
-  void write_step(const Loop& loop) {
-    for (const Loop& inner : loop.inner) write_loop(inner);
-    start_products(emitter_, loop);
-    update_on_vector_units(emitter_, loop);
-    finish_products(emitter_, loop, overlaps_steps(loop) ? 1 : 0);
-  }
-
-  void write_steps(const Loop& loop, const StepRange& steps, bool is_main) {
-    Code& code = emitter_.code;
-    const std::string step = emitter_.fresh("step");
-    const Origins outer = emitter_.origins;
-    if (is_main) pipeline_.before_loop();
-    Code* before = &code.gap();
-    code.open("FW_ROLLED for ({} {} = {}; {} < {}; ++{})", emitter_.index_type, step, steps.first, step, steps.last,
-              step);
-    const Origins moved = emitter_.origins_at(loop, step);
-    for (const Axis axis : loop.axes) {
-      code.line("const {} {} = {};", emitter_.index_type, axis, moved[axis.id]);
-      emitter_.origins[axis.id] = to_string(axis);
-    }
-    emitter_.scopes.push_back({&loop, step, steps, before, &code.gap()});
-    if (is_main) pipeline_.begin_step(step);
-    write_step(loop);
-    if (is_main) pipeline_.end_step(step);
-    emitter_.scopes.pop_back();
-    emitter_.origins = outer;
-    code.close();
-    if (overlaps_steps(loop)) finish_products(emitter_, loop, 0);
-  }
-
-  void write_loop(const Loop& loop) {
-    const bool is_main = &loop == main_loop();
-    const StepRange steps = is_main ? main_steps() : all_steps(loop);
-    emitter_.code.line("");
-    start_states(emitter_, loop);
-    if (loop.axes.empty() && (!is_main || emitter_.mapping.copy == Copy::Direct)) {
-      write_step(loop);
-    } else {
-      write_steps(loop, steps, is_main);
-    }
-    redo_overflows(emitter_, loop, steps);
-    if (is_main) leave_main_loop();
+  void write_outer_loop(const Loop& loop) {
+    const bool is_main = &loop == emitter_.main_loop();
+    write_loop(emitter_, pipeline_, loop, is_main ? main_steps_ : declare_steps(emitter_, loop));
+    if (is_main && !mapping().persistent) leave_main_loop();
     if (is_main && split() > 1) {
-      merge_over_cluster(emitter_, loop,
-                         emitter_.placement.merges_in_ring ? 0 : emitter_.allocate_shared(merge_bytes(), 16));
+      merge_over_cluster(emitter_, emitter_.placement.merges_in_ring
+                                       ? 0
+                                       : emitter_.allocate_shared(cluster_merge_bytes(emitter_), 16));
     }
     finish_states(emitter_, loop);
   }
@@ -212,9 +188,9 @@ class KernelWriter {
     const bool streams_through_l1 =
         emitter_.mapping.copy == Copy::Direct && program().tile_count(emitter_.nest.axes) > chip.cores;
     Launch launch{.arguments = count_of(emitter_.nest.buffers),
-                  .blocks = program().tile_count(emitter_.nest.output_axes()) * split(),
-                  .threads = emitter_.placement.threads + pipeline_.extra_threads(),
-                  .cluster = split(),
+                  .blocks = tiles() * split(),
+                  .threads = emitter_.placement.threads + emitter_.placement.producer_threads,
+                  .cluster = split() * mapping().sharers,
                   .shared_bytes = emitter_.shared_bytes,
                   .dependent = chip.has_dependent_launch,
                   .prefers_shared = !streams_through_l1 || emitter_.mapping.spread,
@@ -226,6 +202,10 @@ class KernelWriter {
                        chip.local_bytes);
     require<Rejection>(launch.threads <= max_block_threads && launch.blocks <= max_blocks,
                        "{} blocks of {} threads are too many", launch.blocks, launch.threads);
+    if (mapping().persistent) {
+      const i64 at_once = chip.cores * blocks_per_core(launch) / launch.cluster * launch.cluster;
+      launch.blocks = std::min(launch.blocks, std::max<i64>(at_once, launch.cluster));
+    }
     return launch;
   }
 
@@ -266,6 +246,7 @@ class KernelWriter {
 
   Emitter emitter_;
   Pipeline pipeline_;
+  StepRange main_steps_;
 };
 
 }  // namespace

@@ -53,6 +53,12 @@ void append(Bits& to, const Bits& more) { to.insert(to.end(), more.begin(), more
 
 bool is_on(Bit bit, const Axes& axes) { return std::ranges::find(axes, bit.axis, &Axis::id) != axes.end(); }
 
+Bits joined(std::initializer_list<Bits> parts) {
+  Bits all;
+  for (const Bits& part : parts) append(all, part);
+  return all;
+}
+
 Layout project(const Layout& layout, const Axes& axes) {
   Layout projected = layout;
   std::erase_if(projected.registers, [&](Bit bit) { return !is_on(bit, axes); });

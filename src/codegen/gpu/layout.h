@@ -24,7 +24,8 @@ struct Layout {
   Bits registers;
   /// Lanes first, then warps.
   Bits threads;
-  /// Axes whose coordinate is a variable of the code instead. Only code that takes one point at a time has them.
+  /// Set for code that takes one point at a time. Its coordinates are the `variables`, by axis, and else 0.
+  bool one_point = false;
   std::map<int, std::string> variables;
   auto operator<=>(const Layout&) const = default;
 
@@ -32,6 +33,8 @@ struct Layout {
 };
 
 bool is_on(Bit bit, const Axes& axes);
+
+Bits joined(std::initializer_list<Bits> parts);
 
 /// The layout of a value that has only these axes.
 Layout project(const Layout& layout, const Axes& axes);

@@ -109,20 +109,12 @@ class Fetch {
   i64 width_ = 1;
 };
 
-std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,
-                             const std::string& type, const Layout& layout) {
-  const i64 width = std::min<i64>(run_length(layout, tile.inner), 16 / tile.element_bytes);
-  const std::string name = emitter.fresh("staged");
-  emitter.code.line("Vector<{}, {}> {}[{}];", type, width, name, layout.register_count() / width);
-  emitter.code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = load_shared_vector<{}, {}>({} + {});", layout.register_count(),
-                    width, name, width, type, width, address, swizzled_offset(tile, layout));
-  return element_of(name, width);
-}
-
 void write_elements(Emitter& emitter, const Access& access, const std::string& element, const Layout& layout) {
   const i64 width = std::min(run_length(access, layout), vector_width(access, false));
   std::vector<std::string> conditions = emitter.inside(access.axes, layout, emitter.origins);
   conditions.push_back(is_owner(layout));
+  for (const std::string& first : emitter.is_first_reader(access.axes)) conditions.push_back(first);
+  if (emitter.placement.scatter_axis) conditions.push_back(format("{} == part", emitter.merging_part(layout)));
   const std::string to =
       format("{} + ({})", emitter.buffer_name(access.buffer), emitter.index(access.offset, layout, emitter.origins));
   const std::string vectors =
@@ -138,13 +130,35 @@ void write_elements(Emitter& emitter, const Access& access, const std::string& e
   code.close();
 }
 
-/// A warp of a matrix unit holds 16 bytes of each row, which is half a sector. A large 16-bit tile is therefore
-/// regrouped into whole rows, through the ring, which the main loop has left by then.
-std::optional<SharedTile> regrouping_tile(const Emitter& emitter, const Access& access, const Layout& layout) {
-  if (access.element_bytes != 2 || !access.contiguous || layout.register_count() < 32 ||
-      run_length(access, layout) > 2) {
-    return std::nullopt;
+/// A warp of a matrix unit holds 16 bytes of each row, which is half a sector, so a large 16-bit tile is regrouped.
+bool needs_regrouping(const Access& access, const Layout& layout) {
+  return access.element_bytes == 2 && access.contiguous && layout.register_count() >= 32 &&
+         run_length(access, layout) <= 2;
+}
+
+/// Regroups by shuffles: lanes trade pairs of elements until each holds up to 16 bytes of a row.
+void write_traded(Emitter& emitter, const Access& access, const std::string& element, const Layout& given) {
+  Layout layout = given;
+  const std::string pairs = pack(emitter, "u16", 2, element, layout);
+  const Axis axis = *access.contiguous;
+  for (i64 weight = 2; weight < vector_width(access, false); weight *= 2) {
+    const auto lanes_end = layout.threads.begin() + log2_of(emitter.chip.lanes);
+    const auto lane = std::find(layout.threads.begin(), lanes_end, Bit{axis.id, weight});
+    const auto held = std::ranges::find(layout.registers, Bit{axis.id, 4 * weight});
+    if (lane == lanes_end || held == layout.registers.end()) break;
+    emitter.code.line("trade_bits<{}, {}>({}, thread);", 1 << (held - layout.registers.begin() - 1),
+                      1 << (lane - layout.threads.begin()), pairs);
+    std::swap(*lane, *held);
   }
+  Layout rows = layout;
+  std::ranges::stable_sort(rows.registers, {}, [&](Bit bit) { return std::pair(bit.axis != axis.id, bit.weight); });
+  const std::string at = register_for(rows, layout.registers);
+  write_elements(emitter, access, format("{}[({}) / 2].get(({}) % 2)", pairs, at, at), rows);
+}
+
+/// The tile in which whole rows are gathered, if it fits the rings and nothing arrives there any more.
+std::optional<SharedTile> regrouping_tile(const Emitter& emitter, const Access& access) {
+  if (emitter.mapping.persistent) return std::nullopt;
   SharedTile tile{.inner = *access.contiguous, .row_elements = padded_tile(emitter.program, *access.contiguous)};
   for (const Axis axis : access.axes) {
     if (axis == tile.inner || emitter.program.tile(axis) == 1) continue;
@@ -152,13 +166,14 @@ std::optional<SharedTile> regrouping_tile(const Emitter& emitter, const Access& 
     tile.outer = axis;
     tile.rows = padded_tile(emitter.program, axis);
   }
-  return tile.bytes() <= emitter.placement.stage_bytes * emitter.mapping.stages ? std::optional(tile) : std::nullopt;
+  return tile.bytes() <= emitter.placement.ring_bytes ? std::optional(tile) : std::nullopt;
 }
 
 /// The innermost scope that the load varies in.
 Scope& home_of(Emitter& emitter, const Expr& load) {
-  return *std::find_if(emitter.scopes.rbegin(), emitter.scopes.rend(),
-                       [&](const Scope& scope) { return scope.loop == nullptr || depends_on(load, scope.loop->axes); });
+  return *std::find_if(emitter.scopes.rbegin(), emitter.scopes.rend(), [&](const Scope& scope) {
+    return scope.top != nullptr && (scope.loop == nullptr || depends_on(load, scope.loop->axes));
+  });
 }
 
 i64 spare_registers(const Emitter& emitter) {
@@ -168,12 +183,12 @@ i64 spare_registers(const Emitter& emitter) {
 
 std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, const Layout& layout) {
   const std::string name = emitter.fresh("fetched");
-  Scope& home = home_of(emitter, load);
-  if (!layout.variables.empty() || home.registers_ahead + fetch.registers() > spare_registers(emitter)) {
+  if (layout.one_point || home_of(emitter, load).registers_ahead + fetch.registers() > spare_registers(emitter)) {
     fetch.declare(emitter.code, name);
     fetch.start(emitter.code, name, emitter.origins);
     return fetch.use(emitter.code, name);
   }
+  Scope& home = home_of(emitter, load);
   home.registers_ahead += fetch.registers();
   if (home.loop == nullptr) {
     if (emitter.prefetches != nullptr) fetch.prefetch(*emitter.prefetches, emitter.origins);
@@ -183,14 +198,13 @@ std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, 
   }
   const std::string next = name + "_next";
   fetch.declare(*home.before, next);
-  fetch.start(*home.before, next, emitter.origins_at(*home.loop, home.steps.first));
+  fetch.start(*home.before, next, emitter.origins_at(*home.loop, home.steps.first),
+              home.steps.may_be_empty ? format("{} < {}", home.steps.first, home.steps.last) : "");
   std::string element = fetch.take(*home.top, next, name);
   fetch.start(*home.top, next, emitter.origins_at(*home.loop, format("({} + 1)", home.step)),
               format("{} + 1 < {}", home.step, home.steps.last));
-  if (emitter.program.main_loop >= 0 && home.loop == &emitter.program.loops[emitter.program.main_loop]) {
-    prefetch_first_steps(emitter, load, layout, home.steps);
-  }
-  return element;
+  if (home.loop == emitter.main_loop()) prefetch_first_steps(emitter, load, layout, home.steps);
+  return home.results[fetch.source()] = element;
 }
 
 }  // namespace
@@ -203,29 +217,39 @@ i64 vector_width(const Access& access, bool may_shift) {
 void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps) {
   if (emitter.prefetches == nullptr) return;
   const std::string step = format("({} + ahead)", steps.first);
-  const Origins origins = emitter.origins_at(emitter.program.loops[emitter.program.main_loop], step);
+  const Origins origins = emitter.origins_at(*emitter.main_loop(), step);
   emitter.prefetches->open("FW_ROLLED for (int ahead = 0; ahead < {}; ++ahead)", emitter.mapping.prefetch_steps);
   Fetch(emitter, load, layout).prefetch(*emitter.prefetches, origins, format("{} < {}", step, steps.last));
   emitter.prefetches->close();
 }
 
 std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) {
-  const bool one_point = !layout.variables.empty();
   const auto position = std::ranges::find(emitter.facts.loads, load) - emitter.facts.loads.begin();
-  const int staged = emitter.placement.find_staged(static_cast<int>(position));
-  if (staged >= 0 && !emitter.stage.empty() && !one_point) {
-    emitter.threads_read_ring = true;
-    return read_shared_tile(emitter, emitter.placement.staged[staged].tile, emitter.staged_address(staged),
+  const int staged = emitter.placement.find_staged(static_cast<int>(position), emitter.open_rings);
+  if (staged >= 0 && !layout.one_point) {
+    return read_shared_tile(emitter, emitter.placement.staged[staged].tile, emitter.read_staged(staged),
                             element_type(load->dtype), layout);
   }
   const Fetch fetch(emitter, load, layout);
   return emitter.once(fetch.source(), [&] { return read_global(emitter, fetch, load, layout); });
 }
 
-void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout) {
+std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,
+                             const std::string& type, const Layout& layout) {
+  const i64 width = std::min<i64>(run_length(layout, tile.inner), 16 / tile.element_bytes);
+  const std::string name = emitter.fresh("staged");
+  emitter.code.line("Vector<{}, {}> {}[{}];", type, width, name, layout.register_count() / width);
+  emitter.code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = load_shared_vector<{}, {}>({} + {});", layout.register_count(),
+                    width, name, width, type, width, address, swizzled_offset(tile, layout));
+  return element_of(name, width);
+}
+
+void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& all) {
+  const Layout layout = access.axes == emitter.nest.output_axes() ? all : project(all, access.axes);
   const std::string element = encoded(emitter.nest.buffers[access.buffer].dtype, value.at(layout));
-  const std::optional<SharedTile> tile = regrouping_tile(emitter, access, layout);
-  if (!tile) return write_elements(emitter, access, element, layout);
+  if (!needs_regrouping(access, layout)) return write_elements(emitter, access, element, layout);
+  const std::optional<SharedTile> tile = regrouping_tile(emitter, access);
+  if (!tile) return (run_length(access, layout) == 2 ? write_traded : write_elements)(emitter, access, element, layout);
   const Layout rows = blocked_layout(emitter.program, emitter.placement.threads,
                                      {.axes = access.axes, .lead = &access, .vector = vector_width(access, false)});
   emitter.barrier(emitter.code);

@@ -15,6 +15,10 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout);
 /// asks.
 void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps);
 
+/// Returns source for the element of register `r`.
+std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,
+                             const std::string& type, const Layout& layout);
+
 /// Writes a value through an access of the nest's stores.
 void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout);
 

@@ -3,15 +3,47 @@
 #include <algorithm>
 
 #include "codegen/gpu/memory.h"
+#include "codegen/gpu/steps.h"
+#include "codegen/gpu/values.h"
 
 namespace fw::gpu {
 
-Pipeline::Pipeline(Emitter& emitter, StepRange steps, i64 min_bytes) : emitter_(emitter), steps_(std::move(steps)) {
-  emitter.allocate_shared(std::max(min_bytes, emitter.placement.stage_bytes * emitter.mapping.stages), 1);
-  if (uses(Copy::Engine)) barriers_ = emitter.allocate_shared(16LL * emitter.mapping.stages, 8);
+namespace {
+
+i64 box_rows(const StagedTile& staged) { return std::min(staged.copied_rows / staged.sharers, max_box_rows); }
+
+}  // namespace
+
+Pipeline::Pipeline(Emitter& emitter, i64 min_bytes) : emitter_(emitter) {
+  emitter.allocate_shared(std::max(min_bytes, placement().ring_bytes), 1);
+  if (!uses(Copy::Engine)) return;
+  for (const Ring& ring : placement().rings) barriers_.push_back(emitter.allocate_shared(16LL * ring.stages, 8));
+  if (emitter.mapping.turns) turns_ = emitter.allocate_shared(16, 8);
 }
 
-int Pipeline::extra_threads() const { return uses(Copy::Engine) ? emitter_.chip.lanes : 0; }
+bool Pipeline::has_rings(const Loop& loop) const {
+  return placement().ring_of(loop) >= 0 ||
+         std::ranges::any_of(loop.inner, [&](const Loop& inner) { return has_rings(inner); });
+}
+
+bool Pipeline::is_multicast(int ring) const {
+  return std::ranges::any_of(placement().staged,
+                             [&](const StagedTile& staged) { return staged.ring == ring && staged.sharers > 1; });
+}
+
+std::string Pipeline::stage_address(int ring, const std::string& slot) const {
+  const Ring& own = placement().rings[ring];
+  return format("shared + {} + {} * {}", own.offset, slot, own.stage_bytes);
+}
+
+std::string Pipeline::previous_slot(int ring) const {
+  return format("(slot{} == 0 ? {} : slot{} - 1)", ring, placement().rings[ring].stages - 1, ring);
+}
+
+void Pipeline::advance(int ring) {
+  emitter_.code.line("if (++slot{} == {}) slot{} = 0{};", ring, placement().rings[ring].stages, ring,
+                     uses(Copy::Engine) ? format(", parity{} ^= 1", ring) : "");
+}
 
 Axes Pipeline::map_axes(const StagedTile& staged) const {
   Axes axes{staged.tile.inner};
@@ -28,7 +60,7 @@ std::vector<TensorMapLayout> Pipeline::maps() const {
     TensorMapLayout map{.argument = access.buffer,
                         .offset_bytes = access.offset.constant() * access.element_bytes,
                         .element_bytes = access.element_bytes,
-                        .box = {staged.tile.span_elements(), std::min(staged.copied_rows, max_box_rows), 1, 1},
+                        .box = {staged.tile.span_elements(), box_rows(staged), 1, 1},
                         .swizzle_bytes = staged.tile.swizzled() ? static_cast<int>(staged.tile.span_bytes()) : 16};
     for (const Axis axis : map_axes(staged)) {
       map.extents.push_back(axis.extent);
@@ -41,17 +73,23 @@ std::vector<TensorMapLayout> Pipeline::maps() const {
   return maps;
 }
 
-void Pipeline::each_box(const StagedTile& staged, const std::function<void(i64, const std::string&)>& visit) const {
+void Pipeline::each_box(const StagedTile& staged,
+                        const std::function<void(const std::string&, const std::string&)>& visit) const {
   const SharedTile& tile = staged.tile;
-  const Origins origins = emitter_.origins_at(loop(), "step");
+  const i64 share = staged.copied_rows / staged.sharers;
   for (i64 column = 0; column < staged.copied_elements; column += tile.span_elements()) {
-    for (i64 row = 0; row < tile.rows; row += max_box_rows) {
+    for (i64 row = 0; row < share; row += box_rows(staged)) {
       std::vector<std::string> coordinates;
-      for (const Axis axis : map_axes(staged)) coordinates.push_back(origins[axis.id]);
+      for (const Axis axis : map_axes(staged)) coordinates.push_back(emitter_.origins[axis.id]);
       coordinates.resize(map_rank, "0");
+      std::string offset = text_of((column * tile.rows * tile.element_bytes) + (row * tile.span_bytes()));
       if (column > 0) coordinates[0] += format(" + {}", column);
       if (row > 0) coordinates[1] += format(" + {}", row);
-      visit((column * tile.rows * tile.element_bytes) + (row * tile.span_bytes()), join(coordinates));
+      if (staged.sharers > 1) {
+        coordinates[1] += format(" + part * {}", share);
+        offset += format(" + part * {}", share * tile.span_bytes());
+      }
+      visit(offset, join(coordinates));
     }
   }
 }
@@ -59,72 +97,75 @@ void Pipeline::each_box(const StagedTile& staged, const std::function<void(i64, 
 void Pipeline::set_up() {
   if (!uses(Copy::Engine)) return;
   Code& code = emitter_.code;
-  const int stages = emitter_.mapping.stages;
-  code.line("const u32 full = shared + {}, empty = full + {};", barriers_, 8 * stages);
-  code.open("if (thread < {})", stages);
-  code.line("init_barrier(full + thread * 8, 1);");
-  code.line("init_barrier(empty + thread * 8, {});", emitter_.mapping.warps);
-  code.line("fence_async_proxy();");
-  code.close();
-  for (int map = 0; map < count_of(emitter_.placement.staged); ++map) {
-    code.line("if (thread == {}) prefetch_map(&arguments.map{});", emitter_.placement.threads, map);
+  const GpuMapping& mapping = emitter_.mapping;
+  for (int ring = 0; ring < count_of(barriers_); ++ring) {
+    const int stages = placement().rings[ring].stages;
+    code.line("const u32 full{} = shared + {}, empty{} = full{} + {};", ring, barriers_[ring], ring, ring, 8 * stages);
+    code.line("if (thread < {}) init_barrier(full{} + thread * 8, 1), init_barrier(empty{} + thread * 8, {});", stages,
+              ring, ring, mapping.warps * (is_multicast(ring) ? mapping.sharers : 1));
   }
-  code.line("sync_block();");
+  if (mapping.turns) code.line("if (thread < 2) init_barrier(shared + {} + thread * 8, 4);", turns_);
+  code.line("if (thread < {}) fence_async_proxy();", mapping.stages);
+  for (int map = 0; map < count_of(placement().staged); ++map) {
+    code.line("if (thread == {}) prefetch_map(&arguments.map{});", placement().threads, map);
+  }
+  code.line(mapping.sharers > 1 ? "cluster_arrive(), cluster_wait();" : "sync_block();");
 }
 
-void Pipeline::prefetch_boxes() {
-  Code& code = emitter_.code;
-  code.open("FW_ROLLED for (int step = {}; step < min_of<int>({}, {} + {}); ++step)", steps_.first, steps_.last,
-            steps_.first, emitter_.mapping.prefetch_steps);
-  for (int map = 0; map < count_of(emitter_.placement.staged); ++map) {
-    const StagedTile& staged = emitter_.placement.staged[map];
-    code.open("if ({})", all_of(emitter_.is_first_reader(emitter_.facts.accesses[staged.load].axes)));
-    each_box(staged,
-             [&](i64 /*offset*/, const std::string& at) { code.line("prefetch_box(&arguments.map{}, {});", map, at); });
-    code.close();
-  }
-  code.close();
+void Pipeline::declare_slots(bool for_producer) {
+  for (int ring = 0; ring < count_of(barriers_); ++ring)
+    emitter_.code.line("int slot{} = 0, parity{} = {};", ring, ring, for_producer ? 1 : 0);
+  if (emitter_.mapping.turns && !for_producer) emitter_.code.line("int turn_parity = 1 - thread / 128;");
 }
 
-void Pipeline::produce(const std::function<void()>& leave) {
-  if (!uses(Copy::Engine)) return;
+void Pipeline::prefetch(const StepRange& main_steps) {
+  const Loop& loop = *emitter_.main_loop();
+  if (emitter_.mapping.prefetch_steps == 0 || placement().ring_of(loop) < 0) return;
   Code& code = emitter_.code;
-  const GpuPlacement& placement = emitter_.placement;
-  code.open("if (thread >= {})", placement.threads);
-  code.open("if (thread == {})", placement.threads);
-  if (emitter_.mapping.prefetch_steps > 0) prefetch_boxes();
-  emitter_.wait_for_previous_kernel();
-  code.line("int slot = 0, parity = 1;");
-  code.open("FW_ROLLED for (int step = {}; step < {}; ++step)", steps_.first, steps_.last);
+  const std::string last =
+      format("min_of<int>({}, {} + {})", main_steps.last, main_steps.first, emitter_.mapping.prefetch_steps);
+  each_step(emitter_, loop, {main_steps.first, last}, [&](const std::string& /*step*/) {
+    for (int map = 0; map < count_of(placement().staged); ++map) {
+      const StagedTile& staged = placement().staged[map];
+      if (staged.ring != placement().ring_of(loop)) continue;
+      code.open("if ({})", all_of(emitter_.is_first_reader(emitter_.facts.accesses[staged.load].axes)));
+      each_box(staged, [&](const std::string& /*offset*/, const std::string& at) {
+        code.line("prefetch_box(&arguments.map{}, {});", map, at);
+      });
+      code.close();
+    }
+  });
+}
+
+void Pipeline::copy_boxes(int ring) {
+  Code& code = emitter_.code;
   i64 bytes = 0;
-  for (const StagedTile& staged : placement.staged) bytes += staged.copied_bytes();
-  code.line("wait_barrier(empty + slot * 8, parity);");
-  code.line("arrive_expecting(full + slot * 8, {});", bytes);
-  for (int map = 0; map < count_of(placement.staged); ++map) {
-    const StagedTile& staged = placement.staged[map];
+  for (const StagedTile& staged : placement().staged) bytes += staged.ring == ring ? staged.copied_bytes() : 0;
+  const std::string full = format("full{} + slot{} * 8", ring, ring);
+  code.line("wait_barrier(empty{} + slot{} * 8, parity{});", ring, ring, ring);
+  code.line("arrive_expecting({}, {});", full, bytes);
+  for (int map = 0; map < count_of(placement().staged); ++map) {
+    const StagedTile& staged = placement().staged[map];
+    if (staged.ring != ring) continue;
     const Access& access = emitter_.facts.accesses[staged.load];
     const bool read_once = staged.exclusive && volume(access.axes) * access.element_bytes > emitter_.chip.l2_bytes / 4;
-    each_box(staged, [&](i64 offset, const std::string& at) {
-      code.line("copy_box<{}>(shared + slot * {} + {}, &arguments.map{}, full + slot * 8, {});", read_once,
-                placement.stage_bytes, staged.offset_in_stage + offset, map, at);
+    const std::string copy =
+        staged.sharers > 1 ? format("multicast_box<{}>", staged.sharers) : format("copy_box<{}>", read_once);
+    each_box(staged, [&](const std::string& offset, const std::string& at) {
+      code.line("{}({} + {} + {}, &arguments.map{}, {}, {});", copy, stage_address(ring, format("slot{}", ring)),
+                staged.offset_in_stage, offset, map, full, at);
     });
   }
-  advance();
-  code.close();
-  code.close();
-  code.line("sync_warp();");
-  leave();
-  code.line("return;");
-  code.close();
+  advance(ring);
 }
 
-std::string Pipeline::previous_slot() const {
-  return format("(slot == 0 ? {} : slot - 1)", emitter_.mapping.stages - 1);
-}
-
-void Pipeline::advance() {
-  emitter_.code.line("if (++slot == {}) slot = 0{};", emitter_.mapping.stages,
-                     uses(Copy::Engine) ? ", parity ^= 1" : "");
+void Pipeline::produce(const Loop& loop, const StepRange& steps) {
+  each_step(emitter_, loop, steps, [&](const std::string& /*step*/) {
+    if (placement().ring_of(loop) >= 0) copy_boxes(placement().ring_of(loop));
+    for (const Loop& inner : loop.inner) {
+      if (has_rings(inner)) produce(inner, declare_steps(emitter_, inner));
+    }
+  });
 }
 
 Layout Pipeline::copy_layout(const StagedTile& staged) const {
@@ -136,10 +177,10 @@ Layout Pipeline::copy_layout(const StagedTile& staged) const {
   return layout;
 }
 
-void Pipeline::copy_async(const std::string& step, const std::string& slot) {
+void Pipeline::copy_async(const StepRange& steps, const std::string& step, const std::string& slot) {
   Code& code = emitter_.code;
-  const Origins origins = emitter_.origins_at(loop(), step);
-  code.open("if ({} < {})", step, steps_.last);
+  const Origins origins = emitter_.origins_at(*emitter_.main_loop(), step);
+  code.open("if ({} < {})", step, steps.last);
   for (const StagedTile& staged : emitter_.placement.staged) {
     const Access& access = emitter_.facts.accesses[staged.load];
     const i64 piece = 16 / access.element_bytes;
@@ -150,8 +191,8 @@ void Pipeline::copy_async(const std::string& step, const std::string& slot) {
                                                                  emitter_.coordinate(inner, layout, origins), piece);
     code.open("FW_EACH_BY(r, {}, {}) if ({})", layout.register_count(), piece, all_of({is_owner(layout)}));
     code.line("const bool inside = {};", all_of(emitter_.inside(access.axes, layout, origins)));
-    code.line("copy_piece<{}>(shared + {} * {} + {} + {}, {}, inside ? {} : 0, inside ? {} : 0);",
-              emitter_.nest.buffers[access.buffer].span, slot, emitter_.placement.stage_bytes, staged.offset_in_stage,
+    code.line("copy_piece<{}>({} + {} + {}, {}, inside ? {} : 0, inside ? {} : 0);",
+              emitter_.nest.buffers[access.buffer].span, stage_address(0, slot), staged.offset_in_stage,
               swizzled_offset(staged.tile, layout), emitter_.buffer_name(access.buffer),
               emitter_.index(access.offset, layout, origins), count);
     code.close();
@@ -160,52 +201,103 @@ void Pipeline::copy_async(const std::string& step, const std::string& slot) {
   code.line("commit_copies();");
 }
 
-void Pipeline::before_loop() {
+void Pipeline::before_loop(const Loop& loop, const StepRange& steps) {
+  if (!uses(Copy::Async) || placement().ring_of(loop) < 0) return;
   Code& code = emitter_.code;
-  if (uses(Copy::Engine)) code.line("int slot = 0, parity = 0;");
-  if (!uses(Copy::Async)) return;
-  for (const StagedTile& staged : emitter_.placement.staged) {
-    prefetch_first_steps(emitter_, emitter_.facts.loads[staged.load], copy_layout(staged), steps_);
+  for (const StagedTile& staged : placement().staged) {
+    prefetch_first_steps(emitter_, emitter_.facts.loads[staged.load], copy_layout(staged), steps);
   }
-  code.line("int slot = 0;");
+  code.line("int slot0 = 0;");
   code.open("FW_ROLLED for ({} ahead = 0; ahead < {}; ++ahead)", emitter_.index_type, emitter_.mapping.stages - 1);
-  copy_async(format("({} + ahead)", steps_.first), "int(ahead)");
+  copy_async(steps, format("({} + ahead)", steps.first), "int(ahead)");
   code.close();
 }
 
-void Pipeline::begin_step(const std::string& step) {
-  if (uses(Copy::Direct)) return;
+void Pipeline::apply_guard(int staged) {
+  const StagedTile& own = placement().staged[staged];
+  const Layout layout = copy_layout(own);
+  const int width = depends_on(own.guard, own.tile.inner) ? 1 : 16 / own.tile.element_bytes;
   Code& code = emitter_.code;
-  const int stages = emitter_.mapping.stages;
-  if (uses(Copy::Engine)) {
-    code.line("wait_barrier(full + slot * 8, parity);");
-  } else {
-    // After the barrier, this step's tiles have arrived for all, and all have left the previous step's slot.
-    code.line("wait_copies<{}>();", stages - 2);
-    if (emitter_.mapping.unit == MatrixUnit::WarpGroup) code.line("fence_async_proxy();");
-    emitter_.barrier(code);
-    copy_async(format("({} + {})", step, stages - 1), previous_slot());
-  }
-  code.line("const u32 stage = shared + slot * {};", emitter_.placement.stage_bytes);
-  emitter_.stage = "stage";
+  const std::string holds = holds_on_tile(emitter_, own.guard, true);
+  code.open("if (!({}))", holds);
+  emitter_.in_branch([&] {
+    const std::string fails = format("!{}", evaluate(emitter_, own.guard, layout).at(layout));
+    code.line("FW_EACH_BY(r, {}, {}) if ({}) store_shared({} + {}, Pack<{}, {}>{});", layout.register_count(), width,
+              all_of({is_owner(layout), fails}), emitter_.staged_address(staged), swizzled_offset(own.tile, layout),
+              element_type(emitter_.facts.loads[own.load]->dtype), width, "{}");
+  });
+  if (emitter_.chip.has_copy_engine) code.line("fence_async_proxy();");
+  emitter_.barrier(code);
+  code.close();
 }
 
-void Pipeline::end_step(const std::string& step) {
-  if (uses(Copy::Direct)) return;
+void Pipeline::begin_step(const Loop& loop) {
+  const int ring = placement().ring_of(loop);
+  if (ring < 0) return;
+  Code& code = emitter_.code;
   if (uses(Copy::Engine)) {
-    Code& code = emitter_.code;
-    // An arrival does not wait for this warp's reads of the slot, and the copy engine can overtake them.
-    if (emitter_.threads_read_ring) code.line("fence_async_proxy();");
-    code.line("sync_warp();");
-    if (emitter_.placement.overlaps_steps) {
-      code.line("if (thread % {} == 0 && {} > {}) arrive(empty + {} * 8);", emitter_.chip.lanes, step, steps_.first,
-                previous_slot());
-    } else {
-      code.line("if (thread % {} == 0) arrive(empty + slot * 8);", emitter_.chip.lanes);
-    }
+    code.line("wait_barrier(full{} + slot{} * 8, parity{});", ring, ring, ring);
+  } else {
+    // After the barrier, this step's tiles have arrived for all, and all have left the previous step's slot.
+    const Scope& scope = emitter_.scopes.back();
+    code.line("wait_copies<{}>();", emitter_.mapping.stages - 2);
+    if (emitter_.mapping.unit == MatrixUnit::WarpGroup) code.line("fence_async_proxy();");
+    emitter_.barrier(code);
+    copy_async(scope.steps, format("({} + {})", scope.step, emitter_.mapping.stages - 1), previous_slot(ring));
   }
-  advance();
-  emitter_.stage.clear();
+  code.line("const u32 stage{} = {};", ring, stage_address(ring, format("slot{}", ring)));
+  emitter_.open_rings |= 1U << static_cast<unsigned>(ring);
+  for (int staged = 0; staged < count_of(placement().staged); ++staged) {
+    if (placement().staged[staged].ring == ring && placement().staged[staged].guard) apply_guard(staged);
+  }
+}
+
+void Pipeline::free_slot(int ring, const std::string& slot, const std::string& condition) {
+  Code& code = emitter_.code;
+  const std::string lane = format("thread % {}", emitter_.chip.lanes);
+  // An arrival does not wait for this warp's reads of the slot, and the copy engine can overtake them.
+  if (((emitter_.rings_read >> static_cast<unsigned>(ring)) & 1U) != 0) code.line("fence_async_proxy();");
+  code.line("sync_warp();");
+  if (is_multicast(ring)) {
+    code.line("if ({}) arrive_remote(empty{} + {} * 8, {});",
+              all_of({format("{} < {}", lane, emitter_.mapping.sharers), condition}), ring, slot, lane);
+  } else {
+    code.line("if ({}) arrive(empty{} + {} * 8);", all_of({lane + " == 0", condition}), ring, slot);
+  }
+}
+
+void Pipeline::end_step(const Loop& loop) {
+  const int ring = placement().ring_of(loop);
+  if (ring < 0) return;
+  const Scope& scope = emitter_.scopes.back();
+  if (placement().overlaps_steps(loop)) {
+    free_slot(ring, previous_slot(ring), format("{} > {}", scope.step, scope.steps.first));
+  } else if (uses(Copy::Engine)) {
+    free_slot(ring, format("slot{}", ring), "");
+  }
+  advance(ring);
+  emitter_.open_rings &= ~(1U << static_cast<unsigned>(ring));
+}
+
+void Pipeline::after_loop(const Loop& loop, const StepRange& steps) {
+  const bool runs_again = emitter_.mapping.persistent || &loop != emitter_.main_loop();
+  if (!placement().overlaps_steps(loop) || !runs_again) return;
+  const int ring = placement().ring_of(loop);
+  free_slot(ring, previous_slot(ring), steps.may_be_empty ? format("{} < {}", steps.first, steps.last) : "");
+}
+
+void Pipeline::take_turn(const Loop& loop) {
+  if (!emitter_.mapping.turns || &loop != emitter_.main_loop()) return;
+  emitter_.code.line("wait_barrier(shared + {} + thread / 128 * 8, turn_parity);", turns_);
+  emitter_.code.line("turn_parity ^= 1;");
+  emitter_.in_turn = true;
+}
+
+void Pipeline::pass_turn(const Loop& loop) {
+  if (!emitter_.mapping.turns || &loop != emitter_.main_loop()) return;
+  emitter_.code.line("sync_warp();");
+  emitter_.code.line("if (thread % 32 == 0) arrive(shared + {} + (1 - thread / 128) * 8);", turns_);
+  emitter_.in_turn = false;
 }
 
 }  // namespace fw::gpu

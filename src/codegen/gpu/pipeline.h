@@ -7,43 +7,57 @@
 
 namespace fw::gpu {
 
-/// Brings the main loop's staged tiles into the ring, by the mapping's policy.
+/// Brings staged tiles into their rings, by the mapping's policy. For a loop without a ring, it does nothing.
 class Pipeline {
  public:
-  /// Takes the start of shared memory for the ring, and at least `min_bytes` of it.
-  Pipeline(Emitter& emitter, StepRange steps, i64 min_bytes);
+  /// Takes the start of shared memory for the rings, and at least `min_bytes` of it.
+  Pipeline(Emitter& emitter, i64 min_bytes);
 
   /// The tensor maps that the kernel takes.
   [[nodiscard]] std::vector<TensorMapLayout> maps() const;
-  /// The threads that the policy adds to those that compute.
-  [[nodiscard]] int extra_threads() const;
 
   /// At the top of the kernel, in every thread.
   void set_up();
-  /// Sends the extra threads their own way. They run `leave` before they return.
-  void produce(const std::function<void()>& leave);
+  /// Once in each role, since slots go on from one run of a loop to the next.
+  void declare_slots(bool for_producer);
 
-  // Around the main loop and around each of its steps, in the threads that compute.
-  void before_loop();
-  void begin_step(const std::string& step);
-  void end_step(const std::string& step);
+  // In the thread that drives the copy engine. It walks the loops as the others do.
+  void prefetch(const StepRange& main_steps);
+  void produce(const Loop& loop, const StepRange& steps);
+
+  // In the threads that compute. The two for a step find it in the innermost scope.
+  void before_loop(const Loop& loop, const StepRange& steps);
+  void begin_step(const Loop& loop);
+  void end_step(const Loop& loop);
+  void after_loop(const Loop& loop, const StepRange& steps);
+
+  // Around a step's vector work, where warp groups take turns at it.
+  void take_turn(const Loop& loop);
+  void pass_turn(const Loop& loop);
 
  private:
   [[nodiscard]] bool uses(Copy copy) const { return emitter_.mapping.copy == copy; }
-  [[nodiscard]] const Loop& loop() const { return emitter_.program.loops[emitter_.program.main_loop]; }
+  [[nodiscard]] const GpuPlacement& placement() const { return emitter_.placement; }
+  [[nodiscard]] bool has_rings(const Loop& loop) const;
+  [[nodiscard]] bool is_multicast(int ring) const;
+  [[nodiscard]] std::string stage_address(int ring, const std::string& slot) const;
+  [[nodiscard]] std::string previous_slot(int ring) const;
   [[nodiscard]] Axes map_axes(const StagedTile& staged) const;
-  /// Calls `visit` with each box's offset in the tile and its coordinates.
-  void each_box(const StagedTile& staged, const std::function<void(i64, const std::string&)>& visit) const;
-  void prefetch_boxes();
+  /// Calls `visit` with the offset in the tile and the coordinates of each box that this block copies.
+  void each_box(const StagedTile& staged,
+                const std::function<void(const std::string&, const std::string&)>& visit) const;
+  void copy_boxes(int ring);
   /// A thread for each 16 bytes.
   [[nodiscard]] Layout copy_layout(const StagedTile& staged) const;
-  void copy_async(const std::string& step, const std::string& slot);
-  [[nodiscard]] std::string previous_slot() const;
-  void advance();
+  void copy_async(const StepRange& steps, const std::string& step, const std::string& slot);
+  void apply_guard(int staged);
+  void free_slot(int ring, const std::string& slot, const std::string& condition);
+  void advance(int ring);
 
   Emitter& emitter_;
-  StepRange steps_;
-  i64 barriers_ = 0;
+  /// Where each ring's barriers are, and the two for turns.
+  std::vector<i64> barriers_;
+  i64 turns_ = 0;
 };
 
 }  // namespace fw::gpu

@@ -14,14 +14,19 @@ std::string definition_of(const GroupProduct& product) {
     operands.push_back(format("%{}", r));
     constraints.push_back(format(R"("+f"(d[{}]))", r));
   }
+  const int next = count_of(operands);
   const std::string_view type = product.bfloat ? "bf16" : "f16";
+  const std::string inputs =
+      product.a_in_registers
+          ? format("{%{}, %{}, %{}, %{}}, %{}, 1, 1, 1", next, next + 1, next + 2, next + 3, next + 4)
+          : format("%{}, %{}, 1, 1, 1, {}", next, next + 1, product.transpose_a ? 1 : 0);
   Code code;
   code.line("template <>");
-  code.open("FW_DEVICE void fw::{}(float* d, u64 a, u64 b)", product);
-  code.line(R"(asm volatile("wgmma.mma_async.sync.aligned.m64n{}k16.f32.{}.{} {{}}, %{}, %{}, 1, 1, 1, {}, {};")",
-            product.columns, type, type, join(operands), operands.size(), operands.size() + 1,
-            product.transpose_a ? 1 : 0, product.transpose_b ? 1 : 0);
-  code.line(R"(             : {} : "l"(a), "l"(b));)", join(constraints));
+  code.open("FW_DEVICE void fw::{}(float* d, {} a, u64 b)", product, product.a_in_registers ? "const u32*" : "u64");
+  code.line(R"(asm volatile("wgmma.mma_async.sync.aligned.m64n{}k16.f32.{}.{} {{}}, {}, {};")", product.columns, type,
+            type, join(operands), inputs, product.transpose_b ? 1 : 0);
+  code.line(R"(             : {} : {}, "l"(b));)", join(constraints),
+            product.a_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
   code.close();
   return code.text();
 }
@@ -29,6 +34,8 @@ std::string definition_of(const GroupProduct& product) {
 }  // namespace
 
 std::string to_string(const GroupProduct& product) {
+  if (product.a_in_registers)
+    return format("group_multiply_held<{}, {}, {}>", product.columns, product.bfloat, product.transpose_b);
   return format("group_multiply<{}, {}, {}, {}>", product.columns, product.bfloat, product.transpose_a,
                 product.transpose_b);
 }

@@ -14,6 +14,7 @@ struct GroupProduct {
   bool bfloat = false;
   bool transpose_a = false;
   bool transpose_b = false;
+  bool a_in_registers = false;
   auto operator<=>(const GroupProduct&) const = default;
 };
 

@@ -3,6 +3,7 @@
 #include "codegen/gpu/emitter.h"
 
 // The life of the states of one loop: start, update, and merge over blocks, lanes and warps, always in that order.
+// A leader is the exception: it is merged over the block at each step, so all parts of a running sum share one frame.
 
 namespace fw::gpu {
 
@@ -10,18 +11,19 @@ namespace fw::gpu {
 Layout state_layout(const Emitter& emitter, int id, const Loop& loop);
 
 void start_states(Emitter& emitter, const Loop& loop);
-/// One step of the reductions that use no matrix unit.
+/// The first half of a step: updates the leaders, and brings the sums that run with them into their new frame.
+void advance_frames(Emitter& emitter, const Loop& loop);
+/// One step of the other reductions that use no matrix unit.
 void update_on_vector_units(Emitter& emitter, const Loop& loop);
-/// Sums again, from the exact term, each element of a thread's partial states that came out infinite or NaN.
-void redo_overflows(Emitter& emitter, const Loop& loop, const StepRange& steps);
 
-/// The shared memory in which the first block of a cluster receives the others' states.
-i64 cluster_merge_bytes(const Emitter& emitter, const Loop& loop);
-/// Only the first block goes on after it. Every block must be known to have started.
-void merge_over_cluster(Emitter& emitter, const Loop& loop, i64 shared_offset);
+/// The loop's leaders, as they are held now.
+std::vector<State*> leaders_of(Emitter& emitter, const Loop& loop);
+/// Copies them, and returns what `Emitter::earlier` must be for the copies to be read.
+std::vector<State> copy_leaders(Emitter& emitter, const Loop& loop);
+/// Moves a partial state of reduction `id` from the frame of the earlier leaders to that of the current ones.
+void repair(Emitter& emitter, int id, const State& state);
 
-/// Merges over lanes, and leaves a place where readers may have the states published in shared memory. Reading merges
-/// the warps' parts.
+/// Merges over lanes, and offers the states to readers. Reading merges the warps' parts.
 void finish_states(Emitter& emitter, const Loop& loop);
 
 }  // namespace fw::gpu

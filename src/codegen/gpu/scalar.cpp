@@ -1,7 +1,10 @@
 #include "codegen/gpu/scalar.h"
 
 #include <algorithm>
+#include <numbers>
 
+#include "algebra/build.h"
+#include "algebra/contraction.h"
 #include "codegen/code.h"
 #include "support/error.h"
 
@@ -36,6 +39,15 @@ std::string conversion(const Expr& operation, const std::string& value) {
   if (to == DType::Float32) return format("float({})", value);
   const bool truncates = operation->kind == Kind::Integer && operation->operands[0]->kind == Kind::Real;
   return decoded(to, encoded(to, truncates ? format("integer_of({})", value) : value));
+}
+
+/// An exponent as a constant, 1 if it has none that is safe to scale, and the rest.
+std::pair<double, Expr> split_exponent(const Expr& exponential) {
+  const std::vector<Expr> factors = factors_of(exponential->operands[0]);
+  const double size = std::abs(factors[0]->value);
+  if (factors.size() < 2 || factors[0]->op != Op::Constant || !(size > 1e-30 && size < 1e30))
+    return {1, exponential->operands[0]};
+  return {factors[0]->value, mul({factors.begin() + 1, factors.end()})};
 }
 
 }  // namespace
@@ -103,6 +115,31 @@ bool allows_rough_math(const Nest& nest) {
            });
   };
   return std::ranges::all_of(nest.stores, is_rounded) && std::ranges::none_of(nodes_of(nest.roots()), jumps);
+}
+
+std::set<Expr> rounded_weights(const Nest& nest) {
+  std::set<Expr> weights;
+  const auto is_rounded = [](const Reduction& reduction) {
+    const auto product = as_contraction(reduction.monoid, reduction.over, reduction.term);
+    return product && product->half_type;
+  };
+  if (std::ranges::none_of(nest.reductions, is_rounded)) return weights;
+  for (const Reduction& reduction : nest.reductions) {
+    if (!reduction.scale) continue;
+    const std::vector<Expr> leaders = nodes_of({reduction.scale}, Op::State);
+    for (const Expr& exponential : nodes_of({reduction.term, reduction.scale}, Op::Exp)) {
+      const std::vector<Expr> used = nodes_of({exponential}, Op::State);
+      if (std::ranges::find_first_of(used, leaders) != used.end()) weights.insert(exponential);
+    }
+  }
+  return weights;
+}
+
+Expr weight_input(const Expr& exponential) { return split_exponent(exponential).second; }
+
+std::string weight_source(const Expr& exponential, const std::string& input) {
+  return format("flushed_exp2({} * {})", input,
+                literal(split_exponent(exponential).first * std::numbers::log2e, Kind::Real));
 }
 
 std::string operation_source(const Expr& operation, const Input& input, bool rough) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 
 #include "tile/nest.h"
@@ -26,5 +27,12 @@ std::string operation_source(const Expr& operation, const std::function<std::str
 /// Whether divisions and exponentials may be a few roundings of fp32 off: all results are rounded to 16 bits, and none
 /// passes through a jump, where `6 / 3` must be 2.
 bool allows_rough_math(const Nest& nest);
+
+/// The exponentials that weigh the terms of running sums, in a nest with 16-bit products. The largest of a sum's is 1,
+/// so they too may be rough, and those below the normal range may be 0.
+std::set<Expr> rounded_weights(const Nest& nest);
+/// Such an exponential is `weight_source` of `weight_input`, with a constant factor folded in.
+Expr weight_input(const Expr& exponential);
+std::string weight_source(const Expr& exponential, const std::string& input);
 
 }  // namespace fw::gpu

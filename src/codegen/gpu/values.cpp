@@ -4,13 +4,14 @@
 
 #include "codegen/gpu/memory.h"
 #include "codegen/gpu/scalar.h"
+#include "support/error.h"
 
 namespace fw::gpu {
 namespace {
 
 /// The thread bits that still hold partial states: those of warps, which shuffles cannot merge.
-Bits partial_bits(const Emitter& emitter, int id) {
-  Bits bits = emitter.states[id].layout.threads;
+Bits partial_bits(const Emitter& emitter, int id, const State& state) {
+  Bits bits = state.layout.threads;
   std::erase_if(bits, [&](Bit bit) { return !is_on(bit, emitter.nest.reductions[id].over); });
   return bits;
 }
@@ -18,7 +19,7 @@ Bits partial_bits(const Emitter& emitter, int id) {
 /// A state in shared memory: row-major over its tile, with rows padded against bank conflicts. The partial states of a
 /// few elements lie side by side, to be read as vectors; those of many lie a whole tile apart.
 struct SharedState {
-  SharedState(const Emitter& emitter, int id) : parts(partial_bits(emitter, id)) {
+  SharedState(const Emitter& emitter, int id, const State& state) : parts(partial_bits(emitter, id, state)) {
     const Reduction& reduction = emitter.nest.reductions[id];
     const i64 element_bytes = held_bytes(reduction);
     const bool side_by_side = padded_volume(emitter.program, reduction.axes) <= emitter.chip.lanes;
@@ -48,11 +49,11 @@ struct SharedState {
   i64 bytes = 0;
 };
 
-void publish(Emitter& emitter, int id) {
-  State& state = emitter.states[id];
+void publish(Emitter& emitter, int id, State& state) {
   if (state.shared_offset >= 0) return;
+  require<Rejection>(state.publication != nullptr, "a state would pass between warps while a group holds its turn");
   const Reduction& reduction = emitter.nest.reductions[id];
-  const SharedState shared(emitter, id);
+  const SharedState shared(emitter, id, state);
   state.shared_offset = emitter.allocate_shared(shared.bytes, 16);
   Layout layout = state.layout;
   layout.registers = project(layout, reduction.axes).registers;
@@ -64,21 +65,36 @@ void publish(Emitter& emitter, int id) {
   }
 }
 
-Value read_state(Emitter& emitter, const Expr& expr, const Layout& layout) {
-  const State& state = emitter.states[expr->id];
-  const int parts = 1 << partial_bits(emitter, expr->id).size();
-  if (parts == 1 && layout.variables.empty() && layout.threads == state.layout.threads) {
-    return array_value(state.name, state.layout);
+/// One element of a state, from its terms. Rare paths prefer this to keeping a product's whole tile for their sake.
+Value reduce_at_point(Emitter& emitter, int id, const Layout& point) {
+  const Reduction& reduction = emitter.nest.reductions[id];
+  const Expr& term = reduction.exact_term ? reduction.exact_term : reduction.term;
+  for (const Expr& used : nodes_of({term}, Op::State)) {
+    if (!depends_on(used, reduction.over)) evaluate(emitter, used, point);
   }
-  publish(emitter, expr->id);
-  const SharedState shared(emitter, expr->id);
-  const Reduction& reduction = emitter.nest.reductions[expr->id];
-  const std::string type = value_type(held_kind(reduction));
-  const std::string address = shared.address(state.shared_offset, layout);
-  if (parts == 1) return define(emitter, expr->kind, layout, format("load_shared<1, {}>({}).at[0]", type, address));
-  return define(emitter, expr->kind, layout,
-                format("merge_parts<{}, {}, {}>({}, []({} a, {} b) { return {}; })", type, parts, shared.part_stride,
-                       address, type, type, merged(reduction.monoid, "a", "b")));
+  Code& code = emitter.code;
+  const std::string total = emitter.fresh("total");
+  code.line("{} {} = {};", value_type(held_kind(reduction)), total, identity(reduction));
+  Layout inner = point;
+  const Origins outer = emitter.origins;
+  for (const Axis axis : reduction.over) {
+    const std::string& at = inner.variables[axis.id] = emitter.fresh("at");
+    emitter.origins[axis.id] = "0";
+    code.open("FW_ROLLED for ({} {} = 0; {} < {}; ++{})", emitter.index_type, at, at, axis.extent, at);
+  }
+  emitter.in_branch([&] {
+    const std::string value =
+        format("{}({})", value_type(held_kind(reduction)), evaluate(emitter, term, inner).at(inner));
+    code.line("{} = {};", total, merged(reduction.monoid, total, value));
+  });
+  for (std::size_t i = 0; i < reduction.over.size(); ++i) code.close();
+  emitter.origins = outer;
+  return {total, {}};
+}
+
+/// Whether a state varies along an axis that is only reduced over, and so may be gone, or hold another tile.
+bool is_passing(const Emitter& emitter, const Expr& state) {
+  return !state->axes.empty() && state->axes.back().id >= emitter.nest.output_rank;
 }
 
 Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
@@ -86,7 +102,18 @@ Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
     case Op::Constant: return {literal(expr->value, expr->kind), {}};
     case Op::Position:
       return define(emitter, expr->kind, layout, emitter.index(expr->indices[0], layout, emitter.origins));
-    case Op::State: return read_state(emitter, expr, layout);
+    case Op::State:
+      if (layout.one_point && is_passing(emitter, expr)) return reduce_at_point(emitter, expr->id, layout);
+      return read_state(emitter, expr->id, emitter.states[expr->id], layout);
+    case Op::Earlier: return read_state(emitter, expr->id, emitter.earlier[expr->id], layout);
+    case Op::Select:
+      if (const auto known = emitter.known.find(expr->operands[0]); known != emitter.known.end())
+        return evaluate(emitter, expr->operands[known->second ? 1 : 2], layout);
+      break;
+    case Op::Exp:
+      if (!emitter.weights.contains(expr)) break;
+      return define(emitter, expr->kind, layout,
+                    weight_source(expr, evaluate(emitter, weight_input(expr), layout).at(layout)));
     case Op::Round: return evaluate(emitter, expr->operands[0], layout);
     case Op::Load: return define(emitter, expr->kind, layout, decoded(expr->dtype, read_tile(emitter, expr, layout)));
     default: break;
@@ -99,6 +126,31 @@ Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
 }
 
 }  // namespace
+
+Value read_state(Emitter& emitter, int id, State& state, const Layout& layout) {
+  const int parts = 1 << partial_bits(emitter, id, state).size();
+  if (parts == 1 && !layout.one_point && layout.threads == state.layout.threads) {
+    return array_value(state.name, state.layout);
+  }
+  publish(emitter, id, state);
+  const SharedState shared(emitter, id, state);
+  const Reduction& reduction = emitter.nest.reductions[id];
+  const Kind kind = reduction.term->kind;
+  const std::string type = value_type(held_kind(reduction));
+  const std::string address = shared.address(state.shared_offset, layout);
+  if (parts == 1) return define(emitter, kind, layout, format("load_shared<1, {}>({}).at[0]", type, address));
+  return define(emitter, kind, layout,
+                format("merge_parts<{}, {}, {}>({}, []({} a, {} b) { return {}; })", type, parts, shared.part_stride,
+                       address, type, type, merged(reduction.monoid, "a", "b")));
+}
+
+void offer_states(Emitter& emitter, const std::vector<State*>& states) {
+  Code& code = emitter.code;
+  Code* before = emitter.scopes.size() > 1 ? &code.gap() : nullptr;
+  Code* publication = emitter.in_turn ? nullptr : &code.gap();
+  Code* after = &code.gap();
+  for (State* state : states) *state = {state->name, state->layout, publication, before, after};
+}
 
 Value define(Emitter& emitter, Kind kind, const Layout& layout, const std::string& element) {
   const std::string name = emitter.once(format("{} {} {}", value_type(kind), layout.register_count(), element), [&] {
@@ -127,7 +179,7 @@ std::optional<Layout> layout_of_state(const Emitter& emitter, const Work& work, 
   std::optional<Layout> best;
   for (const Expr& state : work.states) {
     if (state->axes != axes) continue;
-    if (!partial_bits(emitter, state->id).empty()) return std::nullopt;
+    if (!partial_bits(emitter, state->id, emitter.states[state->id]).empty()) return std::nullopt;
     if (!best || emitter.placement.uses[state->id].unit != MatrixUnit::None) {
       best = project(emitter.states[state->id].layout, axes);
     }

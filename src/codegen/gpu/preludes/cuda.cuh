@@ -49,6 +49,18 @@ FW_DEVICE u16 bf16_of_float(float value) {
   return bits;
 }
 
+/// Both rounded to 16 bits, in one word.
+template <bool BFloat>
+FW_DEVICE u32 pair_of(float low, float high) {
+  u32 pair;
+  if constexpr (BFloat) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
 /// Passes a NaN on.
 FW_DEVICE float max_of(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -64,6 +76,12 @@ FW_DEVICE float rough_divide(float a, float b) {
 
 FW_DEVICE float rough_exp2(float x) {
   asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// The same in one instruction. A result below the normal range may be 0.
+FW_DEVICE float flushed_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

@@ -7,6 +7,18 @@ namespace fw {
 FW_DEVICE void release_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 FW_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
+// A warp group gives up all but `Count` registers a thread, or waits until it can have that many.
+
+template <int Count>
+FW_DEVICE void lend_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Count>
+FW_DEVICE void borrow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
 // Clusters. Every thread of every block arrives, and later waits.
 
 /// Says only that this block has started: it orders no memory.
@@ -28,6 +40,12 @@ FW_DEVICE void init_barrier(u32 barrier, int arrivals) {
 
 FW_DEVICE void arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Arrives at the same barrier of the cluster's block `rank`, which must have set it up and not ended.
+FW_DEVICE void arrive_remote(u32 barrier, int rank) {
+  asm volatile("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(barrier) : "r"(rank));
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 /// Arrives, and holds the phase open until `bytes` more have been copied.
@@ -62,6 +80,17 @@ FW_DEVICE void copy_box(u32 to, const TensorMap* map, u32 barrier, int c0, int c
       : "memory");
 }
 
+/// Copies one box to the same place in each of the cluster's `Blocks`, and counts its bytes on each one's barrier.
+template <int Blocks>
+FW_DEVICE void multicast_box(u32 to, const TensorMap* map, u32 barrier, int c0, int c1, int c2, int c3) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;"
+      :
+      : "r"(to), "l"(map), "r"(barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "h"(u16((1 << Blocks) - 1))
+      : "memory");
+}
+
 /// Calls one box into L2. It reads nothing, so it may run before `wait_for_previous_kernel`.
 FW_DEVICE void prefetch_box(const TensorMap* map, int c0, int c1, int c2, int c3) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
@@ -80,13 +109,18 @@ FW_DEVICE void wait_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-/// Keeps the compiler from moving a use of an accumulator across `begin_products` or `wait_products`.
+/// Keeps the compiler from moving a use of a product's register across `begin_products` or `wait_products`.
 FW_DEVICE void pin(float& accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+FW_DEVICE void pin(u32& fragment) { asm volatile("" : "+r"(fragment)::"memory"); }
 
 /// Starts d[N / 2] += A * B, a 64xNx16 product of two matrices in shared memory, given by their descriptors.
 /// An operand is transposed when the reduced axis is not its contiguous one. The instruction names each of its
 /// registers, so the generator appends a definition for each width that it uses.
 template <int N, bool BFloat, bool TransposeA, bool TransposeB>
 FW_DEVICE void group_multiply(float* d, u64 a, u64 b);
+
+/// The same where each warp holds its 16 rows of A in a[4], as for `warp_multiply`.
+template <int N, bool BFloat, bool TransposeB>
+FW_DEVICE void group_multiply_held(float* d, const u32* a, u64 b);
 
 }  // namespace fw

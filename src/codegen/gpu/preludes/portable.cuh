@@ -176,6 +176,36 @@ FW_DEVICE Skewed<T> load_skewed(const T* buffer, Offset offset, bool inside) {
   return pieces;
 }
 
+/// Swaps the roles of one bit of the array's index and one bit of the lane's number.
+template <int IndexBit, int LaneBit, int Count>
+FW_DEVICE void trade_bits(Vector<u16, 2> (&pairs)[Count], int thread) {
+  const bool upper = (thread & LaneBit) != 0;
+  FW_EACH(i, Count) {
+    if ((i & IndexBit) != 0) continue;
+    u32& low = pairs[i].words.at[0];
+    u32& high = pairs[i | IndexBit].words.at[0];
+    const u32 received = shuffle_xor(upper ? low : high, LaneBit);
+    low = upper ? received : low;
+    high = upper ? high : received;
+  }
+}
+
+/// The steps [first, last) of a loop that masks leave something to do in.
+struct LiveSteps {
+  i64 first, last;
+
+  /// Keeps the steps s with `at_step_0 + PerStep * s >= 0`.
+  template <i64 PerStep>
+  FW_DEVICE void limit(i64 at_step_0) {
+    if constexpr (PerStep < 0) {
+      last = at_step_0 < 0 ? 0 : min_of(last, at_step_0 / -PerStep + 1);
+    } else if (at_step_0 < 0) {
+      first = max_of(first, (PerStep - 1 - at_step_0) / PerStep);
+    }
+    first = min_of(first, last);
+  }
+};
+
 template <int SpanBytes>
 FW_DEVICE u32 swizzle(u32 offset) {
   return offset ^ (offset >> 3 & (SpanBytes - 16));

@@ -1,0 +1,46 @@
+// A warp of 32 lanes has NVIDIA's 16x8x16 instruction. One of 64 has the 16x16x16 one that AMD's CDNA and MetaX share.
+
+#include "codegen/gpu/fragments.h"
+
+namespace fw::gpu {
+
+Bits Fragments::bits(const std::optional<Axis>& axis, i64 low, i64 high) const {
+  Bits all;
+  for (i64 weight = low; weight < high; weight *= 2) all.push_back(weight < tile(axis) ? Bit{axis->id, weight} : Bit{});
+  return all;
+}
+
+Bits Fragments::column_repeats(i64 from) const {
+  return columns(from > 0 ? from : instruction_columns(emitter_.chip.lanes), columns_per_warp());
+}
+
+i64 Fragments::live_depths() const {
+  return ceil_div(std::min(tile(use_.depth), use_.depth.extent), 16LL * use_.depth_warps);
+}
+
+Bits Fragments::threads(const Bits& lanes) const {
+  Bits all = joined({lanes, rows(16, 16LL * use_.a_warps), columns(columns_per_warp(), tile(use_.b.axis)),
+                     depths(16, 16LL * use_.depth_warps)});
+  all.resize(log2_of(emitter_.placement.threads));
+  return all;
+}
+
+Layout Fragments::a() const {
+  const Bits held = is_wide() ? depths(1, 4) : joined({depths(1, 2), rows(8, 16), depths(8, 16)});
+  const Bits lanes = is_wide() ? joined({rows(1, 16), depths(4, 16)}) : joined({depths(2, 8), rows(1, 8)});
+  return {joined({held, row_repeats(), depth_repeats()}), threads(lanes)};
+}
+
+Layout Fragments::b() const {
+  const Bits held = is_wide() ? depths(1, 4) : joined({depths(1, 2), depths(8, 16)});
+  const Bits lanes = is_wide() ? joined({columns(1, 16), depths(4, 16)}) : joined({depths(2, 8), columns(1, 8)});
+  return {joined({held, column_repeats(), depth_repeats()}), threads(lanes)};
+}
+
+Layout Fragments::sums() const {
+  const Bits held = is_wide() ? rows(1, 4) : joined({columns(1, 2), rows(8, 16)});
+  const Bits lanes = is_wide() ? joined({columns(1, 16), rows(4, 16)}) : joined({columns(2, 8), rows(1, 8)});
+  return {joined({held, column_repeats(), row_repeats()}), threads(lanes)};
+}
+
+}  // namespace fw::gpu

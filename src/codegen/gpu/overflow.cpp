@@ -1,0 +1,62 @@
+#include "codegen/gpu/overflow.h"
+
+#include "codegen/gpu/reduction.h"
+#include "codegen/gpu/values.h"
+
+namespace fw::gpu {
+namespace {
+
+/// Emits `sum`: the exact terms of the point of register `r` that this thread's warp took in the block's steps.
+void sum_exact_terms(Emitter& emitter, int id, const Loop& loop, const StepRange& steps) {
+  const Reduction& reduction = emitter.nest.reductions[id];
+  const MatrixUse& use = emitter.placement.uses[id];
+  const Layout& held = emitter.states[id].layout;
+  Code& code = emitter.code;
+  Layout point{.one_point = true, .variables = {{use.depth.id, "depth"}}};
+  for (const Axis axis : reduction.axes) {
+    point.variables[axis.id] = format("at{}", axis.id);
+    code.line("const int at{} = {};", axis.id, local_coordinate(held, axis));
+  }
+  code.line("float sum = 0;");
+  code.open("FW_ROLLED for ({} again = {}; again < {} && sum == sum; ++again)", emitter.index_type, steps.first,
+            steps.last);
+  code.open("FW_ROLLED for (int depth = 0; depth < {}; ++depth)", emitter.program.tile(use.depth));
+  const Origins outer = std::exchange(emitter.origins, emitter.origins_at(loop, "again"));
+  std::vector<std::string> mine = emitter.inside(reduction.over, point, emitter.origins);
+  if (use.depth_warps > 1)
+    mine.push_back(format("(depth & {}) == {}", 16 * (use.depth_warps - 1), local_coordinate(held, use.depth)));
+  code.line("if (!({})) continue;", all_of(mine));
+  emitter.in_branch([&] { code.line("sum += {};", evaluate(emitter, reduction.exact_term, point).at(point)); });
+  emitter.origins = outer;
+  code.close();
+  code.close();
+}
+
+void redo_overflow(Emitter& emitter, int id, const Loop& loop, const StepRange& steps) {
+  const State& state = emitter.states[id];
+  const i64 count = state.layout.register_count();
+  const std::string inside = all_of(emitter.inside(emitter.nest.reductions[id].axes, state.layout, emitter.origins));
+  const std::string overflowed = emitter.fresh("overflowed");
+  Code& code = emitter.code;
+  code.line("bool {} = false;", overflowed);
+  code.line("FW_EACH(r, {}) {} |= {} && !is_finite({}[r]);", count, overflowed, inside, state.name);
+  code.open("FW_ROLLED for (int r = 0; {} && r < {}; ++r)", overflowed, count);
+  code.line("float held = 0;");
+  code.line("FW_EACH(i, {}) held = i == r ? {}[i] : held;", count, state.name);
+  code.line("if (is_finite(held) || !({})) continue;", inside);
+  sum_exact_terms(emitter, id, loop, steps);
+  code.line("FW_EACH(i, {}) {}[i] = i == r ? sum : {}[i];", count, state.name, state.name);
+  code.close();
+}
+
+}  // namespace
+
+void redo_overflows(Emitter& emitter, const Loop& loop, const StepRange& steps) {
+  offer_states(emitter, leaders_of(emitter, loop));
+  for (const int id : loop.reductions) {
+    if (emitter.placement.uses[id].unit != MatrixUnit::None && emitter.nest.reductions[id].exact_term)
+      redo_overflow(emitter, id, loop, steps);
+  }
+}
+
+}  // namespace fw::gpu

@@ -1,0 +1,189 @@
+#include "tile/gpu_products.h"
+
+#include <algorithm>
+
+#include "tile/gpu_masks.h"
+
+namespace fw {
+namespace {
+
+class ProductPlacer {
+ public:
+  ProductPlacer(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, int lanes,
+                GpuPlacement& result)
+      : program_(program),
+        facts_(facts),
+        mapping_(mapping),
+        lanes_(lanes),
+        result_(result),
+        rows_(result.uses.size()) {}
+
+  void place() {
+    const int count = count_of(result_.uses);
+    for (int id = 0; id < count; ++id) {
+      if (facts_.reductions[id].contraction) result_.uses[id].reason = shape(id);
+    }
+    // Only a warp of 32 lanes holds a product's sums as it holds a left operand.
+    for (int id = count - 1; id >= 0 && lanes_ == 32; --id) {
+      if (has_unit(id)) chain(id);
+    }
+    for (int id = 0; id < count; ++id) has_unit(id) ? divide(id) : follow(id);
+    for (Ring& ring : result_.rings) {
+      ring.overlaps_steps = mapping_.copy == Copy::Engine && ring.stages >= 3 && is_bound_by_products(*ring.loop);
+    }
+  }
+
+ private:
+  [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return padded_tile(program_, axis); }
+  [[nodiscard]] bool has_unit(int id) const { return result_.uses[id].unit != MatrixUnit::None; }
+
+  /// Finds the three dimensions of the product. Returns why no unit can take it, if so.
+  std::string_view shape(int id) {
+    const ReductionFacts& facts = facts_.reductions[id];
+    const Contraction& contraction = *facts.contraction;
+    if (!contraction.half_type) return "its operands are not of one 16-bit type";
+    if (mapping_.unit == MatrixUnit::None) return "the schedule does not use them";
+    if (result_.sites[id].leads) return "other sums of its loop need it at each step";
+    MatrixUse& use = result_.uses[id];
+    std::optional<Axis> depth;
+    use.a = {contraction.left, &facts.left};
+    use.b = {contraction.right, &facts.right};
+    if (!find_wide(program_, program_.nest.reductions[id].over, depth) ||
+        !find_wide(program_, contraction.left_axes, use.a.axis) ||
+        !find_wide(program_, contraction.right_axes, use.b.axis) ||
+        padded_volume(program_, contraction.batch_axes) > 1) {
+      return "its tile has more than three dimensions";
+    }
+    if (tile(depth) < 16 || !depends_on(contraction.left, *depth) || !depends_on(contraction.right, *depth)) {
+      return "its tile is less than 16 deep";
+    }
+    use.depth = *depth;
+    use.unit = MatrixUnit::Warp;
+    locate(use.a, id);
+    locate(use.b, id);
+    return {};
+  }
+
+  void locate(MatrixOperand& operand, int id) {
+    const Site& site = result_.sites[id];
+    const Axis depth = result_.uses[id].depth;
+    const Access* largest = largest_access(facts_, *operand.work);
+    const bool transposed = largest != nullptr && largest->contiguous == operand.axis && tile(operand.axis) >= 8;
+    operand.tile = transposed ? SharedTile::of(program_, *operand.axis, depth, 2)
+                              : SharedTile::of(program_, depth, operand.axis, 2);
+    const auto leads = [&](const Expr& state) { return result_.sites[state->id].leads; };
+    if (!site.repeated && !site.walked.empty() && !depends_on(operand.value, site.walked) &&
+        std::ranges::none_of(operand.work->states, leads)) {
+      operand.feed = Feed::WrittenOnce;
+    }
+    const std::optional<GuardedLoad> guarded = as_guarded_load(program_, operand.value);
+    const auto load = std::ranges::find(facts_.loads, guarded ? guarded->load : operand.value);
+    const int staged = result_.find_staged(static_cast<int>(load - facts_.loads.begin()), site.rings);
+    if (staged < 0 || result_.staged[staged].tile.inner != operand.tile.inner) return;
+    operand.feed = Feed::Ring;
+    operand.staged = staged;
+    if (guarded) result_.staged[staged].guard = guarded->guard;
+  }
+
+  /// Where an operand is made from the sums of other products, and there are rows enough for every warp, each warp
+  /// takes the same rows of all of them. The sums then never leave their registers.
+  void chain(int id) {
+    MatrixUse& use = result_.uses[id];
+    for (MatrixOperand* operand : {&use.a, &use.b}) {
+      const std::optional<Axis> row = operand->axis;
+      if (operand->feed != Feed::Written || tile(row) < 16LL * mapping_.warps || !may_take_rows(id, row)) continue;
+      for (const Expr& state : operand->work->states) {
+        if (!has_unit(state->id) || state->axes != operand->value->axes || !may_take_rows(state->id, row)) continue;
+        rows_[id] = rows_[state->id] = row;
+        operand->feed = Feed::Registers;
+      }
+    }
+  }
+
+  [[nodiscard]] bool may_take_rows(int id, const std::optional<Axis>& row) const {
+    const MatrixUse& use = result_.uses[id];
+    return (!rows_[id] || rows_[id] == row) && (use.a.axis == row || use.b.axis == row);
+  }
+
+  void divide(int id) {
+    MatrixUse& use = result_.uses[id];
+    // When either would do, the inner axis runs along a thread's registers, which widens its stores.
+    const bool both_wide = std::min(tile(use.a.axis), tile(use.b.axis)) >= 64;
+    const bool prefers_b = both_wide ? use.b.axis < use.a.axis : tile(use.b.axis) > tile(use.a.axis);
+    if (rows_[id] ? use.b.axis == rows_[id] : prefers_b) std::swap(use.a, use.b);
+    if (mapping_.unit != MatrixUnit::WarpGroup || !divide_among_groups(use))
+      divide_among_warps(use, rows_[id].has_value());
+  }
+
+  bool divide_among_groups(MatrixUse& use) const {
+    if (mapping_.warps < 4 || tile(use.a.axis) < 64 || tile(use.b.axis) < 8) return false;
+    const i64 a_warps = std::min<i64>(mapping_.warps, tile(use.a.axis) / 16);
+    const i64 b_warps = std::clamp<i64>(tile(use.b.axis) / 64, 1, mapping_.warps / a_warps);
+    const i64 depth_warps = mapping_.warps / a_warps / b_warps;
+    if (depth_warps * 16 > tile(use.depth)) return false;
+    use.unit = MatrixUnit::WarpGroup;
+    use.a_warps = static_cast<int>(a_warps);
+    use.b_warps = static_cast<int>(b_warps);
+    use.depth_warps = static_cast<int>(depth_warps);
+    use.columns =
+        b_warps == 1 && tile(use.b.axis) <= max_group_columns ? program_.tile(*use.b.axis) : tile(use.b.axis) / b_warps;
+    return true;
+  }
+
+  /// Unless `by_rows`, keeps each warp's piece near square, which reads the fewest fragments.
+  void divide_among_warps(MatrixUse& use, bool by_rows) const {
+    for (int warps = 1; warps < mapping_.warps; warps *= 2) {
+      const i64 rows = tile(use.a.axis) / use.a_warps;
+      const i64 columns = tile(use.b.axis) / use.b_warps;
+      if (by_rows || (rows > 16 && rows >= columns)) {
+        use.a_warps *= 2;
+      } else if (columns > 16) {
+        use.b_warps *= 2;
+      } else if (tile(use.depth) / use.depth_warps > 16) {
+        use.depth_warps *= 2;
+      }
+    }
+    use.columns = std::max(tile(use.b.axis) / use.b_warps, instruction_columns(lanes_));
+  }
+
+  void follow(int id) {
+    for (const Expr& state : facts_.reductions[id].work.states) {
+      if (has_unit(state->id) && result_.uses[state->id].depth_warps == 1 &&
+          state->axes == facts_.reductions[id].all_axes) {
+        result_.sites[id].follows = state->id;
+      }
+    }
+  }
+
+  /// Whether the loop is large warp-group products of staged operands, beside vector work at most.
+  [[nodiscard]] bool is_bound_by_products(const Loop& loop) const {
+    i64 elements = 0;
+    for (const int id : loop.reductions) {
+      const MatrixUse& use = result_.uses[id];
+      if (use.unit != MatrixUnit::WarpGroup) continue;
+      const auto is_own = [&](const MatrixOperand& operand) {
+        return operand.feed == Feed::Ring && result_.rings[result_.staged[operand.staged].ring].loop == &loop;
+      };
+      if (!is_own(use.a) || !is_own(use.b) || program_.runs_with_leaders(id)) return false;
+      elements += tile(use.a.axis) * tile(use.b.axis);
+    }
+    return loop.inner.empty() && elements >= 64LL * 64;
+  }
+
+  const TileProgram& program_;
+  const NestFacts& facts_;
+  const GpuMapping& mapping_;
+  int lanes_;
+  GpuPlacement& result_;
+  /// For each product of a chain, the axis that the warps divide.
+  std::vector<std::optional<Axis>> rows_;
+};
+
+}  // namespace
+
+void place_products(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, int lanes,
+                    GpuPlacement& placement) {
+  ProductPlacer(program, facts, mapping, lanes, placement).place();
+}
+
+}  // namespace fw

@@ -1,0 +1,114 @@
+#include "tile/gpu_rings.h"
+
+#include <algorithm>
+
+#include "support/kernel_source.h"
+
+namespace fw {
+namespace {
+
+constexpr i64 swizzle_period_bytes = 1024;
+constexpr int max_rings = 4;
+/// A step of a loop around another ring is long, so its next tiles have time to arrive.
+constexpr int outer_stages = 2;
+
+/// Whether a tensor map can describe the access.
+bool is_box(const Access& access) {
+  return count_of(access.axes) <= map_rank && std::ranges::all_of(access.offset.terms(), [](const Term& term) {
+           return term.atom.is_axis() && term.atom.axis.extent < (1LL << 30) && term.coefficient > 0 &&
+                  term.coefficient < (1LL << 36);
+         });
+}
+
+class RingPlacer {
+ public:
+  RingPlacer(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, GpuPlacement& result)
+      : program_(program), facts_(facts), mapping_(mapping), result_(result) {}
+
+  void place() {
+    if (program_.main_loop >= 0) place_loop(program_.loops[program_.main_loop], 0);
+    if (result_.staged.empty()) result_.refusal = "no tile of the main loop can be copied ahead";
+    if (mapping_.copy == Copy::Async && mapping_.stages < 2) result_.refusal = "cp.async needs two stages";
+    // Sizes are powers of two, so placing the largest first aligns each tile to its own swizzle.
+    std::ranges::stable_sort(result_.staged, std::greater{}, [](const StagedTile& each) { return each.tile.bytes(); });
+    for (StagedTile& staged : result_.staged) {
+      i64& bytes = result_.rings[staged.ring].stage_bytes;
+      staged.offset_in_stage = bytes;
+      bytes += std::max<i64>(staged.tile.bytes(), 128);
+    }
+    for (Ring& ring : result_.rings) {
+      ring.stage_bytes = round_up(ring.stage_bytes, swizzle_period_bytes);
+      ring.offset = result_.ring_bytes;
+      result_.ring_bytes += ring.stage_bytes * ring.stages;
+      if (ring.stages == mapping_.stages) result_.stage_bytes += ring.stage_bytes;
+    }
+  }
+
+ private:
+  void place_loop(const Loop& loop, unsigned open) {
+    const int ring = count_of(result_.rings);
+    const std::size_t staged_before = result_.staged.size();
+    if (ring < max_rings && (mapping_.copy == Copy::Engine || &loop == &program_.loops[program_.main_loop])) {
+      stage_loads(loop, loop);
+    }
+    const bool has_ring = result_.staged.size() > staged_before;
+    if (has_ring) result_.rings.push_back({&loop, mapping_.stages});
+    place_inside(loop, open | (has_ring ? 1U << static_cast<unsigned>(ring) : 0));
+    if (has_ring && count_of(result_.rings) > ring + 1)
+      result_.rings[ring].stages = std::min(mapping_.stages, outer_stages);
+  }
+
+  void place_inside(const Loop& loop, unsigned open) {
+    for (const int id : loop.reductions) result_.sites[id].rings = result_.sites[id].repeated ? 0 : open;
+    for (const Loop& inner : loop.inner) inner.axes.empty() ? place_inside(inner, open) : place_loop(inner, open);
+  }
+
+  void stage_loads(const Loop& loop, const Loop& owner) {
+    for (const Loop& inner : loop.inner) {
+      if (inner.axes.empty()) stage_loads(inner, owner);
+    }
+    for (const int id : loop.reductions) {
+      if (result_.sites[id].repeated) continue;
+      for (const int load : facts_.reductions[id].work.loads) stage(load, owner);
+    }
+  }
+
+  void stage(int load, const Loop& loop) {
+    const Access& access = facts_.accesses[load];
+    if (!access.contiguous || access.alignment_bytes < 16 || !access.in_bounds || result_.find_staged(load) >= 0)
+      return;
+    if (padded_tile(program_, *access.contiguous) * access.element_bytes < 16) return;
+    const auto uses = [&](Axis axis) { return contains(access.axes, axis); };
+    if (!loop.axes.empty() && std::ranges::none_of(loop.axes, uses)) return;
+    std::optional<Axis> outer;
+    if (!find_wide(program_, set_difference(access.axes, {*access.contiguous}), outer) || !is_box(access)) return;
+    const SharedTile tile = SharedTile::of(program_, *access.contiguous, outer, access.element_bytes);
+    const i64 rows = outer && tile.rows <= max_box_rows ? program_.tile(*outer) : tile.rows;
+    // Each share starts on the swizzle's first row.
+    const bool is_shared = mapping_.sharers > 1 && !result_.grid.empty() && !uses(result_.grid.back()) &&
+                           rows % (8LL * mapping_.sharers) == 0 &&
+                           rows / mapping_.sharers * tile.span_bytes() % 128 == 0;
+    result_.staged.push_back(
+        {.load = load,
+         .ring = count_of(result_.rings),
+         .tile = tile,
+         .exclusive = program_.tile(tile.inner) % tile.span_elements() == 0 && std::ranges::all_of(result_.grid, uses),
+         .sharers = is_shared ? mapping_.sharers : 1,
+         .copied_rows = rows,
+         .copied_elements = round_up(program_.tile(tile.inner), tile.span_elements())});
+  }
+
+  const TileProgram& program_;
+  const NestFacts& facts_;
+  const GpuMapping& mapping_;
+  GpuPlacement& result_;
+};
+
+}  // namespace
+
+void place_rings(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping,
+                 GpuPlacement& placement) {
+  RingPlacer(program, facts, mapping, placement).place();
+}
+
+}  // namespace fw
