@@ -26,7 +26,7 @@ inline GeneratorSupport generator_support(const Chip& chip) {
 
   // The two lines are apart so that their edits merge.
 
-  constexpr GeneratorSupport gpu{};
+  constexpr GeneratorSupport gpu = all;
 
   return chip.kind == ChipKind::Cpu ? cpu : gpu;
 }

@@ -133,6 +133,7 @@ class GpuSchedules final : public ScheduleSpace {
                          .spread = random.chance(0.2)};
       // Tiny tiles of a large nest would take an emulator minutes.
       if (!retile(program_, tiling) || (attempt < 150 && program_.tile_count(program_.nest.axes) > 300)) continue;
+      if (mapping.copy == Copy::Direct) mapping.stages = 1;
       if (reads_its_limits(program_)) mapping.prefetch_steps = 0;
       if (!std::isfinite(ranked(mapping).modelled_seconds)) continue;
       if (random.chance(0.5)) try_option(mapping, &GpuMapping::turns, true);

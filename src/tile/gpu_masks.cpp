@@ -3,40 +3,14 @@
 #include <algorithm>
 
 #include "algebra/build.h"
+#include "tile/bounds.h"
 #include "tile/gpu_placement.h"
 
 namespace fw {
-namespace {
-
-bool add_to(Bound& bound, const Expr& value, i64 factor) {
-  if (value->op == Op::Position || (value->op == Op::Constant && std::abs(value->value) < 0x1p40)) {
-    const Index index = value->op == Op::Position ? value->indices[0] : Index(static_cast<i64>(value->value));
-    bound.index = bound.index + (index * factor);
-    return index.is_affine();
-  }
-  if (value->op == Op::Add)
-    return std::ranges::all_of(value->operands, [&](const Expr& term) { return add_to(bound, term, factor); });
-  if (value->op == Op::Sub)
-    return add_to(bound, value->operands[0], factor) && add_to(bound, value->operands[1], -factor);
-  if (bound.loaded || !nodes_of({value}, Op::State).empty()) return false;
-  bound.loaded = factor > 0 ? value : negate(value);
-  return true;
-}
-
-bool collect(const Expr& condition, bool value, std::vector<Bound>& bounds) {
-  if (condition->op == (value ? Op::And : Op::Or))
-    return collect(condition->operands[0], value, bounds) && collect(condition->operands[1], value, bounds);
-  if ((condition->op != Op::Less && condition->op != Op::LessEqual) || condition->operands[0]->kind != Kind::Integer)
-    return false;
-  Bound& bound = bounds.emplace_back(Bound{(condition->op == Op::Less) == value ? -1 : 0});
-  return add_to(bound, condition->operands[value ? 1 : 0], 1) && add_to(bound, condition->operands[value ? 0 : 1], -1);
-}
-
-}  // namespace
 
 std::optional<std::vector<Bound>> bounds_on_tiles(const TileProgram& program, const Expr& condition, bool value) {
-  std::vector<Bound> bounds;
-  if (!collect(condition, value, bounds)) return std::nullopt;
+  auto [bounds, is_exact] = bounds_of(value ? condition : make(Op::Xor, {condition, constant(1, Kind::Boolean)}), {});
+  if (!is_exact) return std::nullopt;
   for (Bound& bound : bounds) {
     if (bound.loaded && padded_volume(program, bound.loaded->axes) > 1) return std::nullopt;
     i64 least = 0;
@@ -44,7 +18,7 @@ std::optional<std::vector<Bound>> bounds_on_tiles(const TileProgram& program, co
       least += std::min<i64>(coefficient, 0) * (std::min(program.tile(atom.axis), atom.axis.extent) - 1);
     bound.index = bound.index + least;
   }
-  return bounds;
+  return std::move(bounds);
 }
 
 std::vector<std::pair<Expr, bool>> usual_conditions(const TileProgram& program, const Loop& loop) {
