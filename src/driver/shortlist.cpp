@@ -17,16 +17,29 @@ constexpr int plans_per_form = 3;
 constexpr int max_tuned_plans = 6;
 /// The model is trusted to this factor.
 constexpr double max_modelled_ratio = 2.5;
-/// A plan that needs more host memory than this is compiled only if it has to be.
+/// A plan whose temporaries need more memory than this is compiled only if it has to be.
 constexpr i64 max_host_temporary_bytes = i64{1} << 30;
+constexpr i64 max_device_temporary_bytes = i64{8} << 30;
+/// Nor is it held in reserve, if they are this many times all the tensors of the first plan.
+constexpr i64 max_reserve_ratio = 4;
 
 /// A part of the budget, but never so little that a small budget gets a worse plan than none does.
 double seconds_allowed(double budget) { return budget == 0 ? 10 : std::max(0.5, 0.3 * budget); }
 
-bool fits_memory(const Plan& plan, const Chip& chip) {
+i64 temporary_bytes(const Plan& plan) {
   i64 bytes = 0;
   for (const Temporary& temporary : plan.temporaries) bytes += temporary.type.span_bytes();
-  return chip.kind != ChipKind::Cpu || bytes <= max_host_temporary_bytes;
+  return bytes;
+}
+
+bool fits_memory(const Plan& plan, const Chip& chip) {
+  return temporary_bytes(plan) <= (chip.kind == ChipKind::Cpu ? max_host_temporary_bytes : max_device_temporary_bytes);
+}
+
+bool may_stand_in(const Plan& plan, const Plan& first, const Chip& chip) {
+  i64 bytes = 0;
+  for (const TensorType& type : first.tensors()) bytes += type.span_bytes();
+  return fits_memory(plan, chip) || temporary_bytes(plan) / max_reserve_ratio <= bytes;
 }
 
 bool is_promising(const Plan& plan, const Plan& best, const Chip& chip) {
@@ -46,7 +59,8 @@ std::vector<ListedPlan> choose_plans(const std::vector<Form>& forms, const std::
   std::vector<ListedPlan> chosen;
   std::set<u64> seen;
   const auto keep = [&](const Form& form, const Plan& plan, bool worth_tuning) {
-    if (seen.insert(plan.fingerprint()).second) chosen.push_back({form, plan, worth_tuning});
+    if (may_stand_in(plan, ranked[0].plan, chip) && seen.insert(plan.fingerprint()).second)
+      chosen.push_back({form, plan, worth_tuning});
   };
   for (const ListedPlan& listed : ranked) {
     if (chosen.empty() || (count_of(chosen) < max_tuned_plans && is_promising(listed.plan, ranked[0].plan, chip)))

@@ -18,6 +18,9 @@ constexpr double never = std::numeric_limits<double>::infinity();
 /// How many values one kernel may store, and how many earlier kernels a value tries to join.
 constexpr int max_roots = 6;
 constexpr int max_siblings = 3;
+/// Temporaries may take this many bytes, or this many times the inputs and outputs, at no extra cost.
+constexpr double free_temporary_bytes = 0x1p28;
+constexpr double free_temporary_ratio = 16;
 
 struct KernelChoice {
   std::vector<int> roots;
@@ -112,6 +115,7 @@ class Partitioner {
     }
     std::ranges::stable_sort(cut.kernels, {}, &KernelChoice::level);
     for (const KernelChoice& kernel : cut.kernels) cut.seconds += kernel.seconds;
+    cut.seconds *= memory_penalty(cut.kept);
     if (computes_twice(cut)) cut.seconds = never;
     return cut;
   }
@@ -140,6 +144,18 @@ class Partitioner {
     Shape extents;
     for (const int dimension : memory_order(type)) extents.push_back(type.shape[dimension]);
     return extents;
+  }
+
+  /// Memory that grows faster than the program's own tensors, as scores do, counts in proportion against a cut.
+  [[nodiscard]] double memory_penalty(const std::vector<bool>& kept) const {
+    double own = 0;
+    double temporary = 0;
+    for (const TensorType& type : values_.form.inputs) own += static_cast<double>(type.span_bytes());
+    for (int value = 0; value < count_of(kept); ++value) {
+      if (kept[value])
+        (value < definitions() ? temporary : own) += static_cast<double>(values_.all[value].type.span_bytes());
+    }
+    return std::max(temporary / std::max(free_temporary_bytes, free_temporary_ratio * own), 1.0);
   }
 
   /// Whether a value that must be computed once is fused into two kernels.

@@ -210,16 +210,20 @@ std::string fault_in_merges(const TileProgram& program, u64 seed) {
 
 std::string fault_in_limits(const TileProgram& program, u64 seed) {
   Random random(seed);
+  // With tiles of one element, a bound that is off by one shows at every block.
+  TileProgram pointwise = program;
+  std::ranges::fill(pointwise.tiling.tiles, 1);
   return first_fault(program.loops, [&](const Loop& loop) {
     std::string fault;
     const int blocks = step_limits(program, loop).empty() ? 0 : sampled_blocks;
-    for (int block = 0; block < blocks && fault.empty(); ++block) {
-      Box box = first_box(program);
+    for (int block = 0; block < 2 * blocks && fault.empty(); ++block) {
+      const TileProgram& tiled = block < blocks ? program : pointwise;
+      Box box = first_box(tiled);
       for (const Axis axis : program.nest.axes) {
-        const i64 tiles = program.tile_count(axis);
-        move_box(program, {axis}, block < 2 ? block * (tiles - 1) : random.below(tiles), box);
+        const i64 tiles = tiled.tile_count(axis);
+        move_box(tiled, {axis}, block % blocks < 2 ? block % blocks * (tiles - 1) : random.below(tiles), box);
       }
-      fault = fault_at_block(program, loop, box, random.next());
+      fault = fault_at_block(tiled, loop, box, random.next());
     }
     return fault;
   });

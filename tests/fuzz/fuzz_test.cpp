@@ -17,13 +17,15 @@ namespace fw::fuzz {
 namespace {
 
 /// Expects the first cases to pass, and to use all of `features` among them.
-void expect_clean(const std::string& name, int count, const std::vector<std::string>& features = {}) {
+void expect_clean(const std::string& name, int count, const std::vector<std::string>& features = {},
+                  Family family = Family::Any) {
   std::set<std::string> used;
   for (int seed = 0; seed < count; ++seed) {
-    const Outcome outcome =
-        run_trial(random_recipe(seed, default_work(name)), target_named(name, seed), {.seed = static_cast<u64>(seed)});
-    EXPECT_TRUE(outcome.passed()) << format("in {}: {}\nreplay: build/tests/fuzz --on {} --seed {} --count 1",
-                                            outcome.failed_in, outcome.reason, name, seed);
+    const Outcome outcome = run_trial(random_recipe(seed, default_work(name), family), target_named(name, seed),
+                                      {.seed = static_cast<u64>(seed)});
+    EXPECT_TRUE(outcome.passed()) << format("in {}: {}\nreplay: build/tests/fuzz --on {} --seed {} --count 1{}",
+                                            outcome.failed_in, outcome.reason, name, seed,
+                                            family == Family::Any ? "" : " --graphs dependent");
     used.insert(outcome.features.begin(), outcome.features.end());
   }
   for (const std::string& feature : features) EXPECT_TRUE(used.contains(feature)) << feature;
@@ -33,6 +35,11 @@ TEST(Fuzz, Interpreter) { expect_clean("interpreter", 150, {"moves", "several ke
 TEST(Fuzz, Cpu) { expect_clean("cpu", 10); }
 TEST(Fuzz, EmulatedAmpere) { expect_clean("emulated-sm_80", 25, {"cp.async", "mma.sync"}); }
 TEST(Fuzz, EmulatedHopper) { expect_clean("emulated-sm_90a", 40, {"TMA", "wgmma", "clusters"}); }
+
+TEST(Fuzz, DependentReductionsInTheInterpreter) {
+  expect_clean("interpreter", 40, {"rescaled sums", "shifted sums", "step limits", "frames for chunks"},
+               Family::Dependent);
+}
 
 TEST(Fuzz, LargeContractionsReachTheMatrixUnits) {
   std::vector<std::string> units;

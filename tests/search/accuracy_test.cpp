@@ -285,6 +285,11 @@ Program random_program(Random& random) {
       default: x = graph.matmul(x, input({k, n}));
     }
   }
+  if (x.shape()[0] * x.shape()[1] <= 8 && random.chance(0.5)) {
+    const Tensor scores = graph.matmul(x, input({x.shape()[1], 530})) * 0.3;
+    const Tensor visible = graph.less(graph.iota({530}), 500);
+    x = graph.matmul(graph.softmax(graph.where(visible, scores, -HUGE_VAL)), input({530, 3}));
+  }
   graph.mark_output(x);
   return program_of(graph);
 }

@@ -81,6 +81,29 @@ inline const std::string attention_unshifted =
 inline const std::string attention_divided_last =
     scores + "output $T[m < $M, n < $N] = sum(k < $K: operand(e[m, k]) * v[k, n]) / z[m]";
 
+/// Scaled scores under a mask, which may use `m`, `k` and `length[0]`, and their weights before the division.
+inline std::string masked_scores(const std::string& mask) {
+  return R"(input q: $T[$M, 64]; input key: $T[$K, 64]; input v: $T[$K, $N]; input length: int64[1]
+    let s[m < $M, k < $K] = select()" +
+         mask + R"(, sum(d < 64: q[m, d] * key[k, d]) / 8, -inf)
+    let below[m < $M, k < $K] = s[m, k] - max(j < $K: s[m, j])
+    let z[m < $M] = sum(k < $K: exp(below[m, k]))
+  )";
+}
+
+inline std::string masked_attention(const std::string& mask) {
+  return masked_scores(mask) + "output $T[m < $M, n < $N] = sum(k < $K: operand(exp(below[m, k]) / z[m]) * v[k, n])";
+}
+
+inline const std::string logits = R"(
+  input x: $T[$M, $K]; input w: $T[$N, $K]; input label: int64[$M]
+  let s[m < $M, n < $N] = sum(k < $K: x[m, k] * w[n, k])
+  let below[m < $M, n < $N] = s[m, n] - max(j < $N: s[m, j])
+  let share[m < $M, n < $N] = exp(below[m, n]) / sum(j < $N: exp(below[m, j]))
+)";
+inline const std::string cross_entropy =
+    logits + "output float32[m < $M] = -sum(n < $N: select(n == label[m], log(share[m, n]), 0))";
+
 inline const std::string low_rank = "input x: $T[$M, $K]; input a: $T[$K, 16]; input b: $T[16, $N]\n";
 /// X (A B), where the rank is 16.
 inline const std::string chain_from_right = low_rank + R"(

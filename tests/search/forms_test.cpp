@@ -239,7 +239,7 @@ TEST(Forms, ReplayRefusesWhatDoesNotApply) {
     }
     return "";
   };
-  EXPECT_NE(message({"hoist", 0}).find("the moves are subtract-maximum, hoist-invariant"), std::string::npos);
+  EXPECT_NE(message({"hoist", 0}).find("the moves are subtract-maximum, mask-operand"), std::string::npos);
   EXPECT_NE(message({"hoist-invariant", 1}).find("does not apply at site 1"), std::string::npos);
   EXPECT_NE(message({"factor", MoveUse::everywhere}).find("does not apply"), std::string::npos);
   EXPECT_EQ(message({"hoist-invariant", 0}), "");
@@ -250,7 +250,8 @@ TEST(Moves, TheVerifierAcceptsEveryProposal) {
   for (const Move& move : all_moves()) {
     int proposals = 0;
     for (const std::string& text : {rms_gain_linear, layer_norm_linear, layer_norm, attention_divided_last, log_sum,
-                                    chain_from_left, chain_from_right, two_weights, biased_linear, grouped_linear}) {
+                                    chain_from_left, chain_from_right, two_weights, biased_linear, grouped_linear,
+                                    cross_entropy, masked_attention("k < length[0]")}) {
       Rewriter rewriter(ampere);
       for (Proposal* site : rewriter.sites(make_program(text, {.m = 5, .k = 1001, .n = 70}), move)) {
         EXPECT_TRUE(rewriter.is_proved(*site)) << move.name << ": " << rewriter.refused().back().reason;
