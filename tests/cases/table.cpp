@@ -1,5 +1,6 @@
 #include "cases/table.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "support/dtype.h"
@@ -139,6 +140,93 @@ void overflowing_chain(Sheet& s) {
   s.graph.mark_output(s.graph.matmul(y, noisy(s, {64, 128}, 0, 1e-3)));
 }
 
+/// Scores with rows and keys as their last axes.
+using Mask = std::function<Tensor(Sheet&, const Tensor& scores)>;
+
+Tensor key_of(Sheet& s, const Tensor& scores) { return s.graph.iota(scores.shape(), -1); }
+Tensor row_of(Sheet& s, const Tensor& scores) { return s.graph.iota(scores.shape(), -2); }
+
+Tensor scores_of(Sheet& s, const Tensor& q, const Tensor& k) {
+  return s.graph.matmul(q, s.graph.transpose(k, -2, -1)) * 0.125;
+}
+
+void attention(Sheet& s, const std::function<Pattern()>& data, const Mask& mask) {
+  const Shape keys{2, s.size(1100, 300), 64};
+  const Tensor q = s.input({2, s.size(200, 24), 64}, data());
+  const Tensor weights = s.graph.softmax(mask(s, scores_of(s, q, s.input(keys, data()))));
+  s.graph.mark_output(s.graph.matmul(weights, noisy(s, keys, 0, 1)));
+}
+
+/// Whole numbers, so that no rounding of the scores decides which key wins.
+void large_logits(Sheet& s) {
+  const auto data = [&] {
+    Pattern pattern = noise(s, 0, 60);
+    for (double& value : pattern.values) value = std::round(value);
+    return pattern;
+  };
+  attention(s, data, [](Sheet&, const Tensor& scores) { return scores; });
+}
+
+void outlier_channels(Sheet& s) {
+  const auto data = [&] {
+    Pattern pattern = noise(s, 0, 1);
+    pattern.values.resize(std::size_t{64} * 1021);
+    for (int i = 5; i < count_of(pattern.values); i += 64) pattern.values[i] += 40;
+    return pattern;
+  };
+  attention(s, data, [](Sheet& t, const Tensor& scores) {
+    return t.graph.where(t.graph.less_equal(key_of(t, scores), row_of(t, scores) + 270), scores, -HUGE_VAL);
+  });
+}
+
+/// The mask comes from memory, so no step is skipped.
+void leading_tiles_masked(Sheet& s) {
+  attention(
+      s, [&] { return noise(s, 0, 1); },
+      [](Sheet& t, const Tensor& scores) {
+        Pattern bias{std::vector<double>(scores.shape().back())};
+        std::fill_n(bias.values.begin(), 280, -HUGE_VAL);
+        return scores + t.input({scores.shape().back()}, bias);
+      });
+}
+
+/// Odd rows see no key. Keys come in pairs with the values 1 and 3.
+void masked_rows(Sheet& s, double hidden, bool guarded, double result) {
+  const Shape keys{s.size(1100, 300), 64};
+  const Tensor q = s.input({24, 64}, all(0.5));
+  const Tensor k = s.input(keys, {{0.5, 1}, 64});
+  const Tensor bias = s.graph.where(s.input({24, 1}, {{1, 0}}, DType::Bool), s.graph.full({1}, 0, f16), hidden);
+  const Tensor scores = scores_of(s, q, k) + bias;
+  Tensor weights = s.graph.softmax(scores);
+  if (guarded) weights = s.graph.where(s.graph.equal(s.graph.reduce_max(scores, -1), -HUGE_VAL), 0.0, weights);
+  s.expect(s.graph.matmul(weights, s.input(keys, {{1, 3}, 64})), {{3 - (2 / (1 + std::exp(2))), result}, 64});
+}
+
+/// From the 200th key on, the cache holds NaN.
+void nan_in_a_cache(Sheet& s, i64 rows, const Mask& is_visible) {
+  const Shape keys{s.size(4100, 600), 64};
+  Pattern cache{std::vector<double>(keys[0], NAN), 64};
+  std::fill_n(cache.values.begin(), 200, 1);
+  const Tensor q = s.input({rows, 64}, all(1));
+  const Tensor scores = scores_of(s, q, s.input(keys, cache));
+  const Tensor weights = s.graph.softmax(s.graph.where(is_visible(s, scores), scores, -HUGE_VAL));
+  s.expect(s.graph.matmul(weights, s.input(keys, cache)), all(1));
+}
+
+void variance_after_a_product(Sheet& s) {
+  const i64 width = s.size(4100, 600);
+  const Tensor x = noisy(s, {8, 64}, 0, 1);
+  const Tensor y = s.graph.matmul(x, weights(s, 64, width)) + noisy(s, {width}, 1000, 0.1, f32);
+  s.graph.mark_output(s.graph.mean(s.graph.square(y - s.graph.mean(y, 1)), 1));
+}
+
+void logsumexp_of_large_logits(Sheet& s) {
+  const i64 width = s.size(4100, 1100);
+  const Tensor x = s.input({8, 512}, all(4));
+  const Tensor logits = s.graph.cast(s.graph.matmul(x, s.input({512, width}, {{-5, 5}})), f32);
+  s.expect(s.graph.log(s.graph.reduction(s.graph.exp(logits), 1)), all(10240 + std::log(width / 2)));
+}
+
 }  // namespace
 
 Tensor Sheet::input(const Shape& shape, Pattern pattern, DType dtype) {
@@ -183,6 +271,21 @@ const std::vector<Case>& all_cases() {
       {"SquaresThatOverflowAsWritten", overflowing_squares},
       {"OperandThatOverflowsAsWritten", overflowing_operand},
       {"ChainThatOverflowsAsWritten", overflowing_chain},
+
+      {"LogitsOfTenThousand", large_logits},
+      {"LogsumexpOfTenThousand", logsumexp_of_large_logits},
+      {"OutlierChannelsInAttention", outlier_channels},
+      {"TilesThatAreAllMasked", leading_tiles_masked},
+      {"MaskedRowIsNaN", [](Sheet& s) { masked_rows(s, -HUGE_VAL, false, NAN); }},
+      {"MaskedRowIsZeroUnderAGuard", [](Sheet& s) { masked_rows(s, -HUGE_VAL, true, 0); }},
+      {"MaskedRowIsTheMeanUnderTheLowestNumber", [](Sheet& s) { masked_rows(s, -65504, false, 2); }},
+      {"NaNPastALength",
+       [](Sheet& s) {
+         nan_in_a_cache(s, 4, [](Sheet& t, const Tensor& scores) {
+           return t.graph.less(key_of(t, scores), t.input({1}, all(200), DType::Int32));
+         });
+       }},
+      {"LargeMeanAfterAProduct", variance_after_a_product},
   };
   return cases;
 }
