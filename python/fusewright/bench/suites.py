@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from .dependent import DEPENDENT
 from .program import Input, Program, Spelling, data, linear_weight, norm, weight
 from .quantized import QUANTIZED, int4_vector_product
 
@@ -267,6 +268,7 @@ SUITES: dict[str, Sequence[Program]] = {
     "decode": _DECODE,
     "general": _GENERAL,
     "attention": _ATTENTION,
+    "dependent": DEPENDENT,
     "medium": _MEDIUM,
     "large": _LARGE,
     "quantized": QUANTIZED,
