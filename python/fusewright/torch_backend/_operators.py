@@ -28,6 +28,9 @@ INTEGERS = {torch.int8: fw.int8, torch.uint8: fw.uint8, torch.int32: fw.int32, t
 DTYPES = FLOATS | INTEGERS | {torch.float8_e4m3fn: fw.float8_e4m3, torch.bool: fw.bool}
 _TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
+# How a loss is reduced, in ATen's numbers. The third way is a sum.
+_NO_REDUCTION, _MEAN = 0, 1
+
 RULES: dict[Any, Rule] = {}
 # Views and fills cost nothing in a kernel, so each region that needs one imports it again.
 FREE: set[Any] = set()
@@ -49,6 +52,8 @@ class Call:
         """`t` in the result's type."""
         if t.dtype == DTYPES[self.dtype]:
             return t
+        if self.dtype == torch.bool:
+            return self.graph.not_equal(t, 0)
         if self.dtype not in FLOATS and not (self.dtype in INTEGERS and _TORCH_DTYPES[t.dtype] in INTEGERS):
             raise UnsupportedError(f"conversion to {self.dtype} is not supported")
         return self.graph.cast(t, DTYPES[self.dtype])
@@ -176,6 +181,19 @@ def _stack(c: Call, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     part = list(c.shape)
     part[dim] = 1
     return _cat(c, [c.graph.reshape(t, part) for t in tensors], dim)
+
+
+@_rule(aten.constant_pad_nd.default)
+def _pad(c: Call, t: Tensor, widths: Sequence[int], value: float = 0) -> Tensor:
+    if min(widths, default=0) < 0:
+        raise UnsupportedError("negative padding is not supported")
+    for place, width in enumerate(widths):
+        dim, shape = -1 - place // 2, list(t.shape)
+        shape[dim] = width
+        if width:
+            border = _fill(Call(c.graph, tuple(shape), c.dtype), value)
+            t = c.graph.concat([t, border] if place % 2 else [border, t], dim)
+    return t
 
 
 # Elementwise arithmetic
@@ -319,6 +337,16 @@ def _masked_fill(c: Call, t: Tensor, mask: Tensor, value: float) -> Tensor:
     return c.graph.where(mask, _fill(c, value), t)
 
 
+def _triangle(side: str, c: Call, t: Tensor, diagonal: int = 0) -> Tensor:
+    g = c.graph
+    inside: Tensor = getattr(g, side)(g.iota(c.shape[-2:], 1), g.add(g.iota(c.shape[-2:], 0), diagonal))
+    return g.bitwise_and(inside, t) if c.dtype == torch.bool else g.where(inside, t, _fill(c, 0))
+
+
+_rule(aten.tril.default)(functools.partial(_triangle, "less_equal"))
+_rule(aten.triu.default)(functools.partial(_triangle, "greater_equal"))
+
+
 # Products
 
 
@@ -408,6 +436,41 @@ def _log_softmax(c: Call, t: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return c.graph.log(_softmax(c, t, dim, half_to_float))
 
 
+@_rule(aten.logsumexp.default)
+def _logsumexp(c: Call, t: Tensor, dims: Dims, _keepdim: bool = False) -> Tensor:
+    g, axes, wide = c.graph, _axes(t, dims), c.graph.cast(t, fw.float32)
+    is_single = all(t.shape[axis] == 1 for axis in axes)
+    # The search subtracts the maximum.
+    return _reshape(c, wide if is_single else g.log(g.reduction(g.exp(wide), axes)))
+
+
+@_rule(aten.gather.default)
+def _pick(c: Call, t: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
+    """A kernel cannot raise, so an index out of range gives NaN."""
+    g, shape = c.graph, list(t.shape)
+    (dim,) = _axes(t, dim)
+    extent, shape[dim] = shape[dim], 1
+    if list(index.shape) != shape:
+        raise UnsupportedError("only one index for each row is supported")
+    picked = g.reduction(g.where(g.equal(g.iota(t.shape, dim), index), c.real(t), 0.0), dim)
+    return g.where((index >= 0) & (index < extent), picked, math.nan)
+
+
+@_rule(aten.nll_loss_forward.default)
+def _nll_loss(c: Call, t: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int) -> list[Tensor]:
+    if weight is not None or len(t.shape) != 2:
+        raise UnsupportedError("only a batch of rows without class weights is supported")
+    g = c.graph
+    label = g.cast(g.reshape(target, (-1, 1)), fw.int64)
+    counted = g.not_equal(label, ignored)
+    loss = g.where(counted, g.neg(_pick(c, t, 1, label)), 0.0)
+    if reduction != _NO_REDUCTION:
+        loss = g.reduction(loss, 0)
+    if reduction == _MEAN:
+        loss = g.div(loss, g.reduction(g.cast(counted, fw.float32), 0))
+    return [_reshape(c, loss)]
+
+
 # The other results of these two are statistics for the backward pass.
 
 
@@ -421,3 +484,66 @@ def _layer_norm(
 @_rule(aten._fused_rms_norm.default)
 def _rms_norm(c: Call, t: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None) -> list[Tensor]:
     return [c.graph.rms_norm(t, shape, weight, torch.finfo(torch.float32).eps if eps is None else eps)]
+
+
+# Attention. PyTorch has an operator for each of its kernels, whose other results serve the backward pass.
+
+
+def _unless_all_masked(c: Call, scores: Tensor, dim: int, result: Tensor) -> Tensor:
+    """Zeros for a row whose scores are all -inf. The softmax takes that maximum anyway."""
+    return c.graph.where(c.graph.equal(c.graph.reduce_max(scores, dim), -math.inf), 0.0, result)
+
+
+@_rule(aten._safe_softmax.default)
+def _safe_softmax(c: Call, t: Tensor, dim: int, _dtype: Any = None) -> Tensor:
+    return _unless_all_masked(c, c.converted(t), dim, c.graph.softmax(c.converted(t), dim))
+
+
+def _for_each_head(g: fw.Graph, t: Tensor, heads: int) -> Tensor:
+    """Keys or values, with each head repeated for the query heads of its group."""
+    *batch, own, length, width = t.shape
+    repeated = g.broadcast_to(g.reshape(t, (*batch, own, 1, length, width)), (*batch, own, heads // own, length, width))
+    return g.reshape(repeated, (*batch, heads, length, width))
+
+
+@_rule(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def _attention(
+    c: Call,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: float = 0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> list[Tensor]:
+    if dropout:
+        raise UnsupportedError("dropout is not supported")
+    if attn_mask is not None and attn_mask.dtype == fw.bool:
+        raise UnsupportedError("its mask must be added to the scores")
+    g, heads = c.graph, q.shape[-3]
+    scores = g.cast(g.matmul(q, g.transpose(_for_each_head(g, k, heads), -2, -1)), fw.float32)
+    scores = g.mul(scores, q.shape[-1] ** -0.5 if scale is None else scale)
+    if attn_mask is not None:
+        scores = g.add(scores, attn_mask)
+    if is_causal:
+        scores = g.where(g.less_equal(g.iota(scores.shape, -1), g.iota(scores.shape, -2)), scores, -math.inf)
+    result = g.matmul(g.cast(g.softmax(scores, -1), v.dtype), _for_each_head(g, v, heads))
+    return [result if attn_mask is None else _unless_all_masked(c, scores, -1, result)]
+
+
+@_rule(aten._scaled_dot_product_flash_attention.default)
+def _flash_attention(c: Call, q: Tensor, k: Tensor, v: Tensor, *options: Any, scale: float | None = None) -> Any:
+    dropout, is_causal, *_ = (*options, False, False)
+    if is_causal and q.shape[-2] != k.shape[-2]:
+        raise UnsupportedError("this kernel aligns a causal mask with the last key, and the others with the first")
+    return _attention(c, q, k, v, dropout, is_causal, scale=scale)
+
+
+@_rule(aten._scaled_dot_product_efficient_attention.default, aten._scaled_dot_product_cudnn_attention.default)
+def _biased_attention(
+    c: Call, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, *options: Any, scale: float | None = None
+) -> Any:
+    _wants_logsumexp, dropout, is_causal, *_ = (*options, False, False)
+    return _attention(c, q, k, v, dropout, is_causal, attn_mask=bias, scale=scale)

@@ -1,0 +1,85 @@
+"""Attention and losses through torch.compile. Each compile costs seconds, so a case covers several things."""
+
+import math
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch.nn import functional  # noqa: E402
+
+import fusewright as fw  # noqa: E402
+from fusewright.torch_backend import graph_of  # noqa: E402
+from fusewright.torch_backend._importer import Importer  # noqa: E402
+
+aten = torch.ops.aten
+attention = functional.scaled_dot_product_attention
+
+
+def through_the_back_end(function, *inputs):
+    """Checks the result against eager's, and returns the report of its one region."""
+    torch.compiler.reset()
+    options = {"max_search_time": 0, "strict": True}
+    result = torch.compile(function, backend="fusewright", dynamic=False, options=options)(*inputs)
+    torch.testing.assert_close(result, function(*inputs), rtol=1e-4, atol=1e-4, equal_nan=True, check_stride=True)
+    (report,) = fw.last_report().regions
+    return report
+
+
+def plain_causal(q, k, v, _mask):
+    hidden = torch.ones(q.shape[-2], k.shape[-2]).triu(1).bool()
+    return (q @ k.mT / math.sqrt(q.shape[-1])).masked_fill(hidden, -math.inf).softmax(-1) @ v
+
+
+@pytest.mark.parametrize(
+    ("function", "shared_heads", "width"),
+    [
+        (lambda q, k, v, _mask: attention(q, k, v, is_causal=True, enable_gqa=True), 2, 32),
+        (lambda q, k, v, mask: attention(q, k, v, mask, scale=0.3), 4, 32),
+        (lambda q, k, v, mask: attention(q, k, v, mask), 4, 48),  # PyTorch writes this one out.
+        (plain_causal, 4, 32),
+    ],
+)
+def test_attention_is_one_kernel(function, shared_heads, width):
+    torch.manual_seed(0)
+    q = torch.randn(1, 700, 4, 32).transpose(1, 2)
+    k, v = torch.randn(1, shared_heads, 900, 32), torch.randn(1, shared_heads, 900, width)
+    mask = torch.rand(700, 900) > 0.3
+    mask[5] = False
+    assert len(through_the_back_end(function, q, k, v, mask).kernels) == 1
+
+
+def test_losses_agree_with_eager():
+    def losses(x, w, labels):
+        logits = x @ w
+        return (
+            functional.cross_entropy(logits, labels, ignore_index=3),
+            logits.logsumexp(1) - logits.gather(1, labels[:, None])[:, 0],
+            functional.pad(x.tril(2), (1, 0, 0, 2), value=3.0),
+        )
+
+    torch.manual_seed(0)
+    through_the_back_end(losses, torch.randn(6, 20) * 30, torch.randn(20, 300), torch.tensor([0, 299, 3, 7, 3, 100]))
+
+
+@pytest.mark.parametrize(
+    ("overload", "options"),
+    [
+        (aten._scaled_dot_product_flash_attention.default, (0.0, True)),
+        (aten._scaled_dot_product_efficient_attention.default, (None, False, 0.0, True)),
+        (aten._scaled_dot_product_cudnn_attention.default, (None, False, 0.0, True, False)),
+    ],
+)
+def test_the_operators_of_cuda_equal_that_of_the_cpu(overload, options):
+    x = torch.ones(1, 2, 16, 8).half()
+    # Built by hand, since tracing on a CPU never gives them.
+    graph = torch.fx.Graph()
+    inputs = [graph.placeholder(name) for name in "qkv"]
+    call = graph.call_function(overload, (*inputs, *options), {"scale": 0.5})
+    for node in inputs:
+        node.meta["val"] = x
+    call.meta["val"] = (x, x)
+    importer = Importer({call})
+    importer.graph.mark_output(importer.value_of(call)[0])
+    expected = graph_of(lambda q, k, v: attention(q, k, v, is_causal=True, scale=0.5), [x, x.clone(), x.clone()])
+    assert fw.equivalent(importer.graph, expected)
