@@ -159,6 +159,37 @@ TEST(Quantized, ConstantWordsAreRepackedIntoBytesAlongTheDepth) {
   EXPECT_FALSE(split_constants(program_of(graph), {}, Repacking::Depth));
 }
 
+/// The program's first output, as the two parts compute it.
+std::vector<double> value_through(const ConstantSplit& split, std::vector<HostTensor> inputs) {
+  const auto kept = evaluate_outputs(split.once, const_addresses_of(inputs));
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    const TensorType& type = inputs.emplace_back(split.once.outputs[i].type).type();
+    for (i64 at = 0; at < type.elements(); ++at) {
+      write_element(type.dtype, inputs.back().data(), flat_offset(unflatten(at, type.shape), type.strides).constant(),
+                    kept[i][at]);
+    }
+  }
+  return evaluate_outputs(split.rest, const_addresses_of(inputs))[0];
+}
+
+TEST(Quantized, RepackingChangesNoValue) {
+  int splits = 0;
+  for (const Weights weights : {Weights::Int4, Weights::Gptq, Weights::Awq, Weights::Mxfp4, Weights::Int8}) {
+    const Graph graph = Layer{.weights = weights, .m = 2, .k = 256, .n = 24}.graph();
+    const Program program = program_of(graph);
+    const std::vector<HostTensor> inputs = random_inputs(program, 1);
+    const std::vector<double> expected = evaluate_outputs(program, const_addresses_of(inputs))[0];
+    for (const Repacking repacking : {Repacking::Depth, Repacking::Columns}) {
+      const auto split = split_constants(program, constant_inputs(graph), repacking);
+      if (!split) continue;
+      ++splits;
+      const std::vector<double> values = value_through(*split, inputs);
+      for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_NEAR(values[i], expected[i], 1e-9);
+    }
+  }
+  EXPECT_EQ(splits, 7);
+}
+
 /// Runs the best plan of each of the first `count` forms that the search derives.
 void expect_right(const Layer& layer, const Chip& chip, int count) {
   const Program program = layer.program();

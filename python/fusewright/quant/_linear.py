@@ -13,7 +13,7 @@ from torch.nn import functional
 import fusewright as fw
 
 from ._codes import E2M1, E8M0
-from ._weight import FORMATS, Weight, fp8_activations, stored_arrays, values_in
+from ._weight import FORMATS, Weight, common_zero, fp8_activations, stored_arrays, values_in
 
 _ACTIVATIONS = {None: None, "fp8_tensor": "tensor", "fp8_token": "token"}
 
@@ -45,7 +45,7 @@ class Linear(torch.nn.Module):
         self.format = weight.format
         self.group_size = weight.group_size
         self.activations = activations
-        self._zero = weight.zeros if isinstance(weight.zeros, int) else 0
+        self._zero = common_zero(weight)
         self._options = {"max_search_time": 0, **options}
         self._kernels: dict[tuple[int, torch.dtype, torch.device], fw.Kernel] = {}
         stored = {name: _tensor(array, type) for name, (array, type) in stored_arrays(weight).items()}
@@ -120,7 +120,7 @@ class Linear(torch.nn.Module):
         return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_kernels": {}}
+        return {**super().__getstate__(), "_kernels": {}}  # type: ignore[no-untyped-call]
 
 
 def nibbles(data: Tensor) -> Tensor:

@@ -85,6 +85,8 @@ class Weight:
         scale_types = ("float16", "float32") if format.scale_values is None else ("uint8",)
         if self.scales is not None and self.scales.dtype.name not in scale_types:
             raise ValueError(f"{self.format} scales are {' or '.join(scale_types)}, not {self.scales.dtype}")
+        if isinstance(self.zeros, np.ndarray) and self.zeros.dtype.name not in ("uint8", "int8", "float16", "float32"):
+            raise ValueError(f"zero points are uint8, int8, float16 or float32, not {self.zeros.dtype}")
         if self.scales is None and (self.tensor_scale is None or isinstance(self.zeros, np.ndarray)):
             raise ValueError("a weight without scales needs a tensor_scale, and has one zero point")
         if self.columns is not None and not np.array_equal(np.sort(self.columns), np.arange(depth)):
@@ -137,8 +139,7 @@ class Weight:
             name: graph.new_input(array.shape, dtype=type, constant=constant)
             for name, (array, type) in stored_arrays(self).items()
         }
-        zero = 0 if isinstance(self.zeros, np.ndarray) else self.zeros
-        return values_in(graph, self.format, inputs, zero, self.group_size, dtype)
+        return values_in(graph, self.format, inputs, common_zero(self), self.group_size, dtype)
 
     def arrays(self) -> list[Array]:
         """What a kernel takes for the inputs of `add_to`. Arrays of FP8 need the package ml_dtypes."""
@@ -165,8 +166,13 @@ def stored_arrays(weight: Weight) -> dict[str, tuple[Array, fw.DType]]:
     }
 
 
+def common_zero(weight: Weight) -> float:
+    """The zero point of a weight that stores none."""
+    return 0 if isinstance(weight.zeros, np.ndarray) else float(weight.zeros)
+
+
 def values_in(
-    graph: fw.Graph, format: str, inputs: Mapping[str, fw.Tensor], zero: int, group_size: int, dtype: Any
+    graph: fw.Graph, format: str, inputs: Mapping[str, fw.Tensor], zero: float, group_size: int, dtype: Any
 ) -> fw.Tensor:
     """A weight's values, from an input for each of its `stored_arrays`."""
     factors = [inputs[name] for name in ("scales", "tensor_scale") if name in inputs]
