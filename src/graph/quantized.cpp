@@ -79,7 +79,7 @@ PackedType packed_type(const std::string& name) {
 }
 
 Value unpacked(const Value& words, PackedType type, i64 dim, const Shape& order) {
-  const Value codes = codes_of(words, bits_of(type), axis_number(dim, words.shape), order);
+  Value codes = codes_of(words, bits_of(type), axis_number(dim, words.shape), order);
   switch (type) {
     case PackedType::UInt4: break;
     case PackedType::Int4: return {DType::Int8, codes.shape, sign_extended(codes.expr, 4)};
