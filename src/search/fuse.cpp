@@ -92,7 +92,7 @@ class Fuser {
   /// The element of a root that a point of the output axes stands for.
   std::vector<Index> subscripts_of(int root) {
     if (leader_subscripts_.contains(root)) return leader_subscripts_[root];
-    const Value& value = values_.all[root];
+    const Storable& value = values_.all[root];
     const int leader = values_.leader_of(root);
     std::vector<Index> subscripts(value.type.shape.size());
     int next = 0;
@@ -109,7 +109,7 @@ class Fuser {
   }
 
   void store(int root, const std::vector<Index>& subscripts) {
-    const Value& value = values_.all[root];
+    const Storable& value = values_.all[root];
     Substitution renaming;
     for (const Axis own : axes_of(value.type.shape)) renaming.emplace_back(own, subscripts[own.id]);
     const Expr element = substitute(value.element, renaming);
@@ -138,7 +138,7 @@ class Fuser {
   Expr compute(const Expr& applied) {
     if (const auto found = computed_.find(applied); found != computed_.end()) return found->second;
     const int position = values_.position.at(applied->def);
-    const Value& value = values_.all[position];
+    const Storable& value = values_.all[position];
     if (++inlined_ > max_inlined || (value.compute_once && !seen_.insert(position).second)) refused_ = true;
     if (has_long_index(applied)) refused_ = true;
     if (refused_) return applied;
@@ -169,7 +169,7 @@ class Fuser {
   }
 
   /// A rounding that was not outlined is no operand of a contraction in the form, but a stride of 0 can make it one.
-  [[nodiscard]] bool can_overflow(const Value& sum) const {
+  [[nodiscard]] bool can_overflow(const Storable& sum) const {
     const auto rounds = [](const Expr& factor) { return factor->op == Op::Round && factor->dtype == DType::Float16; };
     return std::ranges::any_of(sum.uses, [&](int use) { return values_.all[use].needs_exact_copy; }) ||
            std::ranges::any_of(factors_of(sum.def->body), rounds);

@@ -83,10 +83,10 @@ std::vector<KernelRoots> kernels_of(const Values& values, const std::vector<bool
 }
 
 std::vector<std::vector<bool>> cuts_without_scores(const Values& values) {
-  if (std::ranges::none_of(values.all, [](const Value& value) { return value.leader != nullptr; })) return {};
+  if (std::ranges::none_of(values.all, [](const Storable& value) { return value.leader != nullptr; })) return {};
   std::vector<bool> kept(values.all.size(), true);
   for (int position = 0; position < values.definitions; ++position) {
-    const Value& value = values.all[position];
+    const Storable& value = values.all[position];
     const bool holds_scores =
         value.def->monoid == Monoid::None && std::ranges::any_of(value.uses, [&](int use) { return !kept[use]; });
     kept[position] = !value.compute_once && !holds_scores;

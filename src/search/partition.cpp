@@ -100,7 +100,7 @@ class Partitioner {
   Cut cut(std::vector<bool> kept, const LoopGroups& groups) {
     Cut cut{.kept = std::move(kept)};
     std::vector<u64> keys;
-    for (const Value& value : values_.all) {
+    for (const Storable& value : values_.all) {
       u64 key = hash_of(0, keys.size());
       for (const int use : value.uses) key = hash_of(key, cut.kept[use] ? 0 : keys[use]);
       keys.push_back(key);

@@ -54,7 +54,7 @@ DType type_to_hold(const Def& def) {
 }
 
 /// A value's axes from the outermost to the innermost, as its kernel would best read its operands.
-Axes reading_order(const Value& value) {
+Axes reading_order(const Storable& value) {
   const Axes axes = axes_of(value.type.shape);
   Axes order;
   for (const int dimension : memory_order(value.type)) order.push_back(axes[dimension]);
@@ -96,14 +96,14 @@ TensorType type_for(const Expr& applied, const Axes& consumer_order) {
   return type;
 }
 
-const Expr& body_of(const Value& value) { return value.def ? value.def->body : value.element; }
+const Expr& body_of(const Storable& value) { return value.def ? value.def->body : value.element; }
 
 /// Follows each exponent down to its maxima, and those down to the first sums. Consumers come first.
 void mark_stabilised_sums(Values& values) {
   std::vector<bool> in_exponent(values.all.size());
   std::vector<bool> under_maximum(values.all.size());
   for (int position = count_of(values.all) - 1; position >= 0; --position) {
-    Value& value = values.all[position];
+    Storable& value = values.all[position];
     for (const Expr& applied : nodes_of(nodes_of({body_of(value)}, Op::Exp), Op::Apply)) {
       in_exponent[values.position.at(applied->def)] = true;
     }
@@ -155,7 +155,7 @@ Expr leader_for(const Values& values, const Definition& sum) {
   }
   for (const Expr& scores : nodes_of({term}, Op::Apply)) {
     if (!values.all[values.position.at(scores->def)].compute_once) continue;
-    for (const Value& other : values.all) {
+    for (const Storable& other : values.all) {
       if (!other.def || other.def->monoid != Monoid::Max) continue;
       if (Expr leader = over_same_scores(other.def, sum, scores)) return leader;
     }
@@ -207,7 +207,7 @@ Values values_of(const Program& form, const Chip& chip) {
     }
   }
   mark_stabilised_sums(values);
-  for (Value& value : values.all) {
+  for (Storable& value : values.all) {
     if (value.def && value.def->monoid == Monoid::Sum) value.leader = leader_for(values, *value.def);
   }
   return values;

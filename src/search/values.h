@@ -10,7 +10,7 @@
 namespace fw {
 
 /// Something that a kernel can store: a definition, or an output.
-struct Value {
+struct Storable {
   /// Null for an output.
   Def def;
   /// The tensor that would hold it.
@@ -33,7 +33,7 @@ struct Values {
   /// The form, with each operand of a contraction that is worth keeping outlined as a definition.
   Program form;
   /// The definitions, producers first, and then the outputs.
-  std::vector<Value> all;
+  std::vector<Storable> all;
   int definitions = 0;
   std::unordered_map<Def, int> position;
   GeneratorSupport support;
