@@ -161,7 +161,7 @@ std::optional<Index> index_through(const std::vector<i64>& values, const Index& 
   return index.substitute({{place, at}});
 }
 
-std::optional<Value> joined_fields(int d, std::span<const Value> parts) {
+std::optional<TensorValue> joined_fields(int d, std::span<const TensorValue> parts) {
   if (parts.size() < 2 || parts.size() > most_fields_in_a_word) return std::nullopt;
   Shape shape = parts[0].shape;
   const i64 extent = shape[d];
@@ -173,7 +173,7 @@ std::optional<Value> joined_fields(int d, std::span<const Value> parts) {
 
   std::vector<Expr> elements;
   std::vector<std::vector<i64>> shifts_of_field;
-  for (const Value& part : parts) {
+  for (const TensorValue& part : parts) {
     if (part.shape != parts[0].shape) return std::nullopt;
     elements.push_back(with_one_field(element(part, within)));
     const std::vector<BitField> fields = fixed_fields(elements.back());
@@ -190,7 +190,7 @@ std::optional<Value> joined_fields(int d, std::span<const Value> parts) {
   const Expr joined = with_shifts(elements[0], shifts);
   const auto is_joined = [&](const Expr& each) { return with_shifts(each, shifts) == joined; };
   if (!std::ranges::all_of(elements, is_joined)) return std::nullopt;
-  return Value{parts[0].dtype, shape, joined};
+  return TensorValue{parts[0].dtype, shape, joined};
 }
 
 }  // namespace fw

@@ -21,6 +21,6 @@ Expr sign_extended(const Expr& code, int bits);
 std::optional<Index> index_through(const std::vector<i64>& values, const Index& at);
 
 /// The parts joined along axis `d` without a select, if they differ only in which bits of a word they take.
-std::optional<Value> joined_fields(int d, std::span<const Value> parts);
+std::optional<TensorValue> joined_fields(int d, std::span<const TensorValue> parts);
 
 }  // namespace fw

@@ -54,7 +54,7 @@ void require_signs(DType dtype) {
   require<TypeError>(dtype != DType::Bool, "booleans have no sign; use bitwise_not or bitwise_xor, or cast them first");
 }
 
-Value combine(Rule rule, const Value& a, const Value& b, const Binary& op) {
+TensorValue combine(Rule rule, const TensorValue& a, const TensorValue& b, const Binary& op) {
   DType dtype = common_type({a, b});
   const Shape shape = broadcast_shape(a.shape, b.shape);
   const bool on_bits = rule == Rule::Bits || rule == Rule::ShiftLeft || rule == Rule::ShiftRight;
@@ -70,15 +70,21 @@ Value combine(Rule rule, const Value& a, const Value& b, const Binary& op) {
   return {dtype, shape, is_exact ? result : convert(result, dtype)};
 }
 
-Value map_real(const Value& t, const Unary& op) { return {real_type(t.dtype), t.shape, op(as_kind(t, Kind::Real))}; }
+TensorValue map_real(const TensorValue& t, const Unary& op) {
+  return {real_type(t.dtype), t.shape, op(as_kind(t, Kind::Real))};
+}
 
-Value map_arithmetic(const Value& t, const Unary& op) {
+TensorValue map_arithmetic(const TensorValue& t, const Unary& op) {
   const DType dtype = arithmetic_type(t.dtype);
   return {dtype, t.shape, convert(op(as_kind(t, numeric_kind(dtype))), dtype)};
 }
 
-Value maximum(const Value& a, const Value& b) { return combine(Rule::Choice, a, b, primitive(Op::Max)); }
-Value minimum(const Value& a, const Value& b) { return combine(Rule::Choice, a, b, primitive(Op::Min)); }
+TensorValue maximum(const TensorValue& a, const TensorValue& b) {
+  return combine(Rule::Choice, a, b, primitive(Op::Max));
+}
+TensorValue minimum(const TensorValue& a, const TensorValue& b) {
+  return combine(Rule::Choice, a, b, primitive(Op::Min));
+}
 
 Expr whole_power(const Expr& x, double exponent) {
   if (exponent == 0) return constant(1, x->kind);
@@ -87,9 +93,9 @@ Expr whole_power(const Expr& x, double exponent) {
 }
 
 // Common exponents are spelled out, so that `pow(x, 2)` and `x * x` are one expression.
-Value power(const Arguments& arguments) {
-  const Value base = arguments.value(0);
-  const Value exponent = arguments.value(1);
+TensorValue power(const Arguments& arguments) {
+  const TensorValue base = arguments.value(0);
+  const TensorValue exponent = arguments.value(1);
   const double n = exponent.scalar.value_or(std::nan(""));
   require<TypeError>(is_float(common_type({base, exponent})) || (n >= 0 && n <= max_integer_power),
                      "an integer power needs a scalar exponent from 0 to {}; cast the base to float32 for any other",
@@ -101,33 +107,33 @@ Value power(const Arguments& arguments) {
   });
 }
 
-Value product(const Arguments& arguments) {
-  Value result = combine(Rule::Arithmetic, arguments.value(0), arguments.value(1), times);
+TensorValue product(const Arguments& arguments) {
+  TensorValue result = combine(Rule::Arithmetic, arguments.value(0), arguments.value(1), times);
   if (!is_half(result.dtype)) return result;
   for (const int i : {0, 1}) result.factors.push_back(as_kind(arguments.value(i), Kind::Real, result.shape));
   return result;
 }
 
-Value difference(const Arguments& arguments) {
+TensorValue difference(const Arguments& arguments) {
   require_signs(common_type({arguments.value(0), arguments.value(1)}));
   return combine(Rule::Arithmetic, arguments.value(0), arguments.value(1), primitive(Op::Sub));
 }
 
-Value negative(const Arguments& arguments) {
+TensorValue negative(const Arguments& arguments) {
   require_signs(arguments.value(0).dtype);
   return map_arithmetic(arguments.value(0), negate);
 }
 
-Value complement(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue complement(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   require_bits(t.dtype);
   return {t.dtype, t.shape, t.dtype == DType::UInt8 ? convert(invert(t.expr), t.dtype) : invert(t.expr)};
 }
 
-Value where(const Arguments& arguments) {
-  const Value condition = arguments.value(0);
-  const Value a = arguments.value(1);
-  const Value b = arguments.value(2);
+TensorValue where(const Arguments& arguments) {
+  const TensorValue condition = arguments.value(0);
+  const TensorValue a = arguments.value(1);
+  const TensorValue b = arguments.value(2);
   require<TypeError>(condition.dtype == DType::Bool, "the condition must be bool, not {}; compare it with 0 first",
                      condition.dtype);
   const DType dtype = common_type({a, b});
@@ -137,13 +143,13 @@ Value where(const Arguments& arguments) {
   return {dtype, shape, fits(a, dtype) && fits(b, dtype) ? chosen : convert(chosen, dtype)};
 }
 
-Value relu(const Arguments& arguments) {
-  Value t = arguments.value(0);
+TensorValue relu(const Arguments& arguments) {
+  TensorValue t = arguments.value(0);
   if (t.dtype == DType::Bool) return t;
   return {t.dtype, t.shape, make(Op::Max, {t.expr, constant(0, t.expr->kind)})};
 }
 
-Value gelu(const Arguments& arguments) {
+TensorValue gelu(const Arguments& arguments) {
   const std::string& approximate = arguments.text(1);
   require(approximate == "none" || approximate == "tanh", "'approximate' is \"none\" or \"tanh\"");
   return map_real(arguments.value(0), [&](const Expr& x) {
@@ -155,22 +161,22 @@ Value gelu(const Arguments& arguments) {
   });
 }
 
-Value clamp(const Arguments& arguments) {
+TensorValue clamp(const Arguments& arguments) {
   require(arguments.has(1) || arguments.has(2), "needs a bound; pass low, high or both");
-  Value t = arguments.value(0);
+  TensorValue t = arguments.value(0);
   if (arguments.has(1)) t = maximum(t, arguments.value(1));
   if (arguments.has(2)) t = minimum(t, arguments.value(2));
   return t;
 }
 
-Value cast_to(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue cast_to(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   const DType dtype = arguments.type(1);
   return {dtype, t.shape, fits(t, dtype) ? as_kind(t, kind_of(dtype)) : convert(t.expr, dtype)};
 }
 
-Value full(const Arguments& arguments) {
-  const Value value = arguments.value(1);
+TensorValue full(const Arguments& arguments) {
+  const TensorValue value = arguments.value(1);
   const DType dtype = arguments.type(2);
   check_shape(arguments.integers(0));
   const double number = value.scalar.value_or(0);
@@ -180,7 +186,7 @@ Value full(const Arguments& arguments) {
   return {dtype, arguments.integers(0), dtype == DType::Float8E4M3 ? convert(expr, dtype) : expr};
 }
 
-Value iota(const Arguments& arguments) {
+TensorValue iota(const Arguments& arguments) {
   const Shape& shape = arguments.integers(0);
   const DType dtype = arguments.type(2);
   check_shape(shape);

@@ -104,7 +104,7 @@ Tensor Graph::new_input(const Shape& dims, const Shape& strides, DType dtype, bo
   const auto declare = [&] {
     std::vector<TensorType>& inputs = state_->contents.inputs;
     const TensorType type = fw::checked_type(dtype, dims, strides);
-    const fw::Value value{dtype, dims, fw::load(fw::count_of(inputs), dtype, fw::subscripts_of(dims))};
+    const fw::TensorValue value{dtype, dims, fw::load(fw::count_of(inputs), dtype, fw::subscripts_of(dims))};
     Tensor input = fw::append(*this, {.value = value, .strides = type.strides, .constant = constant});
     inputs.push_back(type);
     ++state_->revision;

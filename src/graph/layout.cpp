@@ -12,7 +12,7 @@ namespace fw {
 namespace {
 
 /// Axis `d` of the result is axis `order[d]` of `t`.
-Value reorder(const Value& t, const std::vector<int>& order) {
+TensorValue reorder(const TensorValue& t, const std::vector<int>& order) {
   Shape shape;
   std::vector<Index> subscripts(order.size());
   for (int d = 0; d < t.rank(); ++d) {
@@ -22,14 +22,14 @@ Value reorder(const Value& t, const std::vector<int>& order) {
   return {t.dtype, shape, element(t, subscripts)};
 }
 
-std::vector<int> unchanged_order(const Value& t) {
+std::vector<int> unchanged_order(const TensorValue& t) {
   std::vector<int> order(t.shape.size());
   std::iota(order.begin(), order.end(), 0);
   return order;
 }
 
-Value transpose(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue transpose(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   std::vector<int> order = unchanged_order(t);
   const int first = axis_number(arguments.integer(1), t.shape);
   const int second = axis_number(arguments.integer(2), t.shape);
@@ -37,8 +37,8 @@ Value transpose(const Arguments& arguments) {
   return reorder(t, order);
 }
 
-Value permute(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue permute(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   std::vector<int> order;
   for (const i64 dim : arguments.integers(1)) order.push_back(axis_number(dim, t.shape));
   require(std::ranges::is_permutation(order, unchanged_order(t)), "'dims' must name each of the {} axes once",
@@ -46,8 +46,8 @@ Value permute(const Arguments& arguments) {
   return reorder(t, order);
 }
 
-Value reshape(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue reshape(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   Shape shape = arguments.integers(1);
   require(std::ranges::count(shape, -1) <= 1, "only one extent may be -1");
   const auto inferred = std::ranges::find(shape, -1);
@@ -58,20 +58,20 @@ Value reshape(const Arguments& arguments) {
   require(elements_of(shape) == elements, "the new shape must hold the same {} elements; -1 stands for what is left",
           elements);
   const Index flat = flat_offset(subscripts_of(shape), row_major_strides(shape));
-  const auto source = t.before_reshape ? t.before_reshape : std::make_shared<const Value>(t);
+  const auto source = t.before_reshape ? t.before_reshape : std::make_shared<const TensorValue>(t);
   return {t.dtype, shape, element(*source, unflatten(flat, source->shape)), std::nullopt, source};
 }
 
-Value broadcast_to(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue broadcast_to(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   const Shape& shape = arguments.integers(1);
   check_shape(shape);
   require(broadcast_shape(t.shape, shape) == shape, "broadcasting cannot shrink a tensor; use slice or a reduction");
   return {t.dtype, shape, as_kind(t, t.expr->kind, shape)};
 }
 
-Value slice(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue slice(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   const int d = axis_number(arguments.integer(1), t.shape);
   const i64 extent = t.shape[d];
   const i64 step = std::clamp(arguments.integer(4), -extent, extent);
@@ -96,10 +96,10 @@ Value slice(const Arguments& arguments) {
 }
 
 /// Joins by halves, so that choosing among many parts takes few comparisons.
-Value join_along(int d, std::span<const Value> parts) {
+TensorValue join_along(int d, std::span<const TensorValue> parts) {
   if (parts.size() == 1) return parts[0];
-  const Value front = join_along(d, parts.first(parts.size() / 2));
-  const Value back = join_along(d, parts.subspan(parts.size() / 2));
+  const TensorValue front = join_along(d, parts.first(parts.size() / 2));
+  const TensorValue back = join_along(d, parts.subspan(parts.size() / 2));
   Shape shape = front.shape;
   shape[d] += back.shape[d];
   check_shape(shape);
@@ -110,12 +110,12 @@ Value join_along(int d, std::span<const Value> parts) {
   return {front.dtype, shape, bounded(chosen)};
 }
 
-Value concat(const Arguments& arguments) {
-  std::vector<Value> parts = arguments.values(0);
+TensorValue concat(const Arguments& arguments) {
+  std::vector<TensorValue> parts = arguments.values(0);
   require(!parts.empty(), "needs at least one tensor");
   const int d = axis_number(arguments.integer(1), parts[0].shape);
   const DType dtype = common_type(parts);
-  for (Value& part : parts) {
+  for (TensorValue& part : parts) {
     Shape others = part.shape;
     if (others.size() == parts[0].shape.size()) others[d] = parts[0].shape[d];
     require(others == parts[0].shape, "the shapes {} and {} must agree in every axis but {}", parts[0].shape,

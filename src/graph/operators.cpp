@@ -29,7 +29,7 @@ bool accepts(Takes takes, const Argument& argument) {
 
 }  // namespace
 
-Value Arguments::value(int i) const {
+TensorValue Arguments::value(int i) const {
   const Argument& argument = arguments_->at(i);
   if (const auto* tensor = std::get_if<Tensor>(&argument)) return GraphAccess::node(*tensor).value;
   if (const auto* flag = std::get_if<bool>(&argument)) return boolean_scalar(*flag);
@@ -37,8 +37,8 @@ Value Arguments::value(int i) const {
   return real_scalar(std::get<double>(argument));
 }
 
-std::vector<Value> Arguments::values(int i) const {
-  std::vector<Value> values;
+std::vector<TensorValue> Arguments::values(int i) const {
+  std::vector<TensorValue> values;
   for (const Tensor& tensor : std::get<std::vector<Tensor>>(arguments_->at(i))) {
     values.push_back(GraphAccess::node(tensor).value);
   }

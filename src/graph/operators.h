@@ -44,8 +44,8 @@ class Arguments {
 
   [[nodiscard]] bool has(int i) const { return !std::holds_alternative<std::monostate>(arguments_->at(i)); }
   /// A tensor or a scalar.
-  [[nodiscard]] Value value(int i) const;
-  [[nodiscard]] std::vector<Value> values(int i) const;
+  [[nodiscard]] TensorValue value(int i) const;
+  [[nodiscard]] std::vector<TensorValue> values(int i) const;
   [[nodiscard]] i64 integer(int i) const { return std::get<i64>(arguments_->at(i)); }
   [[nodiscard]] const Shape& integers(int i) const { return std::get<Shape>(arguments_->at(i)); }
   [[nodiscard]] DType type(int i) const { return std::get<DType>(arguments_->at(i)); }
@@ -60,7 +60,7 @@ struct Operator {
   std::vector<Parameter> parameters;
   std::string_view summary;
   /// The shape rule and the meaning. The graph puts the operator's name and its arguments before any error.
-  std::function<Value(const Arguments&)> compose;
+  std::function<TensorValue(const Arguments&)> compose;
 };
 
 const std::vector<Operator>& operators();

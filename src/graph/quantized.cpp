@@ -40,7 +40,7 @@ Expr power_of_two_value(const Expr& code) {
 }
 
 /// The entry of `table` that the code names, among the `count` from `first` on.
-Expr entry_of(const Value& table, const Expr& code, int first, int count) {
+Expr entry_of(const TensorValue& table, const Expr& code, int first, int count) {
   if (count == 1) return element(table, {first});
   const int half = count / 2;
   return select(make(Op::Equal, {low_bits(code, half), integer(0)}), entry_of(table, code, first, half),
@@ -48,7 +48,7 @@ Expr entry_of(const Value& table, const Expr& code, int first, int count) {
 }
 
 /// The codes of `words`, of which each holds several neighbours along axis `d`. Field `i` holds neighbour `order[i]`.
-Value codes_of(const Value& words, int bits, int d, Shape order) {
+TensorValue codes_of(const TensorValue& words, int bits, int d, Shape order) {
   require<TypeError>(words.dtype == DType::UInt8 || words.dtype == DType::Int8 || words.dtype == DType::Int32,
                      "packed codes are stored in uint8, int8 or int32, not in {}; view the bytes as uint8",
                      words.dtype);
@@ -78,8 +78,8 @@ PackedType packed_type(const std::string& name) {
   throw ValueError(format("'packed' is one of {}", join(std::vector(packed_names.begin(), packed_names.end()))));
 }
 
-Value unpacked(const Value& words, PackedType type, i64 dim, const Shape& order) {
-  Value codes = codes_of(words, bits_of(type), axis_number(dim, words.shape), order);
+TensorValue unpacked(const TensorValue& words, PackedType type, i64 dim, const Shape& order) {
+  TensorValue codes = codes_of(words, bits_of(type), axis_number(dim, words.shape), order);
   switch (type) {
     case PackedType::UInt4: break;
     case PackedType::Int4: return {DType::Int8, codes.shape, sign_extended(codes.expr, 4)};
@@ -91,7 +91,7 @@ Value unpacked(const Value& words, PackedType type, i64 dim, const Shape& order)
 
 Shape list_or_empty(const Arguments& arguments, int i) { return arguments.has(i) ? arguments.integers(i) : Shape{}; }
 
-Value unpack(const Arguments& arguments) {
+TensorValue unpack(const Arguments& arguments) {
   return unpacked(arguments.value(0), packed_type(arguments.text(1)), arguments.integer(2),
                   list_or_empty(arguments, 3));
 }
@@ -111,7 +111,7 @@ Shape group_sizes(const Shape& shape, const Shape& sizes, const Shape& dims) {
 }
 
 /// A scale or a zero point for each group, over the axes of `shape`.
-Expr for_each_group(std::string_view name, const Value& value, const Shape& shape, const Shape& groups) {
+Expr for_each_group(std::string_view name, const TensorValue& value, const Shape& shape, const Shape& groups) {
   const int added = count_of(shape) - value.rank();
   Shape expected;
   std::vector<Index> subscripts;
@@ -133,11 +133,11 @@ Expr for_each_group(std::string_view name, const Value& value, const Shape& shap
   return element({DType::Float32, value.shape, as_kind(value, Kind::Real)}, subscripts);
 }
 
-Value dequantize(const Arguments& arguments) {
+TensorValue dequantize(const Arguments& arguments) {
   enum : std::uint8_t { Codes, Scale, Zero, GroupSize, Dim, Packed, PackedDim, Order, Table, Type };
   const Shape& dims = arguments.integers(Dim);
   require(!dims.empty(), "'dim' names no axis; pass at least one");
-  Value t = arguments.value(Codes);
+  TensorValue t = arguments.value(Codes);
   const std::optional<PackedType> packed =
       arguments.has(Packed) ? std::optional(packed_type(arguments.text(Packed))) : std::nullopt;
   require(packed || !(arguments.has(PackedDim) || arguments.has(Order)),
@@ -148,13 +148,13 @@ Value dequantize(const Arguments& arguments) {
   }
   Expr value = as_kind(t, Kind::Real);
   if (arguments.has(Table)) {
-    const Value table = arguments.value(Table);
+    const TensorValue table = arguments.value(Table);
     require(packed == PackedType::UInt4 && table.shape == Shape{16},
             "'table' holds the 16 values of uint4 codes; give it the shape [16], and pass packed='uint4'");
     value = entry_of({DType::Float32, table.shape, as_kind(table, Kind::Real)}, t.expr, 0, 16);
   }
   const Shape groups = group_sizes(t.shape, list_or_empty(arguments, GroupSize), dims);
-  const Value scale = arguments.value(Scale);
+  const TensorValue scale = arguments.value(Scale);
   if (arguments.has(Zero)) value = sub(value, for_each_group("zero", arguments.value(Zero), t.shape, groups));
   value = mul({value, for_each_group("scale", scale, t.shape, groups)});
 

@@ -13,7 +13,7 @@ namespace {
 /// Keeps every count of a product's terms within 64 bits.
 constexpr i64 max_products = i64{1} << 56;
 
-Axes axes_named(const Value& t, const Shape& dims) {
+Axes axes_named(const TensorValue& t, const Shape& dims) {
   require(!dims.empty(), "'dim' names no axis; pass at least one");
   Axes axes;
   for (const i64 dim : dims) {
@@ -35,8 +35,8 @@ Expr mean(const Axes& over, const Expr& term) {
   return mul({sum(over, term), recip(constant(static_cast<double>(volume(over))))});
 }
 
-Value sum_along(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue sum_along(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   const Axes over = axes_named(t, arguments.integers(1));
   const DType dtype = is_float(t.dtype) ? arithmetic_type(t.dtype) : DType::Int64;
   Expr term = as_kind(t, kind_of(dtype));
@@ -47,21 +47,21 @@ Value sum_along(const Arguments& arguments) {
   return {dtype, reduced_shape(t.shape, over), sum(over, term)};
 }
 
-Value maximum_along(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue maximum_along(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   const Axes over = axes_named(t, arguments.integers(1));
   const Expr largest = reduce(Monoid::Max, over, t.dtype == DType::Bool ? as_kind(t, Kind::Integer) : t.expr);
   return {t.dtype, reduced_shape(t.shape, over), t.dtype == DType::Bool ? convert(largest, t.dtype) : largest};
 }
 
-Value mean_along(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue mean_along(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   const Axes over = axes_named(t, arguments.integers(1));
   return {real_type(t.dtype), reduced_shape(t.shape, over), mean(over, as_kind(t, Kind::Real))};
 }
 
-Value softmax(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue softmax(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   const Axes over = axes_named(t, {arguments.integer(1)});
   const Expr x = as_kind(t, Kind::Real);
   const Expr weight = make(Op::Exp, {sub(x, reduce(Monoid::Max, over, x))});
@@ -69,7 +69,7 @@ Value softmax(const Arguments& arguments) {
 }
 
 /// The axes that the second argument of a norm names: the last ones, whose extents it repeats.
-Axes normalized_axes(const Value& t, const Arguments& arguments) {
+Axes normalized_axes(const TensorValue& t, const Arguments& arguments) {
   if (!arguments.has(1)) return axes_named(t, {-1});
   const Shape& extents = arguments.integers(1);
   const int count = count_of(extents);
@@ -81,28 +81,28 @@ Axes normalized_axes(const Value& t, const Arguments& arguments) {
 }
 
 /// A weight or a bias, over the axes of `t`.
-Expr affine_term(const Value& term, const Value& t) {
+Expr affine_term(const TensorValue& term, const TensorValue& t) {
   require(broadcast_shape(t.shape, term.shape) == t.shape,
           "a weight or bias of shape {} would enlarge {}; give it the normalized shape", term.shape, t.shape);
   return as_kind(term, Kind::Real, t.shape);
 }
 
-Expr divide_by_rms(const Expr& x, const Axes& over, const Value& eps) {
+Expr divide_by_rms(const Expr& x, const Axes& over, const TensorValue& eps) {
   const double value = eps.scalar.value_or(0);
   require(value >= 0 && std::isfinite(value), "eps must be finite and at least 0");
   const Expr mean_square = mean(over, mul({x, x}));
   return mul({x, make(Op::Rsqrt, {value == 0 ? mean_square : add({mean_square, constant(value)})})});
 }
 
-Value rms_norm(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue rms_norm(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   Expr y = divide_by_rms(as_kind(t, Kind::Real), normalized_axes(t, arguments), arguments.value(3));
   if (arguments.has(2)) y = mul({y, affine_term(arguments.value(2), t)});
   return {real_type(t.dtype), t.shape, y};
 }
 
-Value layer_norm(const Arguments& arguments) {
-  const Value t = arguments.value(0);
+TensorValue layer_norm(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
   const Axes over = normalized_axes(t, arguments);
   const Expr x = as_kind(t, Kind::Real);
   Expr y = divide_by_rms(sub(x, mean(over, x)), over, arguments.value(4));
@@ -111,10 +111,10 @@ Value layer_norm(const Arguments& arguments) {
   return {real_type(t.dtype), t.shape, y};
 }
 
-Shape batch_of(const Value& t) { return {t.shape.begin(), t.shape.end() - std::min(t.rank(), 2)}; }
+Shape batch_of(const TensorValue& t) { return {t.shape.begin(), t.shape.end() - std::min(t.rank(), 2)}; }
 
 /// One side of a product, whose last axes get the subscripts `matrix`. Its batch axes end where `batch` does.
-Expr factor(Value t, DType dtype, const Shape& batch, const std::vector<Index>& matrix) {
+Expr factor(TensorValue t, DType dtype, const Shape& batch, const std::vector<Index>& matrix) {
   t.expr = as_kind(t, kind_of(arithmetic_type(dtype)));
   if (is_half(dtype)) t.expr = round_operand(t.expr, dtype);
   // Every FP8 value is a float16, so this costs no accuracy and opens the matrix units.
@@ -125,9 +125,9 @@ Expr factor(Value t, DType dtype, const Shape& batch, const std::vector<Index>& 
   return element(t, subscripts);
 }
 
-Value matmul(const Arguments& arguments) {
-  const Value a = arguments.value(0);
-  const Value b = arguments.value(1);
+TensorValue matmul(const Arguments& arguments) {
+  const TensorValue a = arguments.value(0);
+  const TensorValue b = arguments.value(1);
   require(a.rank() > 0 && b.rank() > 0, "each side needs an axis; use mul for a single number");
   const i64 depth = a.shape.back();
   const i64 other_depth = b.shape[std::max(b.rank() - 2, 0)];

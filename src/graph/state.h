@@ -16,7 +16,7 @@ constexpr int max_graph_chain = 4096;
 
 struct GraphNode {
   int id = 0;
-  Value value;
+  TensorValue value;
   /// Null for an input.
   const Operator* op = nullptr;
   /// One for each parameter. Their tensors do not own the graph, which owns this node.

@@ -26,10 +26,12 @@ DType promote(DType a, DType b) {
 
 }  // namespace
 
-Value real_scalar(double value) { return {DType::Float32, {}, constant(value), value}; }
-Value boolean_scalar(bool value) { return {DType::Bool, {}, constant(value ? 1 : 0, Kind::Boolean), value ? 1 : 0}; }
+TensorValue real_scalar(double value) { return {DType::Float32, {}, constant(value), value}; }
+TensorValue boolean_scalar(bool value) {
+  return {DType::Bool, {}, constant(value ? 1 : 0, Kind::Boolean), value ? 1 : 0};
+}
 
-Value integer_scalar(i64 value) {
+TensorValue integer_scalar(i64 value) {
   // A constant is a double, so a wider integer is the sum of two.
   constexpr i64 exact = i64{1} << 53;
   const auto integer = [](i64 part) { return constant(static_cast<double>(part), Kind::Integer); };
@@ -39,9 +41,9 @@ Value integer_scalar(i64 value) {
   return {DType::Int64, {}, expr, static_cast<double>(value)};
 }
 
-DType common_type(const std::vector<Value>& values) {
+DType common_type(const std::vector<TensorValue>& values) {
   std::array<std::optional<DType>, 3> tiers;
-  for (const Value& value : values) {
+  for (const TensorValue& value : values) {
     const int tier = value.shape.empty() ? 1 : 0;
     std::optional<DType>& dtype = tiers.at(value.scalar ? 2 : tier);
     dtype = promote(dtype.value_or(value.dtype), value.dtype);
@@ -53,20 +55,20 @@ DType common_type(const std::vector<Value>& values) {
   return result;
 }
 
-bool fits(const Value& value, DType dtype) {
+bool fits(const TensorValue& value, DType dtype) {
   if (value.dtype == dtype) return true;
   if (is_float(dtype)) return dtype != DType::Float8E4M3;
   if (is_float(value.dtype)) return false;
   return value.scalar ? round_to(dtype, *value.scalar) == *value.scalar : promote(value.dtype, dtype) == dtype;
 }
 
-Expr as_kind(const Value& value, Kind kind) {
+Expr as_kind(const TensorValue& value, Kind kind) {
   if (value.expr->kind == kind) return value.expr;
   if (value.scalar) return constant(*value.scalar, kind);
   return kind == Kind::Real ? real_of_integer(value.expr) : cast(value.expr, DType::Int64);
 }
 
-Expr as_kind(const Value& value, Kind kind, const Shape& shape) {
+Expr as_kind(const TensorValue& value, Kind kind, const Shape& shape) {
   const int added = count_of(shape) - value.rank();
   Expr expr = as_kind(value, kind);
   if (added == 0) return expr;
@@ -81,7 +83,7 @@ Expr convert(const Expr& expr, DType dtype) {
   return dtype == DType::Float8E4M3 ? cast(real, dtype) : real;
 }
 
-Expr element(const Value& value, const std::vector<Index>& subscripts) {
+Expr element(const TensorValue& value, const std::vector<Index>& subscripts) {
   Substitution substitution;
   for (int d = 0; d < value.rank(); ++d) substitution.emplace_back(value.axis(d), subscripts[d]);
   return substitute(value.expr, substitution);

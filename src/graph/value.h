@@ -11,7 +11,7 @@
 namespace fw {
 
 /// A tensor while operators are composed.
-struct Value {
+struct TensorValue {
   DType dtype = DType::Float32;
   Shape shape;
   /// Over `axes_of(shape)`, and of the kind of `dtype`.
@@ -19,7 +19,7 @@ struct Value {
   /// Set for a scalar that the user wrote. It takes the type of the tensor that it meets, but is not rounded to it.
   std::optional<double> scalar;
   /// Set on the result of a reshape, so that another can start from the same place and keep its subscripts simple.
-  std::shared_ptr<const Value> before_reshape;
+  std::shared_ptr<const TensorValue> before_reshape;
   /// Of a product in a 16-bit type, the two operands. A sum of it may be a contraction, as `matmul` would spell it.
   std::vector<Expr> factors;
 
@@ -27,29 +27,29 @@ struct Value {
   [[nodiscard]] Axis axis(int d) const { return {d, shape[d]}; }
 };
 
-Value real_scalar(double value);
-Value integer_scalar(i64 value);
-Value boolean_scalar(bool value);
+TensorValue real_scalar(double value);
+TensorValue integer_scalar(i64 value);
+TensorValue boolean_scalar(bool value);
 
 /// PyTorch's rule: floats outrank integers, which outrank booleans; within one kind, tensors with axes outrank those
 /// without, which outrank scalars.
-DType common_type(const std::vector<Value>& values);
+DType common_type(const std::vector<TensorValue>& values);
 /// The type in which arithmetic on `dtype` is done. FP8 is only a way to store values.
 inline DType arithmetic_type(DType dtype) { return dtype == DType::Float8E4M3 ? DType::Float32 : dtype; }
 /// The type of a function such as `exp` on `dtype`.
 inline DType real_type(DType dtype) { return is_float(dtype) ? arithmetic_type(dtype) : DType::Float32; }
 /// Whether `value` needs no real conversion to become a `dtype`.
-bool fits(const Value& value, DType dtype);
+bool fits(const TensorValue& value, DType dtype);
 
 /// The value as an expression of a kind that holds it.
-Expr as_kind(const Value& value, Kind kind);
+Expr as_kind(const TensorValue& value, Kind kind);
 /// The same over the axes of a shape that it broadcasts to.
-Expr as_kind(const Value& value, Kind kind, const Shape& shape);
+Expr as_kind(const TensorValue& value, Kind kind, const Shape& shape);
 /// `expr` as a `dtype` holds it: integers wrap, and only FP8 among the floats is rounded.
 Expr convert(const Expr& expr, DType dtype);
 
 /// The element at the given subscripts.
-Expr element(const Value& value, const std::vector<Index>& subscripts);
+Expr element(const TensorValue& value, const std::vector<Index>& subscripts);
 /// One subscript for each axis: the axis itself.
 std::vector<Index> subscripts_of(const Shape& shape);
 
