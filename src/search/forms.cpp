@@ -72,6 +72,16 @@ bool dominates(const Candidate& a, const Candidate& b) {
          std::ranges::all_of(a.form.derivation, is_used_by_b);
 }
 
+/// Whether a joint move has changed a maximum, and has left no sum of exponentials of its length as it was.
+bool is_complete(const Rewritten& next) {
+  const auto maximum =
+      std::ranges::find(next.taken, Monoid::Max, [](const Proposal* step) { return step->before->def->monoid; });
+  return maximum != next.taken.end() && std::ranges::none_of(next.program.definitions(), [&](const Def& def) {
+           return volume(def->bound) == volume((*maximum)->before->def->bound) &&
+                  !nodes_of({def->body}, Op::Exp).empty();
+         });
+}
+
 /// A beam search over derivations. Forms are proved last, and only those that are kept.
 class Search {
  public:
@@ -133,8 +143,7 @@ class Search {
   }
 
   void record(const Candidate& parent, const Move& move, int site, std::optional<Rewritten> next) {
-    const auto changes_a_maximum = [](const Proposal* step) { return step->before->def->monoid == Monoid::Max; };
-    if (!next || (move.is_joint && std::ranges::none_of(next->taken, changes_a_maximum))) return;
+    if (!next || (move.is_joint && !is_complete(*next))) return;
     Candidate child{{std::move(next->program), parent.form.derivation}, parent.steps, {}, move.is_joint};
     child.form.derivation.push_back({std::string(move.name), site});
     take_free_moves(child.form, rewriter_);

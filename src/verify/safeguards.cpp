@@ -120,6 +120,15 @@ bool is_offset_code(const Expr& expr, const Axes& over) {
          range_of(code).magnitude() <= largest_value(DType::UInt8) && !is_centred(expr, over);
 }
 
+bool has_one_sign(const Expr& expr, const Axes& over) {
+  if (expr->op != Op::Sub || expr->kind != Kind::Real || range_of(expr->operands[0]).high > 0) return false;
+  const Expr& offset = expr->operands[1];
+  if (offset->op != Op::Log || depends_on(offset, over)) return false;
+  const Expr& total = offset->operands[0];
+  return total->op == Op::Apply && total->def->monoid == Monoid::Sum &&
+         peaks_at_one(total->def->body, total->def->bound);
+}
+
 bool is_centred(const Expr& expr, const Axes& over) {
   if (expr->op != Op::Sub || expr->kind != Kind::Real) return false;
   const Expr& value = expr->operands[0];

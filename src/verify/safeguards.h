@@ -35,4 +35,8 @@ bool is_centred(const Expr& expr, const Axes& over);
 /// Such a difference cancels no more than those bits.
 bool is_offset_code(const Expr& expr, const Axes& over);
 
+/// Whether `expr` is `a - d` for a `d` that is free of `over`, where `a` is never above 0 and `d` never below it, as in
+/// the logarithm of a softmax. Such parts cannot cancel.
+bool has_one_sign(const Expr& expr, const Axes& over);
+
 }  // namespace fw

@@ -123,6 +123,8 @@ bool may_stand_alone(const Expr& term, const Axes& over) {
 /// Checks a sum or a difference that was a factor of `def`, and is now taken apart.
 Refusal check_separation(const Definition& def, const Expr& factor, const Side& made) {
   const std::vector<Expr> varying = varying_factors(def.body, def.bound);
+  const auto keeps_sign = [&](const Expr& other) { return other == factor || other->op == Op::Exp; };
+  if (has_one_sign(factor, def.bound) && std::ranges::all_of(varying, keeps_sign)) return std::nullopt;
   if (is_offset_code(factor, def.bound)) {
     const auto is_rounded = [&](const Expr& operand) {
       return operand->op == Op::Round && std::ranges::count(factors_of(unrounded(operand)), factor) == 0;

@@ -119,8 +119,11 @@ TEST(RunningSums, SoDoLogsumexpEntropyCrossEntropyAndMoments) {
     const Program program = make_program(logits + centred + "output float32[m < $M] = " + value, sizes);
     expect_passes(program, starting_form(program, hopper).program, 100, 1);
   }
-  const Program loss = make_program(cross_entropy, sizes);
-  expect_passes(loss, form_by("hoist-offset", loss), 100, 1);
+  const std::string entropy = logits + "output float32[m < $M] = -sum(n < $N: share[m, n] * log(share[m, n]))";
+  for (const std::string& text : {cross_entropy, entropy}) {
+    const Program program = make_program(text, sizes);
+    expect_passes(program, form_by("hoist-offset", program), 100, 1);
+  }
 }
 
 TEST(RunningSums, WhatDoesNotSeparateOrIsUnstableTakesTwoPasses) {

@@ -27,7 +27,8 @@ struct Recentred {
 };
 
 std::optional<Recentred> recentre(const Expr& difference, const Axes& over) {
-  if (is_offset_code(difference, over)) return Recentred{difference->operands[0], difference->operands[1]};
+  if (is_offset_code(difference, over) || has_one_sign(difference, over))
+    return Recentred{difference->operands[0], difference->operands[1]};
   if (!is_centred(difference, over)) return std::nullopt;
   const Expr& value = difference->operands[0];
   const Expr& offset = difference->operands[1];

@@ -63,7 +63,7 @@ Rewrites hoist_invariant(const Expr& applied, const Chip& chip);
 /// sum_k(c(k / n) * a(k)) = sum_i(c(i) * sum_j(a(n * i + j))). Likewise for c free of only some reduced axes.
 Rewrites hoist_per_group(const Expr& applied, const Chip& chip);
 /// sum((a - d) * w) = sum((a - p) * w) - (d - p) * sum(w), for a mean d and a pivot p. Likewise for (a - d)^2.
-/// A small integer a needs no pivot, whatever d is.
+/// No pivot is needed if a is a small integer, if a and -d have one sign, or if the sum picks one element.
 Rewrites hoist_offset(const Expr& applied, const Chip& chip);
 /// sum((a + b) * w) = sum(a * w) + sum(b * w).
 Rewrites distribute(const Expr& applied, const Chip& chip);
