@@ -266,9 +266,11 @@ def test_linear_rounds_activations_to_fp8(format, per):
 
 def test_a_compiled_model_fuses_the_decoding_with_its_norm():
     torch = pytest.importorskip("torch")
+    from fusewright.torch_backend import backend
+
     weight = quant.quantize(RNG.normal(size=(48, 256)) / 16, "int4")
     model, x = torch.nn.Sequential(torch.nn.RMSNorm(256), quant.Linear(weight)).half(), torch.randn(2, 256).half()
-    compiled = torch.compile(model, backend="fusewright", options={"max_search_time": 0, "strict": True})
+    compiled = torch.compile(model, backend=backend, options={"max_search_time": 0, "strict": True})
     with torch.no_grad():
         expected = model[0](x).float() @ torch.from_numpy(weight.dequantize()).T
         torch.testing.assert_close(compiled(x).float(), expected, rtol=1e-2, atol=1e-2)
