@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "support/error.h"
+#include "tiling.h"
 
 namespace fw::python {
 namespace {
@@ -71,4 +72,5 @@ NB_MODULE(_core, module) {
   fw::python::bind_kernel(module);
   fw::python::bind_search(module);
   fw::python::bind_exported(module);
+  fw::python::bind_tiling(module);
 }

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, TypeAlias, overload
 
 __version__: str
+# The chip model. `fusewright.tiling` is its typed face.
+tiling: Any
 
 class DType(enum.Enum):
     float16 = 0

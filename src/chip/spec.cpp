@@ -76,6 +76,16 @@ void read_memories(Settings& file, ChipSpec& spec) {
   spec.memory = read_level(file, "memory", true, true);
 }
 
+void read_sustained(Settings& file, ChipSpec& spec) {
+  spec.sustained_matrix = file.positive("sustained.matrix", Measure::Share);
+  for (std::size_t i = 0; i < precision_keys.size(); ++i) {
+    const std::string key = format("sustained.{}", precision_keys[i]);
+    if (spec.macs_per_cycle[i] > 0 && file.has(key)) spec.sustained_by_type[i] = file.positive(key, Measure::Share);
+  }
+  spec.sustained_memory = file.positive("sustained.memory", Measure::Share);
+  spec.launch_seconds = file.non_negative("sustained.launch", Measure::Time);
+}
+
 Protocol read_protocol(Settings& file, const std::string& prefix) {
   return {.start_seconds = file.non_negative(prefix + "start", Measure::Time),
           .hop_seconds = file.non_negative(prefix + "latency", Measure::Time),
@@ -156,9 +166,7 @@ ChipSpec parse_chip(std::string_view bytes, std::string_view source) {
   read_layout(file, spec);
   read_units(file, spec);
   read_memories(file, spec);
-  spec.sustained_matrix = file.positive("sustained.matrix", Measure::Share);
-  spec.sustained_memory = file.positive("sustained.memory", Measure::Share);
-  spec.launch_seconds = file.non_negative("sustained.launch", Measure::Time);
+  read_sustained(file, spec);
   spec.joules_per_mac = file.non_negative("energy.mac", Measure::Energy);
   spec.joules_per_vector_op = file.non_negative("energy.vector_op", Measure::Energy);
   spec.idle_watts = file.non_negative("energy.idle", Measure::Power);

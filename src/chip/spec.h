@@ -74,7 +74,10 @@ struct ChipSpec {
   MemoryLevel memory;
   double barrier_seconds = 0;
 
+  // Shares of the peaks.
   double sustained_matrix = 1;
+  /// By Precision, for the types that differ from that.
+  std::array<std::optional<double>, precision_keys.size()> sustained_by_type;
   double sustained_memory = 1;
   double launch_seconds = 0;
 
@@ -101,6 +104,9 @@ struct ChipSpec {
   [[nodiscard]] Precision native(Precision precision) const;
   [[nodiscard]] double core_macs(Precision precision) const {
     return macs_per_cycle[static_cast<int>(native(precision))];
+  }
+  [[nodiscard]] double sustained(Precision precision) const {
+    return sustained_by_type[static_cast<int>(native(precision))].value_or(sustained_matrix);
   }
   [[nodiscard]] double peak_flops(Precision precision) const {
     return 2 * core_macs(precision) * hertz * static_cast<double>(cores());

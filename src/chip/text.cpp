@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/error.h"
+
 namespace fw {
 
 std::vector<std::string_view> lines_of(std::string_view text) {
@@ -40,6 +42,12 @@ std::string plain_name(std::string_view text) {
   std::string name = lower_case(text);
   std::erase_if(name, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); });
   return name;
+}
+
+int position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind) {
+  const auto found = std::ranges::find(names, plain_name(name), plain_name);
+  if (found != names.end()) return static_cast<int>(found - names.begin());
+  throw ValueError(format("there is no {} '{}'; use one of {}", kind, excerpt(name), join(names)));
 }
 
 std::string excerpt(std::string_view text) {

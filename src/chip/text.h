@@ -1,10 +1,11 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-// What the readers of chip files and of traces share.
+// What the readers of chip files, traces and names share.
 
 namespace fw {
 
@@ -18,6 +19,9 @@ std::string lower_case(std::string_view text);
 
 /// Lower-case letters and digits only, so that "TPU v4" and "tpu_v4" are one name.
 std::string plain_name(std::string_view text);
+
+/// Compares plain names. Throws ValueError, listing the names of this `kind` of thing, if there is no such one.
+int position_of(std::string_view name, std::span<const std::string_view> names, std::string_view kind);
 
 /// Safe to show in a one-line message: cut short, and without control characters.
 std::string excerpt(std::string_view text);

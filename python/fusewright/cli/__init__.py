@@ -10,12 +10,20 @@ from typing import NoReturn
 
 import fusewright as fw
 
-from . import _bench, _demo, _doctor, _optimize
+from . import _bench, _chips, _demo, _doctor, _optimize, _simulate, _tile
 
 __all__ = ["main"]
 
 # Each module's docstring is its line of help.
-_COMMANDS = {"demo": _demo, "optimize": _optimize, "bench": _bench, "doctor": _doctor}
+_COMMANDS = {
+    "demo": _demo,
+    "optimize": _optimize,
+    "bench": _bench,
+    "tile": _tile,
+    "simulate": _simulate,
+    "chips": _chips,
+    "doctor": _doctor,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "fusewright/simulation.h"
+
+namespace fw {
+
+/// Unset for a name that is no tensor type of a trace.
+std::optional<double> traced_element_bytes(std::string_view dtype);
+
+/// The tensors among the operands, those in lists included, in order.
+std::vector<const fusewright::tiling::TraceOperand*> tensors_in(
+    const std::vector<fusewright::tiling::TraceOperand>& operands);
+
+}  // namespace fw
