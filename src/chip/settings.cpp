@@ -30,7 +30,7 @@ struct Scale {
   std::string_view range;
 };
 
-const Scale& scale_of(Measure measure) {
+const Scale& scale_of(Quantity kind) {
   static const Scale scales[] = {
       {{{""}}, 1e-3, 1e9, "0.001 to 1e9"},
       {{{"%", 1e-2L}}, 1e-3, 1, "0.1 % to 100 %"},
@@ -66,7 +66,7 @@ const Scale& scale_of(Measure measure) {
       {{{"fJ", 1e-15L}, {"pJ", 1e-12L}, {"nJ", 1e-9L}}, 1e-21, 1e-5, "at most 10000 nJ"},
       {{{"mW", 1e-3L}, {"W"}, {"kW", 1e3L}}, 1e-9, 1e6, "at most 1000 kW"},
   };
-  return scales[static_cast<int>(measure)];
+  return scales[static_cast<int>(kind)];
 }
 
 /// The number that starts the text, and what follows it.
@@ -217,8 +217,8 @@ i64 Settings::count(std::string_view key, i64 most) {
   return static_cast<i64>(parts->first);
 }
 
-double Settings::quantity(std::string_view key, Measure measure, bool may_be_zero) {
-  const Scale& scale = scale_of(measure);
+double Settings::quantity(std::string_view key, Quantity kind, bool may_be_zero) {
+  const Scale& scale = scale_of(kind);
   Setting* setting = take(key);
   if (setting == nullptr) return scale.most;
   const auto parts = number_and_unit(setting->text);
@@ -229,9 +229,9 @@ double Settings::quantity(std::string_view key, Measure measure, bool may_be_zer
       if (each.name.empty() || static_cast<unsigned char>(each.name[0]) < 0x80) names.push_back(each.name);
     }
     const bool has_comma = setting->text.find(',') != std::string::npos;
-    refuse(key, has_comma                    ? "write the number without a comma, and with a point for a fraction"
-                : measure == Measure::Number ? "it must be a number"
-                                             : "it must be a number and one of the units " + join(names));
+    refuse(key, has_comma                  ? "write the number without a comma, and with a point for a fraction"
+                : kind == Quantity::Number ? "it must be a number"
+                                           : "it must be a number and one of the units " + join(names));
     return scale.most;
   }
   const auto value = static_cast<double>(parts->first * unit->factor * std::pow(hertz_, unit->clock));

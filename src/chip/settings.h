@@ -12,7 +12,7 @@
 
 namespace fw {
 
-enum class Measure : std::uint8_t { Number, Share, Bytes, Frequency, Time, Bandwidth, Energy, Power };
+enum class Quantity : std::uint8_t { Number, Share, Bytes, Frequency, Time, Bandwidth, Energy, Power };
 
 /// A key as it was read.
 struct Setting {
@@ -45,8 +45,8 @@ class Settings {
   int choice(std::string_view key, std::initializer_list<std::string_view> words);
   bool flag(std::string_view key) { return choice(key, {"no", "yes"}) == 1; }
   i64 count(std::string_view key, i64 most);
-  double positive(std::string_view key, Measure measure) { return quantity(key, measure, false); }
-  double non_negative(std::string_view key, Measure measure) { return quantity(key, measure, true); }
+  double positive(std::string_view key, Quantity kind) { return quantity(key, kind, false); }
+  double non_negative(std::string_view key, Quantity kind) { return quantity(key, kind, true); }
 
   /// Records a fault of a key that is present.
   void refuse(std::string_view key, std::string_view reason);
@@ -65,7 +65,7 @@ class Settings {
 
   void read_line(std::string_view line, int number, std::string& section);
   Setting* take(std::string_view key);
-  double quantity(std::string_view key, Measure measure, bool may_be_zero);
+  double quantity(std::string_view key, Quantity kind, bool may_be_zero);
 
   std::vector<Setting> settings_;
   std::vector<std::pair<std::string, int>> sections_;

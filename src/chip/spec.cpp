@@ -26,11 +26,11 @@ void read_layout(Settings& file, ChipSpec& spec) {
   if (spec.cores() > max_cores) {
     file.refuse("layout.cores_per_cluster", format("that makes {} cores; the limit is {}", spec.cores(), max_cores));
   }
-  spec.hertz = file.positive("layout.clock", Measure::Frequency);
+  spec.hertz = file.positive("layout.clock", Quantity::Frequency);
   file.set_clock(spec.hertz);
 }
 
-Block read_block(Settings& file, const std::string& section, i64 most) {
+UnitShape read_block(Settings& file, const std::string& section, i64 most) {
   return {file.count(section + ".rows", 4096), file.count(section + ".columns", 4096),
           most > 1 ? file.count(section + ".count", most) : 1};
 }
@@ -45,24 +45,24 @@ void read_units(Settings& file, ChipSpec& spec) {
   }
   for (std::size_t i = 0; i < precision_keys.size(); ++i) {
     const std::string key = format(has_arrays(spec) ? "array.{}_cycles" : "matrix.{}", precision_keys[i]);
-    if (static_cast<Precision>(i) != Precision::Fp32 && !file.has(key)) continue;
-    spec.macs_per_cycle[i] = file.positive(key, Measure::Number);
+    if (static_cast<MacType>(i) != MacType::Fp32 && !file.has(key)) continue;
+    spec.macs_per_cycle[i] = file.positive(key, Quantity::Number);
     if (!has_arrays(spec)) continue;
-    const Block& array = spec.blocks[0];
+    const UnitShape& array = spec.blocks[0];
     spec.macs_per_cycle[i] = static_cast<double>(array.rows * array.columns * array.count) / spec.macs_per_cycle[i];
   }
-  spec.vector_ops_per_cycle = file.positive("vector.fp32", Measure::Number);
+  spec.vector_ops_per_cycle = file.positive("vector.fp32", Quantity::Number);
   if (spec.architecture == Architecture::Cim) {
-    spec.row_write_seconds = file.non_negative("array.row_write_time", Measure::Time);
-    spec.joules_per_weight_write = file.non_negative("array.weight_write_energy", Measure::Energy);
+    spec.row_write_seconds = file.non_negative("array.row_write_time", Quantity::Time);
+    spec.joules_per_weight_write = file.non_negative("array.weight_write_energy", Quantity::Energy);
   }
 }
 
 MemoryLevel read_level(Settings& file, const std::string& section, bool has_bandwidth, bool has_latency) {
-  return {.bytes = file.positive(section + ".capacity", Measure::Bytes),
-          .bytes_per_second = has_bandwidth ? file.positive(section + ".bandwidth", Measure::Bandwidth) : 0,
-          .latency_seconds = has_latency ? file.non_negative(section + ".latency", Measure::Time) : 0,
-          .joules_per_byte = file.non_negative(section + ".energy", Measure::Energy)};
+  return {.bytes = file.positive(section + ".capacity", Quantity::Bytes),
+          .bytes_per_second = has_bandwidth ? file.positive(section + ".bandwidth", Quantity::Bandwidth) : 0,
+          .latency_seconds = has_latency ? file.non_negative(section + ".latency", Quantity::Time) : 0,
+          .joules_per_byte = file.non_negative(section + ".energy", Quantity::Energy)};
 }
 
 void read_memories(Settings& file, ChipSpec& spec) {
@@ -71,32 +71,32 @@ void read_memories(Settings& file, ChipSpec& spec) {
   spec.l1 = read_level(file, "l1", !is_gpu, !is_gpu);
   if (spec.architecture != Architecture::Tpu) spec.l2 = read_level(file, "l2", true, false);
   if (spec.architecture != Architecture::Tpu && !is_gpu) {
-    spec.barrier_seconds = file.non_negative("l2.barrier", Measure::Time);
+    spec.barrier_seconds = file.non_negative("l2.barrier", Quantity::Time);
   }
   spec.memory = read_level(file, "memory", true, true);
 }
 
 void read_sustained(Settings& file, ChipSpec& spec) {
-  spec.sustained_matrix = file.positive("sustained.matrix", Measure::Share);
+  spec.sustained_matrix = file.positive("sustained.matrix", Quantity::Share);
   for (std::size_t i = 0; i < precision_keys.size(); ++i) {
     const std::string key = format("sustained.{}", precision_keys[i]);
-    if (spec.macs_per_cycle[i] > 0 && file.has(key)) spec.sustained_by_type[i] = file.positive(key, Measure::Share);
+    if (spec.macs_per_cycle[i] > 0 && file.has(key)) spec.sustained_by_type[i] = file.positive(key, Quantity::Share);
   }
-  spec.sustained_memory = file.positive("sustained.memory", Measure::Share);
-  spec.launch_seconds = file.non_negative("sustained.launch", Measure::Time);
+  spec.sustained_memory = file.positive("sustained.memory", Quantity::Share);
+  spec.launch_seconds = file.non_negative("sustained.launch", Quantity::Time);
 }
 
 Protocol read_protocol(Settings& file, const std::string& prefix) {
-  return {.start_seconds = file.non_negative(prefix + "start", Measure::Time),
-          .hop_seconds = file.non_negative(prefix + "latency", Measure::Time),
-          .share = file.positive(prefix + "sustained", Measure::Share)};
+  return {.start_seconds = file.non_negative(prefix + "start", Quantity::Time),
+          .hop_seconds = file.non_negative(prefix + "latency", Quantity::Time),
+          .share = file.positive(prefix + "sustained", Quantity::Share)};
 }
 
 Link read_link(Settings& file) {
   Link link{.topology = static_cast<Topology>(file.choice("link.topology", {"ring", "mesh", "switch"})),
             .chips = file.count("link.chips", 256),
-            .bytes_per_second = file.positive("link.bandwidth", Measure::Bandwidth),
-            .joules_per_byte = file.non_negative("link.energy", Measure::Energy),
+            .bytes_per_second = file.positive("link.bandwidth", Quantity::Bandwidth),
+            .joules_per_byte = file.non_negative("link.energy", Quantity::Energy),
             .protocols = {read_protocol(file, "link.")}};
   if (link.chips == 1 && file.find("link.chips") != nullptr && file.find("link.chips")->value) {
     file.refuse("link.chips", "links join at least 2 chips; leave the section out for a chip that has none");
@@ -122,22 +122,20 @@ Chip read_gpu(Settings& file, const ChipSpec& spec) {
            .max_cluster = count("gpu.block_cluster", 16)};
   if (!file.has_section("codegen")) return gpu;
   gpu.target = file.text("codegen.target");
-  gpu.memory_bytes_per_second = file.positive("codegen.memory_bandwidth", Measure::Bandwidth);
-  gpu.l2_bytes_per_second = file.positive("codegen.l2_bandwidth", Measure::Bandwidth);
-  gpu.vector_flops = file.positive("codegen.vector_tflops", Measure::Number) * 1e12;
-  gpu.matrix_flops = file.positive("codegen.matrix_tflops", Measure::Number) * 1e12;
-  gpu.memory_latency_seconds = file.non_negative("codegen.memory_latency", Measure::Time);
-  gpu.launch_seconds = file.non_negative("codegen.launch", Measure::Time);
+  gpu.memory_bytes_per_second = file.positive("codegen.memory_bandwidth", Quantity::Bandwidth);
+  gpu.l2_bytes_per_second = file.positive("codegen.l2_bandwidth", Quantity::Bandwidth);
+  gpu.vector_flops = file.positive("codegen.vector_tflops", Quantity::Number) * 1e12;
+  gpu.matrix_flops = file.positive("codegen.matrix_tflops", Quantity::Number) * 1e12;
+  gpu.memory_latency_seconds = file.non_negative("codegen.memory_latency", Quantity::Time);
+  gpu.launch_seconds = file.non_negative("codegen.launch", Quantity::Time);
   return gpu;
 }
 
 }  // namespace
 
-Precision ChipSpec::native(Precision precision) const {
-  while (precision != Precision::Fp32 && macs_per_cycle[static_cast<int>(precision)] == 0) {
-    precision = precision == Precision::Fp4   ? Precision::Fp8
-                : precision > Precision::Half ? Precision::Half
-                                              : Precision::Fp32;
+MacType ChipSpec::native(MacType precision) const {
+  while (precision != MacType::Fp32 && macs_per_cycle[static_cast<int>(precision)] == 0) {
+    precision = precision == MacType::Fp4 ? MacType::Fp8 : precision > MacType::Half ? MacType::Half : MacType::Fp32;
   }
   return precision;
 }
@@ -167,9 +165,9 @@ ChipSpec parse_chip(std::string_view bytes, std::string_view source) {
   read_units(file, spec);
   read_memories(file, spec);
   read_sustained(file, spec);
-  spec.joules_per_mac = file.non_negative("energy.mac", Measure::Energy);
-  spec.joules_per_vector_op = file.non_negative("energy.vector_op", Measure::Energy);
-  spec.idle_watts = file.non_negative("energy.idle", Measure::Power);
+  spec.joules_per_mac = file.non_negative("energy.mac", Quantity::Energy);
+  spec.joules_per_vector_op = file.non_negative("energy.vector_op", Quantity::Energy);
+  spec.idle_watts = file.non_negative("energy.idle", Quantity::Power);
   if (file.has_section("link")) spec.link = read_link(file);
   if (spec.architecture == Architecture::Gpu) spec.gpu = read_gpu(file, spec);
   spec.settings = file.finish(source);

@@ -17,7 +17,7 @@ namespace fw {
 enum class Architecture : std::uint8_t { Xpu, Cpu, Tpu, Gpu, Cim };
 enum class Topology : std::uint8_t { Ring, Mesh, Switch };
 /// The operand types that a matrix unit may have a rate for. `Half` is both 16-bit floats.
-enum class Precision : std::uint8_t { Fp32, Tf32, Half, Fp8, Int8, Fp4 };
+enum class MacType : std::uint8_t { Fp32, Tf32, Half, Fp8, Int8, Fp4 };
 inline constexpr std::array<std::string_view, 6> precision_keys = {"fp32", "tf32", "fp16", "fp8", "int8", "fp4"};
 
 struct MemoryLevel {
@@ -29,7 +29,7 @@ struct MemoryLevel {
 };
 
 /// A shape that a core's matrix unit works in, and how many of them the core holds at once.
-struct Block {
+struct UnitShape {
   i64 rows = 1;
   i64 columns = 1;
   i64 count = 1;
@@ -64,10 +64,10 @@ struct ChipSpec {
   i64 cores_per_cluster = 1;
   double hertz = 0;
 
-  /// Of one core, by Precision. 0 for a type that the chip does not multiply.
+  /// Of one core, by MacType. 0 for a type that the chip does not multiply.
   std::array<double, precision_keys.size()> macs_per_cycle{};
   /// The accumulator tiles of an XPU or CPU, or the one kind of array of a TPU or CIM chip.
-  std::vector<Block> blocks;
+  std::vector<UnitShape> blocks;
   double vector_ops_per_cycle = 0;
   MemoryLevel l1;
   MemoryLevel l2;
@@ -76,7 +76,7 @@ struct ChipSpec {
 
   // Shares of the peaks.
   double sustained_matrix = 1;
-  /// By Precision, for the types that differ from that.
+  /// By MacType, for the types that differ from that.
   std::array<std::optional<double>, precision_keys.size()> sustained_by_type;
   double sustained_memory = 1;
   double launch_seconds = 0;
@@ -101,14 +101,14 @@ struct ChipSpec {
   [[nodiscard]] double memory_rate() const { return memory.bytes_per_second * sustained_memory; }
   [[nodiscard]] double vector_rate() const { return vector_ops_per_cycle * hertz * static_cast<double>(cores()); }
   /// The narrowest type that the chip multiplies and that holds this one.
-  [[nodiscard]] Precision native(Precision precision) const;
-  [[nodiscard]] double core_macs(Precision precision) const {
+  [[nodiscard]] MacType native(MacType precision) const;
+  [[nodiscard]] double core_macs(MacType precision) const {
     return macs_per_cycle[static_cast<int>(native(precision))];
   }
-  [[nodiscard]] double sustained(Precision precision) const {
+  [[nodiscard]] double sustained(MacType precision) const {
     return sustained_by_type[static_cast<int>(native(precision))].value_or(sustained_matrix);
   }
-  [[nodiscard]] double peak_flops(Precision precision) const {
+  [[nodiscard]] double peak_flops(MacType precision) const {
     return 2 * core_macs(precision) * hertz * static_cast<double>(cores());
   }
 };

@@ -16,7 +16,7 @@ Chip described(std::string_view name) {
   chip.memory_bytes_per_second = spec->memory_rate();
   chip.l2_bytes_per_second = spec->l2.bytes_per_second;
   chip.vector_flops = 2 * spec->vector_rate();
-  chip.matrix_flops = spec->sustained_matrix * spec->peak_flops(Precision::Half);
+  chip.matrix_flops = spec->sustained_matrix * spec->peak_flops(MacType::Half);
   chip.memory_latency_seconds = spec->memory.latency_seconds;
   chip.launch_seconds = spec->launch_seconds;
   return chip;

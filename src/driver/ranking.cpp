@@ -12,11 +12,13 @@ namespace {
 constexpr double no_limit = std::numeric_limits<double>::infinity();
 constexpr int finalists = 3;
 constexpr int final_turns = 5;
+/// What was built in time is still timed for so long.
+constexpr double timing_grace_seconds = 0.5;
 
 class Sweep {
  public:
-  Sweep(const Contender& contender, CandidatePool& pool, Trials& trials)
-      : contender_(contender), pool_(pool), trials_(trials) {}
+  Sweep(const Contender& contender, CandidatePool& pool, Trials& trials, Monitor& monitor)
+      : contender_(contender), pool_(pool), trials_(trials), monitor_(monitor) {}
 
   [[nodiscard]] int tried() const { return count_of(tried_); }
   /// The fastest first.
@@ -30,6 +32,7 @@ class Sweep {
     }
     pool_.build(batch, stop_seconds);
     for (Candidate* candidate : batch) {
+      if (monitor_.poll() || monitor_.elapsed() > stop_seconds + timing_grace_seconds) break;
       Trial trial{&contender_, {candidate}};
       if (!candidate->function || !trials_.check(trial, Tolerance::Tuning).comparison) continue;
       trial.seconds = trials_.time(trial, "sweep", candidate);
@@ -43,11 +46,12 @@ class Sweep {
   const Contender& contender_;
   CandidatePool& pool_;
   Trials& trials_;
+  Monitor& monitor_;
   std::set<const Candidate*> tried_;
   std::vector<Trial> timed_;
 };
 
-/// Legal schedules that owe nothing to the model, except that it drops the hopeless ones.
+/// The ends of random walks from the model's list. The model only keeps them from the hopeless schedules.
 std::vector<Candidate*> random_candidates(Family& family, CandidatePool& pool, int count, u64 seed) {
   Random random(seed);
   const double limit = 3 * family.ranked.front()->modelled_seconds;
@@ -82,7 +86,7 @@ RankingResult measure_ranking(const Program& program, const Backend& backend, co
 
   Workbench bench(program, make_check_data(program, {.seconds = 0.1, .seed = options.seed}), *backend.device, monitor);
   Trials trials(pool, bench, monitor, report);
-  Sweep sweep(*contender, pool, trials);
+  Sweep sweep(*contender, pool, trials, monitor);
   sweep.add(family.ranked, first, no_limit);
   monitor.stop_if_interrupted();
   if (sweep.timed().empty()) {
@@ -110,14 +114,13 @@ RankingResult measure_ranking(const Program& program, const Backend& backend, co
     const Trial& leader = sweep.timed()[i];
     if (std::ranges::find(field, leader.choice, &Trial::choice) == field.end()) field.push_back(leader);
   }
-  std::map<const Candidate*, bool> is_first;
-  for (int i = 0; i < count_of(field); ++i) is_first[field[i].choice[0]] = i < from_first;
+
   trials.race(field, final_turns, no_limit);
   monitor.stop_if_interrupted();
-  std::ranges::stable_sort(field, {}, &Trial::seconds);
-  const Trial& ours = *std::ranges::find_if(field, [&](const Trial& trial) { return is_first[trial.choice[0]]; });
-  return {count_of(sweep.timed()), ours.seconds, field[0].seconds, ours.choice[0]->schedule_text,
-          field[0].choice[0]->schedule_text};
+  const Trial ours = std::ranges::min(std::span(field).first(from_first), {}, &Trial::seconds);
+  const Trial best = std::ranges::min(field, {}, &Trial::seconds);
+  return {count_of(sweep.timed()), ours.seconds, best.seconds, ours.choice[0]->schedule_text,
+          best.choice[0]->schedule_text};
 }
 
 }  // namespace fw

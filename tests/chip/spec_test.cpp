@@ -42,9 +42,9 @@ TEST(ChipFiles, Version1Opens) {
   EXPECT_EQ(spec.l1.bytes_per_second, 128e9);
   EXPECT_EQ(spec.memory.bytes_per_second, 0.2e12);
   EXPECT_DOUBLE_EQ(spec.memory.latency_seconds, 150e-9);
-  EXPECT_EQ(spec.peak_flops(Precision::Half), 2 * 256 * 2e9 * 6);
-  EXPECT_EQ(spec.native(Precision::Fp4), Precision::Half);
-  EXPECT_EQ(spec.native(Precision::Tf32), Precision::Fp32);
+  EXPECT_EQ(spec.peak_flops(MacType::Half), 2 * 256 * 2e9 * 6);
+  EXPECT_EQ(spec.native(MacType::Fp4), MacType::Half);
+  EXPECT_EQ(spec.native(MacType::Tf32), MacType::Fp32);
   EXPECT_EQ(spec.link->topology, Topology::Ring);
 }
 
@@ -84,7 +84,7 @@ TEST(ChipFiles, ASettingIsReplacedOrAdded) {
   };
   EXPECT_EQ(with("memory.bandwidth", "3").memory.bytes_per_second, 3e12);
   EXPECT_EQ(with("memory.bandwidth", "3 GB/s").memory.bytes_per_second, 3e9);
-  EXPECT_EQ(with("matrix.fp8", "512").native(Precision::Fp4), Precision::Fp8);
+  EXPECT_EQ(with("matrix.fp8", "512").native(MacType::Fp4), MacType::Fp8);
   EXPECT_TRUE(refuses<ValueError>([&] { with("name", "a\n[l1]"); }, "line break"));
 }
 
@@ -98,7 +98,7 @@ TEST(ChipFiles, DamagedFilesAreReadOrRefused) {
       text.replace(random.below(std::ssize(text)), random.below(4), scraps[random.below(std::ssize(scraps))]);
     }
     try {
-      const double peak = parse_chip(text, "damaged").peak_flops(Precision::Fp4);
+      const double peak = parse_chip(text, "damaged").peak_flops(MacType::Fp4);
       EXPECT_TRUE(std::isfinite(peak) && peak > 0) << text;
       ++accepted;
     } catch (const ValueError& error) {
@@ -115,7 +115,7 @@ TEST(BuiltinChips, PeakAtTheirPublishedRates) {
       {"yica", 1280}, {"xeon8380", 5.89}, {"MetaX C500", 239.6}};
   EXPECT_EQ(builtin_specs().size(), std::size(tflops));
   for (const auto& [name, peak] : tflops) {
-    EXPECT_NEAR(load_spec(name)->peak_flops(Precision::Half) / 1e12 / peak, 1, 0.003) << name;
+    EXPECT_NEAR(load_spec(name)->peak_flops(MacType::Half) / 1e12 / peak, 1, 0.003) << name;
   }
 }
 

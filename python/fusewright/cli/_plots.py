@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -10,7 +11,7 @@ from html import escape
 from fusewright.tiling import BatchGemmGridShape, Chip
 
 _INK, _GRID, _BLUE, _ORANGE = "#222", "#ddd", "#2166ac", "#d95f02"
-_TOP, _BOTTOM = 70, 400
+_TOP, _BOTTOM = 76, 400
 
 
 def _text(x: float, y: float, words: str, anchor: str = "middle", fill: str = _INK, more: str = "") -> str:
@@ -34,7 +35,7 @@ def _page(width: int, title: str, subtitle: str, parts: Sequence[str]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
         _text(20, 28, title, "start", more='font-size="16" font-weight="bold"'),
-        _text(20, 48, subtitle, "start", "#666"),
+        *(_text(20, 46 + 14 * i, line, "start", "#666") for i, line in enumerate(textwrap.wrap(subtitle, width // 7))),
         *parts,
         "</svg>\n",
     ]
@@ -51,9 +52,14 @@ class _Axis:
 
 
 def _log_axis(label: str, least: float, most: float) -> _Axis:
-    low, high = math.floor(math.log10(least)), math.ceil(math.log10(most))
-    ticks = [(10.0**power, f"{10.0**power:g}") for power in range(low, high + 1)]
-    return _Axis(label, lambda value: (math.log10(value) - low) / (high - low), ticks)
+    powers = range(math.floor(math.log10(least)), math.ceil(math.log10(most)) + 1)
+    marks = [factor * 10.0**power for power in powers for factor in ((1, 2, 5) if len(powers) <= 5 else (1,))]
+    low, high = (
+        max(mark for mark in marks if mark <= least * 1.001),
+        min(mark for mark in marks if mark >= most / 1.001),
+    )
+    ticks = [(mark, f"{mark:g}") for mark in marks if low <= mark <= high]
+    return _Axis(label, lambda value: math.log(value / low) / math.log(high / low), ticks)
 
 
 def _linear_axis(label: str, most: float) -> _Axis:
@@ -107,7 +113,10 @@ def roofline(title: str, subtitle: str, chip: Chip, shapes: Sequence[BatchGemmGr
     for rank in reversed(range(len(points))):
         tip = f"#{rank + 1}: {points[rank][1]:.4g} TFLOP/s, limited by {shapes[rank].limit}"
         parts.append(_dot(*panel.at(*points[rank]), *((_BLUE, tip, 4, 0.35) if rank else (_ORANGE, tip, 6))))
-    legend = [(_ORANGE, f"best: {ys[0]:.4g} TFLOP/s, limited by {shapes[0].limit}"), (_BLUE, f"the next {len(ys) - 1}")]
+    legend = [
+        (_ORANGE, f"best: {ys[0]:.4g} TFLOP/s, limited by {shapes[0].limit.title()}"),
+        (_BLUE, f"the next {len(ys) - 1}"),
+    ]
     for row, (fill, words) in enumerate(legend[: len(ys)]):
         y = _BOTTOM - 36 + 20 * row
         parts += [_dot(panel.right - 14, y - 4, fill, words, 5), _text(panel.right - 26, y, words, "end")]

@@ -130,8 +130,8 @@ def native_workload(workload: Workload) -> Any:
     if not isinstance(workload, Workload):
         raise TypeError(f"expected a Workload, not {type(workload).__name__}")
     attr = {"quant_type": "No_Quant", "has_bias": False, "quant_group_size": 32}
-    for key in workload.attr.keys() - attr.keys():
-        raise ValueError(f"a workload has no attribute {key!r}; it may have {', '.join(attr)}")
+    if unknown := [key for key in workload.attr if key not in attr]:
+        raise ValueError(f"a workload has no attribute {unknown[0]!r}; it may have {', '.join(attr)}")
     attr.update(workload.attr)
     return _core.tiling.workload(
         [_checked(operand) for operand in workload.inputs],

@@ -43,7 +43,7 @@ std::vector<GridShape> CoreModel::tiles() const {
 
 std::vector<GridShape> CoreModel::accumulator_tiles() const {
   std::vector<GridShape> shapes;
-  for (const Block& block : spec_.blocks) {
+  for (const UnitShape& block : spec_.blocks) {
     for (const i64 along_m : ladder(std::min(block.count, ceil_div(gemm_.extent[AlongM], block.rows)))) {
       for (const i64 along_n : ladder(std::min(block.count / along_m, ceil_div(gemm_.extent[AlongN], block.columns)))) {
         shapes.push_back(inner_levels(along_n, along_m, block.columns, block.rows));
@@ -118,7 +118,7 @@ void CoreModel::check(const GridShape& shape) const {
   const i64 columns = shape.subthread_dims[AlongN];
   const double count = product(shape.thread_dims);
   if (tiler_ == Tiler::Local || tiler_ == Tiler::Shared) {
-    const auto holds = [&](const Block& block) {
+    const auto holds = [&](const UnitShape& block) {
       return block.columns == columns && block.rows == shape.subthread_dims[AlongM] && count <= real(block.count);
     };
     require(std::ranges::any_of(spec_.blocks, holds),

@@ -51,7 +51,7 @@ class CoreModel {
   const ChipSpec& spec_;
   const Gemm& gemm_;
   Tiler tiler_;
-  const Block& block_;
+  const UnitShape& block_;
   double macs_per_second_;
   double vector_ops_per_second_;
   double feed_bytes_per_second_;

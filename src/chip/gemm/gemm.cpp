@@ -11,23 +11,22 @@ namespace fw {
 namespace {
 
 constexpr i64 max_extent = i64{1} << 31;
-constexpr double max_tensor_elements = 0x1p48;
 
 struct TypeFacts {
   /// The first is its own.
   std::string_view names;
-  Precision precision;
+  MacType precision;
   double bytes;
 };
 
 constexpr TypeFacts type_facts[] = {
-    {"FP32 float32 f32 float", Precision::Fp32, 4},
-    {"TF32", Precision::Tf32, 4},
-    {"FP16 float16 f16 half", Precision::Half, 2},
-    {"BF16 bfloat16", Precision::Half, 2},
-    {"FP8 float8 float8_e4m3 float8_e4m3fn float8_e5m2 f8e4m3 f8e5m2", Precision::Fp8, 1},
-    {"INT8 i8 uint8 u8", Precision::Int8, 1},
-    {"FP4 float4", Precision::Fp4, 0.5},
+    {"FP32 float32 f32 float", MacType::Fp32, 4},
+    {"TF32", MacType::Tf32, 4},
+    {"FP16 float16 f16 half", MacType::Half, 2},
+    {"BF16 bfloat16", MacType::Half, 2},
+    {"FP8 float8 float8_e4m3 float8_e4m3fn float8_e5m2 f8e4m3 f8e5m2", MacType::Fp8, 1},
+    {"INT8 i8 uint8 u8", MacType::Int8, 1},
+    {"FP4 float4", MacType::Fp4, 0.5},
 };
 
 void check_operand(const tiling::Operand& operand, std::string_view name) {
@@ -55,7 +54,7 @@ void apply_quantization(const tiling::Attributes& attr, Gemm& gemm) {
   if (attr.has_bias) gemm.bias_bytes = attr.quant_type == QuantType::No_Quant ? gemm.c_bytes : 4;
   if (attr.quant_type == QuantType::No_Quant) return;
   const bool grouped = attr.quant_type != QuantType::Wf8t_Af8t;
-  gemm.precision = Precision::Fp8;
+  gemm.precision = MacType::Fp8;
   gemm.a_bytes = 1;
   gemm.w_bytes = grouped ? 0.5 : 1;
   gemm.a_scales = attr.quant_type == QuantType::Wf4g_Af8k ? Scales::Token : Scales::Tensor;
@@ -70,7 +69,7 @@ double Gemm::least_bytes() const {
   return (size(AlongB) * ((size(AlongM) * size(AlongK) * a_bytes) + (size(AlongN) * column))) + (outputs() * c_bytes);
 }
 
-Precision precision_of(tiling::DType dtype) { return type_facts[static_cast<int>(dtype)].precision; }
+MacType precision_of(tiling::DType dtype) { return type_facts[static_cast<int>(dtype)].precision; }
 double element_bytes(tiling::DType dtype) { return type_facts[static_cast<int>(dtype)].bytes; }
 
 Gemm gemm_of(const tiling::Workload& workload) {

@@ -14,6 +14,7 @@ using tiling::Resource;
 /// The positions in Counts.
 enum GemmAxis : std::uint8_t { AlongN, AlongM, AlongB, AlongK };
 
+inline constexpr double max_tensor_elements = 0x1p48;
 inline constexpr double scale_bytes = 2;
 /// Accumulators, and so the partial results of a split.
 inline constexpr double partial_bytes = 4;
@@ -24,7 +25,7 @@ enum class Scales : std::uint8_t { None, Tensor, Group, Token };
 struct Gemm {
   Counts extent{1, 1, 1, 1};
   /// That of the wider operand.
-  Precision precision = Precision::Half;
+  MacType precision = MacType::Half;
   // For each element.
   double a_bytes = 2;
   double w_bytes = 2;
@@ -50,7 +51,7 @@ struct Gemm {
   auto operator<=>(const Gemm&) const = default;
 };
 
-Precision precision_of(tiling::DType dtype);
+MacType precision_of(tiling::DType dtype);
 double element_bytes(tiling::DType dtype);
 
 /// Throws ValueError, with the shapes, unless the workload is a GEMM within the limits.

@@ -63,7 +63,7 @@ void complete(const ChipSpec& spec, const Gemm& gemm, double vector_ops, double 
   candidate.attainable_flops = std::min(candidate.peak_flops, spec.memory.bytes_per_second * candidate.imax_l3);
 
   // The matrix units are taken to draw the same power in every type.
-  const double joules_per_mac = spec.joules_per_mac * spec.core_macs(Precision::Half) / spec.core_macs(gemm.precision);
+  const double joules_per_mac = spec.joules_per_mac * spec.core_macs(MacType::Half) / spec.core_macs(gemm.precision);
   candidate.energy_joules = joules + (gemm.macs() * joules_per_mac) + (vector_ops * spec.joules_per_vector_op) +
                             (candidate.mem_access_total_l1 * spec.l1.joules_per_byte) +
                             (candidate.mem_access_total_l2 * spec.l2.joules_per_byte) +

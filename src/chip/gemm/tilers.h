@@ -49,7 +49,7 @@ void complete(const ChipSpec& spec, const Gemm& gemm, double vector_ops, double 
 
 /// The vector operations that make one weight ready for the matrix unit.
 inline double weight_ops(const ChipSpec& spec, const Gemm& gemm) {
-  return gemm.w_scales == Scales::Group || (gemm.w_bytes <= 1 && spec.native(gemm.precision) < Precision::Fp8) ? 1 : 0;
+  return gemm.w_scales == Scales::Group || (gemm.w_bytes <= 1 && spec.native(gemm.precision) < MacType::Fp8) ? 1 : 0;
 }
 
 /// The operands' bytes for each multiply-add of a core's tile.

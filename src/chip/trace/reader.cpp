@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "chip/gemm/gemm.h"
 #include "chip/text.h"
 #include "chip/trace/tensors.h"
 #include "support/error.h"
@@ -16,7 +17,6 @@ using fusewright::tiling::OpTraceRecord;
 using fusewright::tiling::TraceOperand;
 
 constexpr int max_nesting = 16;
-constexpr double max_elements = 0x1p48;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
@@ -156,17 +156,17 @@ class LineReader {
   void read_tensor(TraceOperand& tensor) {
     tensor.kind = TraceOperand::Kind::Tensor;
     expect('<');
-    double elements = 1;
+
     for (skip_blanks(); !rest_.empty() && !is_letter(rest_[0]); skip_blanks()) {
       tensor.dims.push_back(number("an extent or a type"));
-      elements *= static_cast<double>(std::max<i64>(tensor.dims.back(), 1));
+
       expect('x');
     }
     tensor.dtype = lower_case(take_while(is_word));
     if (!traced_element_bytes(tensor.dtype)) refuse(format("'{}' is not a tensor's type", excerpt(tensor.dtype)));
-    if (elements > max_elements) refuse(format("{} has more than 2^48 elements", excerpt(tensor.value)));
-    expect('>');
     if (tensor.dims.empty()) tensor.dims = {1};
+    if (!is_tensor_shape(tensor.dims)) refuse(format("{} has more than 2^48 elements", excerpt(tensor.value)));
+    expect('>');
     if (accept('{') && !accept('}')) {
       do {
         tensor.strides.push_back(number("a stride"));
@@ -227,6 +227,12 @@ std::optional<double> traced_element_bytes(std::string_view dtype) {
     if (name == dtype) return bytes;
   }
   return std::nullopt;
+}
+
+bool is_tensor_shape(const std::vector<i64>& dims) {
+  double elements = 1;
+  for (const i64 extent : dims) elements *= static_cast<double>(std::max<i64>(extent, 1));
+  return !dims.empty() && std::ranges::min(dims) >= 0 && elements <= max_tensor_elements;
 }
 
 std::vector<const TraceOperand*> tensors_in(const std::vector<TraceOperand>& operands) {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <utility>
 
 #include "chip/gemm/cut.h"
 #include "chip/text.h"
 #include "chip/trace/tensors.h"
+#include "support/error.h"
 #include "support/split.h"
 
 namespace fw {
@@ -106,10 +106,10 @@ double bytes_in(const Tensors& tensors) {
   return total;
 }
 
-Precision precision_in(const TraceOperand* tensor) {
-  if (tensor->dtype == "tf32") return Precision::Tf32;
-  if (element_size(tensor) > 1) return element_size(tensor) > 2 ? Precision::Fp32 : Precision::Half;
-  return tensor->dtype.starts_with('f') ? Precision::Fp8 : Precision::Int8;
+MacType precision_in(const TraceOperand* tensor) {
+  if (tensor->dtype == "tf32") return MacType::Tf32;
+  if (element_size(tensor) > 1) return element_size(tensor) > 2 ? MacType::Fp32 : MacType::Half;
+  return tensor->dtype.starts_with('f') ? MacType::Fp8 : MacType::Int8;
 }
 
 Gemm product_of(const Counts& extent, const TraceOperand* a, const TraceOperand* w, const TraceOperand* c,
@@ -161,6 +161,7 @@ std::vector<Gemm> attention(const Tensors& inputs) {
   const i64 heads = elements_of(k) / width / length;
   const i64 rows = elements_of(q) / width / heads;
   if (q->dims.back() != width || rows * heads * width != elements_of(q)) return {};
+  if (real(rows * heads) * real(std::max(length, v->dims.back())) > max_tensor_elements) return {};
   return {product_of({length, rows, heads, width}, q, k, q, false),
           product_of({v->dims.back(), rows, heads, length}, q, v, q, false)};
 }
@@ -171,6 +172,16 @@ std::vector<Gemm> products_of(Rule rule, std::string_view name, const Tensors& i
   if (rule == Rule::Convolution) return convolution(in, out[0]);
   if (rule == Rule::BiasFirstProduct) return matrix_product(in[1], in[2], out[0], true);
   return matrix_product(in[0], in[1], out[0], in.size() > 2 && name != "scaled_mm");
+}
+
+/// Also checks the shapes, which a C++ caller may have filled in.
+double most_elements(const Tensors& tensors, const tiling::OpTraceRecord& record) {
+  double most = 0;
+  for (const TraceOperand* tensor : tensors) {
+    require(is_tensor_shape(tensor->dims), "simulate: line {} has a tensor of shape {}", record.line, tensor->dims);
+    most = std::max(most, real(elements_of(tensor)));
+  }
+  return most;
 }
 
 /// The largest operand or result, where a list counts as one.
@@ -188,6 +199,10 @@ double buffer_bytes(const tiling::OpTraceRecord& record) {
 }  // namespace
 
 TracedWork work_of(const tiling::OpTraceRecord& record) {
+  Tensors in = tensors_in(record.operands);
+  const Tensors out = tensors_in(record.results);
+  const double largest_in = most_elements(in, record);
+  const double largest_out = most_elements(out, record);
   TracedWork work{.name = short_name(record.op_name)};
   work.collective = collective_of(work.name);
   if (work.collective) {
@@ -202,24 +217,16 @@ TracedWork work_of(const tiling::OpTraceRecord& record) {
   const bool has_views = record.op_name.find("::") != std::string::npos;
   if (treatment.rule == Rule::View && !has_views && work.name == "transpose") treatment = {Rule::Vector, 1};
 
-  Tensors in = tensors_in(record.operands);
-  const Tensors out = tensors_in(record.results);
-  double largest = 0;
-  bool has_empty = false;
   if (treatment.rule == Rule::Fill) in.clear();
-  for (const Tensors* tensors : {&std::as_const(in), &out}) {
-    for (const TraceOperand* tensor : *tensors) {
-      largest = std::max(largest, real(elements_of(tensor)));
-      has_empty = has_empty || (tensors == &in && elements_of(tensor) == 0);
-    }
-  }
-  has_empty = has_empty || (!out.empty() && elements_of(out[0]) == 0);
+  const double largest = in.empty() ? largest_out : std::max(largest_in, largest_out);
+  const bool has_empty = std::ranges::count(in, 0, elements_of) > 0 || (!out.empty() && elements_of(out[0]) == 0);
   work.takes_time = treatment.rule != Rule::View && largest > 0;
   work.vector_ops = treatment.ops * largest;
   work.bytes = bytes_in(in) + bytes_in(out);
   if (treatment.rule == Rule::Lookup && !in.empty()) {
     // It reads only the rows that it returns.
     work.bytes += bytes_in(out) - bytes_in({in[0]});
+    work.vector_ops = 0;
   } else if (treatment.rule >= Rule::Product && treatment.rule <= Rule::Attention && !has_empty) {
     work.products = products_of(treatment.rule, work.name, in, out);
     work.is_known = !work.products.empty();
