@@ -4,6 +4,18 @@ project(fusewright VERSION 0.1.0 LANGUAGES CXX)
 option(FUSEWRIGHT_TESTS "Build the C++ tests and the example" OFF)
 option(FUSEWRIGHT_PYTHON "Build the Python module, if Python and nanobind are found" ${PROJECT_IS_TOP_LEVEL})
 
+# Build scripts for YiRage choose back ends with these. Here one build has all, and finds each SDK when it runs.
+foreach(name IN ITEMS CPU CUDA MACA)
+  if(DEFINED USE_${name})
+    message(STATUS "USE_${name} is not needed: one build serves every back end")
+  endif()
+endforeach()
+foreach(name IN ITEMS ASCEND CUDNN MPS NKI)
+  if(USE_${name})
+    message(WARNING "USE_${name} is on, but Fusewright has no such back end; docs/backends.md lists those it has")
+  endif()
+endforeach()
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()

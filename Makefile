@@ -37,6 +37,7 @@ test: lint
 	$(BIN)/ctest --test-dir build --parallel $(JOBS) --timeout 600 --output-on-failure
 	$(LAUNCHER) scripts/check_wheel.sh
 	$(RUN) pytest -q tests/python
+	$(RUN) pytest -q tests/sdk
 
 lint: build torch triton
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)

@@ -2,7 +2,7 @@
 # Usage: setup.sh ENV PART...
 # Installs what is missing of each part into the Python environment ENV, which it creates if need be.
 #   build  what compiles and runs the package
-#   check  linters, test runners, NVRTC and OpenBLAS
+#   check  linters, test runners, NVRTC, OpenBLAS, and Clang for AMD's GPUs
 #   torch  PyTorch
 #   triton Triton, unless PyTorch has brought its own
 set -euo pipefail
@@ -74,6 +74,7 @@ setup_build() {
 setup_check() {
   install_requirements check
   has_header gtest/gtest.h || apt_install libgtest-dev
+  if can_apt && ! has clang-19; then apt_install clang-19 lld-19; fi
   if can_apt && ! ldconfig -p | grep libopenblas.so.0 >/dev/null; then apt_install libopenblas0-pthread; fi
   install_nvrtc
 }

@@ -1,8 +1,8 @@
 find_package(GTest REQUIRED)
 
-# What tests share: every source file here that is neither a test nor a program.
+# What tests share: every source file here that is no test, program or library.
 file(GLOB_RECURSE helpers CONFIGURE_DEPENDS *.cpp)
-list(FILTER helpers EXCLUDE REGEX "_(test|main)\\.cpp$")
+list(FILTER helpers EXCLUDE REGEX "_(test|main|library)\\.cpp$")
 add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE . ../src "${PROJECT_BINARY_DIR}/generated")
 if(helpers)
@@ -35,3 +35,5 @@ foreach(program IN LISTS programs)
   add_executable(${name} "${program}")
   target_link_libraries(${name} PRIVATE test_support)
 endforeach()
+
+include(sdk/sdk.cmake)

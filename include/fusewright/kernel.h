@@ -28,7 +28,7 @@ struct Progress {
 };
 
 struct Options {
-  /// "auto", "cpu" or "cuda". "auto" takes the GPU if there is one.
+  /// "auto", which takes the GPU if there is one, or a name of `backend_statuses()`.
   std::string backend = "auto";
   /// The GPU to tune and run on. -1 is the calling thread's current one.
   int device_index = -1;
@@ -48,7 +48,7 @@ struct Options {
   std::function<bool()> should_stop;
 };
 
-enum class Memory : std::uint8_t { Host, Cuda };
+enum class Memory : std::uint8_t { Host, Cuda, Maca, Hip };
 
 /// A tensor that the caller owns. Strides count elements; an input's may be anything, negative too.
 struct TensorView {
@@ -61,7 +61,7 @@ struct TensorView {
 };
 
 struct RunOptions {
-  /// A CUstream. Null is the default stream.
+  /// A stream of the GPU's vendor, such as a CUstream. Null is the default stream.
   void* stream = nullptr;
   /// `workspace_bytes(inputs)` bytes in the kernel's memory, aligned to 16. If null, the call allocates them.
   void* workspace = nullptr;

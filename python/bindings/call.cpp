@@ -9,7 +9,6 @@
 namespace fw::python {
 namespace {
 
-using fusewright::Memory;
 using fusewright::TensorView;
 
 /// Mirage takes these at each call. Here the search has already chosen.
@@ -17,12 +16,7 @@ constexpr std::array<std::string_view, 5> tuning_keywords = {"target_cc", "num_w
                                                              "profiling", "enable_online_softmax"};
 
 std::string device_text(dlpack::Device device) {
-  return device.type == dlpack::cuda ? format("cuda:{}", device.index) : "the CPU";
-}
-
-TensorView view_on(dlpack::Device device, void* data, DType dtype, std::span<const i64> shape,
-                   std::span<const i64> strides) {
-  return {data, dtype, shape, strides, device.type == dlpack::cuda ? Memory::Cuda : Memory::Host, device.index};
+  return device.type != dlpack::cpu ? format("cuda:{}", device.index) : "the CPU";
 }
 
 /// Makes a TypeError from Python one of ours, which can then say which input it is about.
@@ -64,8 +58,12 @@ struct Inputs {
       place = {tensor, input.device};
     }
     const auto rank = static_cast<std::size_t>(input.rank);
-    views.push_back(
-        view_on(input.device, input.data, *input.dtype, {input.shape.data(), rank}, {input.strides.data(), rank}));
+    views.push_back({input.data,
+                     *input.dtype,
+                     {input.shape.data(), rank},
+                     {input.strides.data(), rank},
+                     owner.memory_on(input.device),
+                     input.device.index});
   }
 
   std::vector<Borrowed> borrowed;
@@ -76,7 +74,7 @@ struct Inputs {
 
 /// On a GPU only the caller's allocator knows the stream and any capture. On the host the kernel serves itself.
 Scratch scratch_for(const Inputs& inputs, i64 bytes) {
-  const bool is_needed = inputs.place.device.type == dlpack::cuda && bytes > 0;
+  const bool is_needed = inputs.place.device.type != dlpack::cpu && bytes > 0;
   return is_needed ? inputs.framework->allocate_scratch(bytes, inputs.place) : nullptr;
 }
 
@@ -119,8 +117,8 @@ std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors) {
   std::vector<TensorView> views;
   for (const Layout& layout : bound.outputs) {
     outputs.push_back(framework.allocate(layout, place));
-    views.push_back(
-        view_on(place.device, outputs.back().data, layout.type.dtype, layout.type.shape, layout.type.strides));
+    views.push_back({outputs.back().data, layout.type.dtype, layout.type.shape, layout.type.strides,
+                     framework.memory_on(place.device), place.device.index});
   }
   const Scratch scratch = scratch_for(inputs, scratch_bytes);
   fusewright::RunOptions options = framework.queue(place);

@@ -12,6 +12,7 @@ constexpr std::uint32_t major_version = 1;
 constexpr std::int32_t cpu = 1;
 constexpr std::int32_t cuda = 2;
 constexpr std::int32_t cuda_host = 3;
+constexpr std::int32_t rocm = 10;
 constexpr std::int32_t cuda_managed = 13;
 
 struct Version {

@@ -1,6 +1,7 @@
 // Every other producer of DLPack. A result is written to plain bytes, which its library then imports as a tensor.
 
 #include "framework.h"
+#include "support/error.h"
 
 namespace fw::python {
 namespace {
@@ -63,6 +64,8 @@ class ForeignFramework final : public Framework {
 
   void borrow(nb::handle tensor, Borrowed& borrowed) override {
     borrow_capsule(adapter_.attr("export")(tensor), borrowed);
+    if (borrowed.device.type == dlpack::rocm)
+      throw ValueError("only PyTorch's tensors are taken on an AMD GPU; use torch.from_dlpack on it");
   }
 
   Allocated allocate(const Layout& layout, const Place& place) override {

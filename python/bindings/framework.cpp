@@ -25,6 +25,7 @@ constexpr std::array<dlpack::DataType, 9> dlpack_types = {{{Code::Float, 16},
 
 dlpack::Device plain_device(dlpack::Device device) {
   if (device.type == dlpack::cpu || device.type == dlpack::cuda_host) return {dlpack::cpu, 0};
+  if (device.type == dlpack::rocm) return device;
   require(device.type == dlpack::cuda || device.type == dlpack::cuda_managed,
           "the tensor is on a device of DLPack type {}; move it to the CPU or to a CUDA device", device.type);
   return {dlpack::cuda, device.index};
@@ -35,7 +36,8 @@ Framework* identify(nb::handle tensor) {
   const auto family = nb::cast<std::string>(found[0]);
   const nb::object detail = found[1];
   if (family == "numpy") return &numpy_framework();
-  return (family == "torch" ? make_torch_framework(detail) : make_foreign_framework(detail)).release();
+  if (family == "foreign") return make_foreign_framework(detail).release();
+  return make_torch_framework(detail, family == "mcpytorch").release();
 }
 
 }  // namespace
@@ -65,6 +67,11 @@ Layout::Layout(const TensorType& output)
       shape(tuple_of(output.shape)),
       strides(tuple_of(output.strides)),
       row_major(output.strides == row_major_strides(output.shape)) {}
+
+fusewright::Memory Framework::memory_on(dlpack::Device device) const {
+  if (device.type == dlpack::cpu) return fusewright::Memory::Host;
+  return device.type == dlpack::rocm ? fusewright::Memory::Hip : fusewright::Memory::Cuda;
+}
 
 Scratch Framework::allocate_scratch(i64 bytes, const Place& place) {
   const auto block = std::make_shared<Allocated>(allocate(Layout({DType::UInt8, {bytes}, {1}}), place));

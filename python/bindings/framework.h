@@ -25,7 +25,7 @@ struct Borrowed {
   void set_rank(int axes);
   /// Fills in all but the owner.
   void describe(const dlpack::Tensor& tensor);
-  [[nodiscard]] bool on_gpu() const { return device.type == dlpack::cuda; }
+  [[nodiscard]] bool on_gpu() const { return device.type != dlpack::cpu; }
 };
 
 /// The type of an output, with the Python values that allocating it takes.
@@ -59,6 +59,7 @@ class Framework {
 
   /// Whether the caller's kind of result is this one, when inputs of several kinds meet.
   [[nodiscard]] virtual bool leads() const { return true; }
+  [[nodiscard]] virtual fusewright::Memory memory_on(dlpack::Device device) const;
   virtual void borrow(nb::handle tensor, Borrowed& borrowed) = 0;
   virtual Allocated allocate(const Layout& layout, const Place& place) = 0;
   /// On the GPU.
@@ -73,8 +74,9 @@ class Framework {
 Framework& framework_of(nb::handle tensor);
 
 Framework& numpy_framework();
-/// `exchange` is the type's table of C functions as a capsule or an address, or None.
-std::unique_ptr<Framework> make_torch_framework(nb::handle exchange);
+/// `exchange` is the type's table of C functions as a capsule or an address, or None. The tensors of MetaX's PyTorch
+/// claim to be CUDA's.
+std::unique_ptr<Framework> make_torch_framework(nb::handle exchange, bool is_metax);
 /// Any other producer of DLPack. `adapter` is a `fusewright._arrays.Foreign`.
 std::unique_ptr<Framework> make_foreign_framework(nb::handle adapter);
 

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "call.h"
+#include "driver/self_test.h"
 #include "runtime/nvrtc.h"
 #include "support/format.h"
 
@@ -58,7 +59,7 @@ void bind_report(nb::module_& module) {
 }
 
 nb::object device_of(const BoundKernel& self) {
-  return self.kernel.memory() == fusewright::Memory::Cuda ? nb::cast(self.kernel.device_index()) : nb::none();
+  return self.kernel.memory() != fusewright::Memory::Host ? nb::cast(self.kernel.device_index()) : nb::none();
 }
 
 std::string describe(const BoundKernel& self) {
@@ -111,6 +112,11 @@ void bind_kernel(nb::module_& module) {
              "For each back end, its device and compiler, or what is missing.");
   module.def("get_available_backends", fusewright::get_available_backends, nb::call_guard<nb::gil_scoped_release>(),
              "The names of the back ends that can run here.");
+  nb::class_<Probe>(module, "Probe")
+      .def_ro("name", &Probe::name)
+      .def_ro("passed", &Probe::passed)
+      .def_ro("detail", &Probe::detail);
+  module.def("self_test", nb::overload_cast<const std::string&>(self_test), nb::call_guard<nb::gil_scoped_release>());
   module.def("cache_directory", fusewright::cache_directory, "FUSEWRIGHT_CACHE_DIR, else the user's cache folder.");
 }
 

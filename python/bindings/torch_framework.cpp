@@ -23,7 +23,11 @@ bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
 
 class TorchFramework final : public Framework {
  public:
-  explicit TorchFramework(nb::handle exchange) : table_(exchange_table(exchange)) {}
+  TorchFramework(nb::handle exchange, bool is_metax) : table_(exchange_table(exchange)), is_metax_(is_metax) {}
+
+  [[nodiscard]] fusewright::Memory memory_on(dlpack::Device device) const override {
+    return is_metax_ && device.type == dlpack::cuda ? fusewright::Memory::Maca : Framework::memory_on(device);
+  }
 
   void borrow(nb::handle tensor, Borrowed& borrowed) override {
     require(!is_true(nb::getattr(tensor, requires_grad_)) || !is_true(is_grad_enabled_()),
@@ -103,7 +107,7 @@ class TorchFramework final : public Framework {
   }
 
   PyObject* device_object(dlpack::Device device) {
-    const bool on_gpu = device.type == dlpack::cuda;
+    const bool on_gpu = device.type != dlpack::cpu;
     nb::object& object = devices_[on_gpu ? device.index : -1];
     if (!object.is_valid())
       object = on_gpu ? torch_.attr("device")("cuda", device.index) : torch_.attr("device")("cpu");
@@ -111,6 +115,7 @@ class TorchFramework final : public Framework {
   }
 
   const dlpack::Exchange* table_;
+  bool is_metax_;
   nb::object torch_ = nb::module_::import_("torch");
   nb::object to_dlpack_ = nb::module_::import_("torch.utils.dlpack").attr("to_dlpack");
   nb::object empty_strided_ = torch_.attr("empty_strided");
@@ -128,8 +133,8 @@ class TorchFramework final : public Framework {
 
 }  // namespace
 
-std::unique_ptr<Framework> make_torch_framework(nb::handle exchange) {
-  return std::make_unique<TorchFramework>(exchange);
+std::unique_ptr<Framework> make_torch_framework(nb::handle exchange, bool is_metax) {
+  return std::make_unique<TorchFramework>(exchange, is_metax);
 }
 
 }  // namespace fw::python

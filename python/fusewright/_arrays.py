@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusewright import _core
+from fusewright._backends import backend_of_torch
 from fusewright._core import DType
 from fusewright._foreign import DLPACK_CUDA, adapter_for
 
@@ -47,7 +48,7 @@ def identify(tensor: Any) -> tuple[str, Any]:
     if is_torch(tensor):
         kind = type(tensor)
         table = getattr(kind, "__dlpack_c_exchange_api__", getattr(kind, "__c_dlpack_exchange_api__", None))
-        return "torch", table
+        return "mcpytorch" if backend_of_torch(sys.modules["torch"]) == "maca" else "torch", table
     if hasattr(tensor, "__dlpack__"):
         return "foreign", adapter_for(tensor)
     raise TypeError(f"expected a NumPy array or a DLPack tensor, but got {describe(tensor)}; numpy.asarray makes one")

@@ -20,6 +20,29 @@ class Defaults:
 
 defaults = Defaults()
 
+# In the order in which "auto" tries them. PyTorch calls each one's device "cuda".
+GPU_BACKENDS = ("cuda", "maca", "hip")
+
+
+def backend_of_torch(torch: Any) -> str:
+    """The back end of the GPUs that this build of PyTorch is for."""
+    if "metax" in str(torch.__version__).lower() or getattr(torch.version, "maca", None):
+        return "maca"
+    return "hip" if getattr(torch.version, "hip", None) else "cuda"
+
+
+def gpu_backend() -> str:
+    """The back end that a device such as "cuda:0" stands for."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_available():
+        return backend_of_torch(torch)
+    return _first_available("cuda")
+
+
+def _first_available(otherwise: str) -> str:
+    available = _core.get_available_backends()
+    return next((name for name in GPU_BACKENDS if name in available), otherwise)
+
 
 def announce_nvidia_wheels() -> None:
     """Tells the core which folders hold NVIDIA's wheels, so that it finds the NVRTC that pip installed."""
@@ -47,7 +70,7 @@ def get_default_backend() -> str:
     """What `backend="auto"` stands for."""
     if defaults.backend != "auto":
         return defaults.backend
-    return "cuda" if is_backend_available("cuda") else "cpu"
+    return _first_available("cpu")
 
 
 def set_default_backend(name: str) -> bool:

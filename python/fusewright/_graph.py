@@ -54,7 +54,7 @@ class Graph(_core.Graph):
         """Searches for the fastest kernel that is equal to this graph.
 
         Args:
-            backend: "cpu" or "cuda". "auto" takes the GPU if there is one.
+            backend: One of `get_available_backends()`. "auto" takes the GPU if there is one.
             config: "mlp", "attention" or "lora". A hint that is never needed: the search is the same without it.
             max_search_time: Seconds for searching, compiling and timing. With 0, the model's first choice is
                 compiled, checked and returned untimed.

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright import _core
-from fusewright._backends import defaults, get_backend_info, get_default_backend
+from fusewright._backends import defaults, get_backend_info, get_default_backend, gpu_backend
 
 _CONFIGS = ("mlp", "attention", "lora")
 # Mirage's users narrow its enumeration and set up its timing with these. This search derives or measures all of that.
@@ -125,10 +125,11 @@ def _place(backend: str, device: Any) -> tuple[str, int]:
         match = re.fullmatch(r"(cpu)(?::0)?|cuda|(?:cuda:)?([0-9]{1,4})", str(device))
         if match is None:
             raise ValueError(f"superoptimize: device is a GPU's index, 'cpu', 'cuda' or like 'cuda:1', not {device!r}")
-        implied = match[1] or ("triton" if backend == "triton" else "cuda")
-        if backend not in ("auto", implied):
+        if backend == "auto":
+            backend = match[1] or gpu_backend()
+        if (backend == "cpu") != bool(match[1]):
             raise ValueError(f"superoptimize: the device {device!r} is not of the back end {backend!r}; leave one out")
-        backend, index = implied, index if match[2] is None else int(match[2])
+        index = index if match[2] is None else int(match[2])
     elif backend == "auto":
         backend = defaults.backend
     return backend, -1 if backend == "cpu" else index
@@ -149,7 +150,7 @@ def _answers(saved: _core.Kernel, graph: _core.Graph, options: _core.Options) ->
 
 
 def _run(graph: _core.Graph, options: _core.Options, verbose: bool) -> _core.Kernel:
-    if not verbose:
+    if not verbose and os.environ.get("YIRAGE_VERBOSE", "").lower() in ("", "0", "false", "off"):
         return _core.superoptimize(graph, options, None)
     from fusewright._progress import Display  # rich is slow to import.
 

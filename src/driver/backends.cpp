@@ -1,13 +1,12 @@
 #include "driver/backends.h"
 
 #include <algorithm>
-#include <array>
 
 #include "driver/triton_backend.h"
 #include "driver/units.h"
 #include "runtime/cpu_compiler.h"
 #include "runtime/cpu_device.h"
-#include "runtime/nvrtc.h"
+#include "runtime/gpu_platform.h"
 #include "support/error.h"
 #include "support/parallel.h"
 
@@ -19,25 +18,21 @@ using fusewright::BackendStatus;
 /// The share of a GPU memory's peak rate that a long read reaches.
 constexpr double reachable_bandwidth = 0.94;
 
-struct PlannedBackend {
-  std::string_view name;
-  std::string_view what;
-};
-
-constexpr std::array planned_backends = {PlannedBackend{"maca", "MetaX MACA"}, PlannedBackend{"hip", "AMD HIP"}};
-
-std::string absence_of(const PlannedBackend& backend) {
-  return format("{}: this version of Fusewright has no code generator for {}; use cpu or cuda", backend.name,
-                backend.what);
-}
-
 std::string describe_cpu() {
   return format("{}, {}, {}", cpu_device()->name(), counted(available_cores(), "core"), CpuCompiler().command()[0]);
 }
 
-std::string describe_cuda() {
-  const GpuProperties gpu = gpu_properties(gpu::cuda_driver(), -1);
-  return format("{}, {}, {}", gpu.name, gpu.architecture(), nvrtc_version());
+std::string target_of(const GpuProperties& gpu) {
+  if (gpu.backend == "maca") return "maca";
+  if (gpu.backend == "cuda") {
+    require<BackendError>(gpu.capability >= 80, "cuda: {} is {}, and sm_80 or later is needed; use the cpu back end",
+                          gpu.name, gpu.architecture);
+    return gpu.capability == 90 ? "sm_90a" : "sm_80";
+  }
+  require<BackendError>(gpu.architecture == "gfx90a" || gpu.architecture == "gfx942",
+                        "hip: {} is {}, and gfx90a or gfx942 is needed; use backend='triton'", gpu.name,
+                        gpu.architecture);
+  return gpu.architecture;
 }
 
 BackendStatus status_of(const std::string& name, std::string (*describe)()) {
@@ -48,30 +43,40 @@ BackendStatus status_of(const std::string& name, std::string (*describe)()) {
   }
 }
 
-bool has_gpu() {
+BackendStatus status_of(const GpuPlatform& platform) {
+  BackendStatus status{.name = std::string(platform.backend)};
   try {
-    gpu_properties(gpu::cuda_driver(), -1);
-    return true;
-  } catch (const BackendError&) {
-    return false;
+    const GpuProperties gpu = gpu_properties(platform.driver(), -1);
+    target_of(gpu);
+    status.has_device = true;
+    status.detail = format("{}, {}, {}", gpu.name, gpu.architecture, platform.compiler_name());
+    status.available = true;
+  } catch (const BackendError& error) {
+    status.detail = error.what();
   }
+  return status;
+}
+
+std::string automatic_backend() {
+  for (const GpuPlatform* platform : gpu_platforms()) {
+    if (status_of(*platform).available) return std::string(platform->backend);
+  }
+  return "cpu";
 }
 
 }  // namespace
 
 std::shared_ptr<Device> open_device(const std::string& backend, int index) {
   if (backend == "cpu") return cpu_device();
-  if (backend == "cuda") return cuda_device(index);
   if (backend == "triton") return open_triton(index).device;
-  for (const PlannedBackend& planned : planned_backends) {
-    if (backend == planned.name) throw BackendError(absence_of(planned));
-  }
-  throw ValueError(format("there is no back end '{}'; use auto, cpu or cuda", backend.substr(0, 100)));
+  if (const GpuPlatform* platform = gpu_platform(backend)) return gpu_device(platform->driver(), index);
+  throw ValueError(
+      format("there is no back end '{}'; use auto, cpu, cuda, maca, hip or triton", backend.substr(0, 100)));
 }
 
 Backend open_backend(const fusewright::Options& options) {
   std::string name = options.backend;
-  if (name == "auto") name = status_of("cuda", describe_cuda).available ? "cuda" : "cpu";
+  if (name == "auto") name = automatic_backend();
   if (name == "triton") return open_triton(options.device_index);
   Backend backend{.device = open_device(name, options.device_index)};
   if (backend.device->is_host()) {
@@ -83,22 +88,25 @@ Backend open_backend(const fusewright::Options& options) {
       backend.chip.l2_bytes_per_second *= share;
     }
   } else {
-    backend.chip = chip_of(gpu_properties(gpu::cuda_driver(), backend.device->index()));
+    backend.chip = chip_of(gpu_properties(gpu_platform(name)->driver(), backend.device->index()));
   }
   return backend;
 }
 
-Chip chip_of(const GpuProperties& gpu) {
-  Chip chip = chip_for_target(gpu.capability == 90 ? "sm_90a" : "sm_80");
-  const double scale = static_cast<double>(gpu.cores) / chip.cores;
+Chip chip_of(const GpuProperties& gpu) { return chip_of(gpu, chip_for_target(target_of(gpu))); }
+
+Chip chip_of(const GpuProperties& gpu, Chip chip) {
+  const auto take = [](auto& figure, auto known) { figure = known > 0 ? known : figure; };
+  const int typical_cores = chip.cores;
+  take(chip.cores, gpu.cores);
+  const double scale = static_cast<double>(chip.cores) / typical_cores;
   chip.vector_flops *= scale;
   chip.matrix_flops *= scale;
   chip.l2_bytes_per_second *= scale;
-  chip.cores = gpu.cores;
-  chip.registers = gpu.registers_per_core;
-  chip.max_threads_per_core = gpu.threads_per_core;
-  chip.local_bytes = gpu.shared_bytes_per_block;
-  chip.l2_bytes = gpu.l2_bytes;
+  take(chip.registers, gpu.registers_per_core);
+  take(chip.max_threads_per_core, gpu.threads_per_core);
+  take(chip.local_bytes, gpu.shared_bytes_per_block);
+  take(chip.l2_bytes, gpu.l2_bytes);
   if (gpu.peak_bytes_per_second > 0) chip.memory_bytes_per_second = reachable_bandwidth * gpu.peak_bytes_per_second;
   return chip;
 }
@@ -108,12 +116,9 @@ Chip chip_of(const GpuProperties& gpu) {
 namespace fusewright {
 
 std::vector<BackendStatus> backend_statuses() {
-  std::vector statuses = {fw::status_of("cpu", fw::describe_cpu), fw::status_of("cuda", fw::describe_cuda)};
+  std::vector statuses = {fw::status_of("cpu", fw::describe_cpu)};
   statuses[0].has_device = true;
-  statuses[1].has_device = statuses[1].available || fw::has_gpu();
-  for (const fw::PlannedBackend& planned : fw::planned_backends) {
-    statuses.push_back({std::string(planned.name), false, fw::absence_of(planned)});
-  }
+  for (const fw::GpuPlatform* platform : fw::gpu_platforms()) statuses.push_back(fw::status_of(*platform));
   statuses.push_back(fw::status_of("triton", fw::describe_triton));
   // The messages start with the back end's name, which a status has beside them.
   for (BackendStatus& status : statuses) {

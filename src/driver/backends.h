@@ -22,7 +22,9 @@ struct Backend {
 /// The device that the options ask for, with its compiler.
 Backend open_backend(const fusewright::Options& options);
 
-/// The typical chip of the GPU's target, with the GPU's own sizes and bandwidth.
+/// A typical chip with the GPU's own sizes and bandwidth, as far as they are known.
+Chip chip_of(const GpuProperties& gpu, Chip chip);
+/// The same from the typical chip of the GPU's target. Throws BackendError if the generator has none for it.
 Chip chip_of(const GpuProperties& gpu);
 
 }  // namespace fw

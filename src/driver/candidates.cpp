@@ -166,7 +166,7 @@ void CandidatePool::compile(Candidate& candidate, const std::function<bool()>& c
     candidate.source = generate(candidate.family->nest, candidate.schedule, *chip_, candidate.family->name);
     monitor_->dump(stem + (device_->is_host() ? ".cpp" : ".cu"), candidate.source.text());
     candidate.binary = compile_once(candidate.source, cancelled);
-    if (!device_->is_host()) monitor_->dump(stem + ".cubin", candidate.binary);
+    if (device_->backend() == "cuda") monitor_->dump(stem + ".cubin", candidate.binary);
     const std::scoped_lock lock(mutex_);
     ++built_;
     build_seconds_ += watch.seconds();

@@ -3,6 +3,7 @@
 #include "driver/executable.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 
@@ -36,7 +37,9 @@ bool needs_copy(const TensorView& tensor, const TensorType& type) {
 }
 
 std::string place_text(Memory memory, int device_index) {
-  return memory == Memory::Host ? "in host memory" : format("on GPU {}", device_index);
+  constexpr std::array vendors = {"", "", "MetaX ", "AMD "};
+  if (memory == Memory::Host) return "in host memory";
+  return format("on {}GPU {}", vendors.at(static_cast<std::size_t>(memory)), device_index);
 }
 
 StridedCopy copy_of_input(std::size_t index, const TensorView& input, const TensorType& type) {
@@ -92,7 +95,7 @@ bool gains_from_replay(const Bundle& bundle) {
 Executable::Executable(Bundle bundle, std::shared_ptr<Device> device)
     : bundle_(std::move(bundle)),
       device_(std::move(device)),
-      memory_(device_->is_host() ? Memory::Host : Memory::Cuda),
+      memory_(device_->memory()),
       device_index_(device_->index()) {
   check_features(bundle_, *device_);
   for (const i64 bytes : bundle_.temporary_bytes) temporaries_.add(bytes);
@@ -129,6 +132,12 @@ void Executable::check_tensors(const char* role, Tensors tensors, const std::vec
                               tensor.shape, tensor.strides));
     }
     if (tensor.data == nullptr) throw ValueError(format("kernel: {} {} has no data: its address is null", role, i));
+    if (memory == Memory::Maca && tensor.memory == Memory::Cuda) {
+      throw ValueError(
+          format("kernel: {} {} is on an NVIDIA GPU, but the kernel is for maca; install mcPytorch, whose "
+                 "version has '+metax', or pass NumPy arrays",
+                 role, i));
+    }
     if (tensor.memory != memory || (memory != Memory::Host && tensor.device_index != device_index_)) {
       throw ValueError(
           format("kernel: {} {} is {}, but this call needs it {}; move it, or optimize the graph for its device", role,

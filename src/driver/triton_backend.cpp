@@ -20,8 +20,8 @@ GpuProperties find_card(int index) try {
 Backend open_triton(int index) {
   if (wants_triton_interpreter()) return {triton_interpreter(), triton_chip("triton")};
   const GpuProperties card = find_card(index);
-  return {triton_device(cuda_device(card.index), card.architecture(), card.shared_bytes_per_block),
-          triton_chip("triton:" + card.architecture())};
+  return {triton_device(gpu_device(gpu::cuda_driver(), card.index), card.architecture, card.shared_bytes_per_block),
+          triton_chip("triton:" + card.architecture)};
 }
 
 std::string describe_triton() {

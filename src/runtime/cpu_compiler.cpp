@@ -1,5 +1,6 @@
 #include "runtime/cpu_compiler.h"
 
+#include "runtime/compiler_process.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/process.h"
@@ -7,8 +8,6 @@
 
 namespace fw {
 namespace {
-
-constexpr std::size_t max_message_bytes = 2000;
 
 #ifdef __aarch64__
 constexpr const char* native_option = "-mcpu=native";
@@ -57,17 +56,7 @@ std::string CpuCompiler::identity() const {
 }
 
 std::string CpuCompiler::compile(const std::string& text, const std::function<bool()>& cancelled) const {
-  const TemporaryDirectory folder;
-  const Path source = folder.path() / "kernel.cpp";
-  const Path library = folder.path() / "kernel.so";
-  write_file(source, text);
-  std::vector<std::string> command = command_;
-  command.insert(command.end(), {source.string(), "-o", library.string()});
-  const ProcessResult result = run_process(std::move(command), cancelled);
-  if (result.status == 0 && std::filesystem::exists(library)) return read_file(library);
-  throw BackendError(format(
-      "cpu: the compiler {} ended with status {} and made no library; FUSEWRIGHT_CXX chooses another{}{}", command_[0],
-      result.status, result.output.empty() ? "" : "\n", result.output.substr(0, max_message_bytes)));
+  return run_compiler("cpu", command_, "kernel.cpp", text, cancelled, "; FUSEWRIGHT_CXX chooses another");
 }
 
 }  // namespace fw

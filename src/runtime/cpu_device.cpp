@@ -1,6 +1,5 @@
 #include "runtime/cpu_device.h"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
@@ -13,6 +12,7 @@
 
 #include "runtime/blas.h"
 #include "runtime/cpu_compiler.h"
+#include "runtime/shared_library.h"
 #include "runtime/thread_pool.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -91,17 +91,10 @@ class CpuDevice final : public Device {
   std::shared_ptr<const Function> load(const std::string& binary, const std::string& name,
                                        const Launch& launch) override {
     adopt_openmp();
-    const TemporaryDirectory folder;
-    const Path path = folder.path() / "kernel.so";
-    write_file(path, binary);
-    void* handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle == nullptr) {
-      throw BackendError(format("cpu: cannot load {}: {}; if that folder forbids running code, set TMPDIR to another",
-                                name, ::dlerror()));
-    }
-    std::shared_ptr<void> library(handle, ::dlclose);
-    const auto entry = reinterpret_cast<BlockFunction>(::dlsym(handle, name.c_str()));
-    require<BackendError>(entry != nullptr, "cpu: the compiled library has no function {}", name);
+    std::shared_ptr<void> library = load_image(binary, name);
+    BlockFunction entry = nullptr;
+    require<BackendError>(find_symbol(library.get(), name.c_str(), entry),
+                          "cpu: the compiled library has no function {}", name);
     return std::make_shared<CpuFunction>(std::move(library), entry, launch);
   }
 

@@ -2,9 +2,15 @@
 
 #include <limits>
 
+#include "fusewright/kernel.h"
 #include "support/deadline.h"
 
 namespace fw {
+
+using fusewright::Memory;
+
+Memory Device::memory() const { return backend() == "cpu" ? Memory::Host : Memory::Cuda; }
+bool Device::is_host() const { return memory() == Memory::Host; }
 
 std::string Device::compile_unless(const KernelSource& source, const std::function<bool()>& /*cancelled*/) const {
   return compile(source);

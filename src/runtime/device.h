@@ -10,6 +10,10 @@
 #include "fusewright/error.h"
 #include "support/kernel_source.h"
 
+namespace fusewright {
+enum class Memory : std::uint8_t;
+}
+
 namespace fw {
 
 class VendorLibrary;
@@ -64,8 +68,10 @@ class Device {
   [[nodiscard]] virtual std::string backend() const = 0;
   /// The product name, such as "NVIDIA H200".
   [[nodiscard]] virtual std::string name() const = 0;
+  /// Where its tensors lie. Unless overridden, the host's for "cpu" and else CUDA's.
+  [[nodiscard]] virtual fusewright::Memory memory() const;
   /// Whether kernels run on the host's own cores and memory.
-  [[nodiscard]] bool is_host() const { return backend() == "cpu"; }
+  [[nodiscard]] bool is_host() const;
   /// Which of the machine's devices of this back end it is.
   [[nodiscard]] virtual int index() const { return 0; }
   /// What its binaries may rely on. They run on any device of the back end that has all of these.
@@ -102,6 +108,8 @@ class Device {
   virtual void finish(const Queue& queue, double limit_seconds);
   /// Runs the calls back to back, `rounds` times over, and returns the seconds that each round took.
   virtual std::vector<double> time(std::span<const Call> calls, int rounds, int threads);
+  /// How `time` last worked, for people.
+  [[nodiscard]] virtual std::string timing_method() const { return "by the host's clock"; }
 };
 
 /// The address some bytes on, in any device's memory.

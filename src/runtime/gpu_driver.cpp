@@ -35,10 +35,14 @@ Driver open_cuda_driver() {
 
 }  // namespace
 
+std::string cuda_architecture(int /*device*/, int major, int minor) {
+  return format("sm_{}{}{}", major, minor, major == 9 && minor == 0 ? "a" : "");
+}
+
 void Driver::fail(Status status, const char* doing) const {
   const char* text = nullptr;
   if (error_text(status, &text) != success || text == nullptr) text = "unknown error";
-  const std::string message = format("cuda: {} failed: {} (error {})", doing, text, status);
+  const std::string message = format("{}: {} failed: {} (error {})", backend, doing, text, status);
   if (is_fault(status)) throw DeviceLost(message);
   throw BackendError(message);
 }

@@ -4,9 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string>
 
 // The part of CUDA's driver interface that the runtime uses, declared here so that building needs no toolkit.
-// tests/runtime/gpu_driver_test.cpp compares every declaration with cuda.h.
+// tests/runtime/gpu_driver_test.cpp compares every declaration with cuda.h. Other vendors are adapted to it.
 
 namespace fw::gpu {
 
@@ -19,6 +20,7 @@ inline constexpr Status success = 0;
 inline constexpr Status not_ready = 600;
 
 enum class DeviceAttribute : int {
+  Lanes = 10,
   Multiprocessors = 16,
   MemoryKilohertz = 36,
   MemoryBusBits = 37,
@@ -148,7 +150,14 @@ struct PoolProperties {
   X(add_edges, cuGraphAddDependencies_v2, Handle, const Handle*, const Handle*, const GraphEdge*, std::size_t)
 // clang-format on
 
+/// "sm_90a" on Hopper, else such as "sm_86".
+std::string cuda_architecture(int device, int major, int minor);
+
+/// A vendor that has no pools or tensor maps leaves their functions null.
 struct Driver {
+  const char* backend = "cuda";
+  /// What a device's binaries are compiled for, given its capability.
+  std::string (*architecture)(int device, int major, int minor) = cuda_architecture;
 #define FW_DECLARE(member, symbol, ...) Status (*member)(__VA_ARGS__) = nullptr;
   FW_GPU_DRIVER_FUNCTIONS(FW_DECLARE)
   FW_GPU_REPLAY_FUNCTIONS(FW_DECLARE)

@@ -10,6 +10,16 @@ namespace {
 
 constexpr i64 max_parameter_bytes = 4096;
 constexpr i64 default_shared_bytes = i64{48} << 10;
+constexpr i64 word_bytes = sizeof(void*);
+/// Zeros that follow the arguments, for kernels that take more than they are given, as Triton's do.
+constexpr i64 spare_bytes = 2 * word_bytes;
+
+/// A generated kernel takes the whole block as its one parameter. One that takes each word as a parameter can also be
+/// launched, since `words` points to each.
+struct Parameters {
+  alignas(map_bytes) std::array<char, max_parameter_bytes + map_bytes> block;
+  std::array<void*, sizeof block / word_bytes> words;
+};
 
 /// A `TensorMapLayout` as the driver takes it, so that a launch only adds the address.
 struct MapArguments {
@@ -82,18 +92,18 @@ class GpuFunction final : public Function {
   void launch(std::span<void* const> arguments, const Queue& queue) const override {
     const Driver& driver = context_->driver;
     const ContextScope scope = context_->enter();
-    alignas(map_bytes) std::array<char, max_parameter_bytes> block;
-    void* parameter = pack(arguments, block.data());
+    Parameters parameters;
+    pack(arguments, parameters);
     LaunchConfig config = config_;
     config.stream = queue.stream;
-    driver.check(driver.launch(&config, function_, &parameter, nullptr), "launching a kernel");
+    driver.check(driver.launch(&config, function_, parameters.words.data(), nullptr), "launching a kernel");
   }
 
   Handle add_to(Handle graph, Handle previous, std::span<void* const> arguments) const {
     const Driver& driver = context_->driver;
-    alignas(map_bytes) std::array<char, max_parameter_bytes> block;
-    void* parameter = pack(arguments, block.data());
-    const KernelNode description{function_, config_.grid, config_.block, config_.shared_bytes, &parameter};
+    Parameters parameters;
+    pack(arguments, parameters);
+    const KernelNode description{function_, config_.grid, config_.block, config_.shared_bytes, parameters.words.data()};
     Handle node = nullptr;
     driver.check(driver.add_node(&node, graph, nullptr, 0, &description), "adding a kernel to a graph");
     GraphEdge edge;
@@ -111,11 +121,10 @@ class GpuFunction final : public Function {
   void keep_loaded() const override { kept_ = true; }
 
  private:
-  /// Writes the kernel's one parameter to `block`, which it returns.
-  char* pack(std::span<void* const> arguments, char* block) const {
+  void pack(std::span<void* const> arguments, Parameters& parameters) const {
     static constexpr std::array<unsigned, map_rank> every_element{1, 1, 1, 1};
     const Driver& driver = context_->driver;
-    char* end = block;
+    char* end = parameters.block.data();
     for (const MapArguments& map : maps_) {
       driver.check(
           driver.encode_map(end, map.element_type, map_rank, advanced(arguments[map.argument], map.offset_bytes),
@@ -124,9 +133,11 @@ class GpuFunction final : public Function {
           "encoding a tensor map");
       end += map_bytes;
     }
-    std::memset(end, 0, round_up(static_cast<i64>(arguments.size_bytes()), 64));
+    const i64 padded_bytes = round_up(static_cast<i64>(arguments.size_bytes()) + spare_bytes, 64);
+    std::memset(end, 0, padded_bytes);
     std::memcpy(end, static_cast<const void*>(arguments.data()), arguments.size_bytes());
-    return block;
+    void** word = parameters.words.data();
+    for (char* at = parameters.block.data(); at < end + padded_bytes; at += word_bytes) *word++ = at;
   }
 
   std::shared_ptr<const Context> context_;
@@ -142,12 +153,11 @@ class GpuFunction final : public Function {
 
 std::shared_ptr<const Function> load_function(std::shared_ptr<const Context> context, const std::string& binary,
                                               const std::string& name, const Launch& launch) {
-  const i64 parameter_bytes = (std::ssize(launch.maps) * map_bytes) + (launch.arguments * i64{sizeof(void*)});
-  require<BackendError>(parameter_bytes <= max_parameter_bytes,
-                        "cuda: {} takes {} bytes of parameters; the limit is {}", name, parameter_bytes,
-                        max_parameter_bytes);
-  require<BackendError>(launch.blocks <= std::numeric_limits<int>::max(),
-                        "cuda: {} has {} blocks; the limit is 2^31 - 1", name, launch.blocks);
+  const i64 parameter_bytes = (std::ssize(launch.maps) * map_bytes) + (launch.arguments * word_bytes);
+  require<BackendError>(parameter_bytes <= max_parameter_bytes, "{}: {} takes {} bytes of parameters; the limit is {}",
+                        context->driver.backend, name, parameter_bytes, max_parameter_bytes);
+  require<BackendError>(launch.blocks <= std::numeric_limits<int>::max(), "{}: {} has {} blocks; the limit is 2^31 - 1",
+                        context->driver.backend, name, launch.blocks);
   auto function = std::make_shared<GpuFunction>(std::move(context), launch);
   function->load(binary, name, launch);
   return function;

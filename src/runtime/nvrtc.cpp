@@ -4,6 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "embedded/cuda.h"
+#include "fusewright/kernel.h"
+#include "runtime/gpu_platform.h"
 #include "runtime/nvidia_library.h"
 #include "runtime/shared_library.h"
 #include "runtime/this_build.h"
@@ -113,6 +116,19 @@ std::string nvrtc_compile(const KernelSource& source, const std::string& archite
 std::string nvrtc_ptx(const std::string& text, const std::string& architecture) {
   const std::string ptx = compile({.name = "kernel", .body = text}, architecture, true);
   return ptx.substr(0, ptx.find('\0'));
+}
+
+const GpuPlatform& cuda_platform() {
+  static const GpuPlatform platform{
+      .backend = "cuda",
+      .memory = fusewright::Memory::Cuda,
+      .prelude = embedded::cuda,
+      .driver = gpu::cuda_driver,
+      .compiler_name = nvrtc_version,
+      .compiler_identity = nvrtc_identity,
+      .compile = [](const KernelSource& source, const std::string& architecture,
+                    const std::function<bool()>& /*cancelled*/) { return nvrtc_compile(source, architecture); }};
+  return platform;
 }
 
 }  // namespace fw

@@ -2,6 +2,8 @@
 
 #include <link.h>
 
+#include "support/error.h"
+
 namespace fw {
 
 void* open_first(const std::vector<Path>& paths, int more_flags) {
@@ -9,6 +11,18 @@ void* open_first(const std::vector<Path>& paths, int more_flags) {
     if (void* library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL | more_flags)) return library;
   }
   return nullptr;
+}
+
+std::shared_ptr<void> load_image(std::string_view image, std::string_view name) {
+  const TemporaryDirectory folder;
+  const Path path = folder.path() / "kernel.so";
+  write_file(path, image);
+  void* handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    throw BackendError(format("cpu: cannot load {}: {}; if that folder forbids running code, set TMPDIR to another",
+                              name, ::dlerror()));
+  }
+  return {handle, ::dlclose};
 }
 
 std::vector<Path> loaded_libraries(std::string_view part) {

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -13,6 +14,9 @@ namespace fw {
 
 /// The first of these that opens, or null. The system searches for a bare name.
 void* open_first(const std::vector<Path>& paths, int more_flags = 0);
+
+/// Loads a library that is given as bytes, until its last owner has gone. Throws BackendError, with `name`.
+std::shared_ptr<void> load_image(std::string_view image, std::string_view name);
 
 /// The libraries in this process whose file names hold `part`.
 std::vector<Path> loaded_libraries(std::string_view part);

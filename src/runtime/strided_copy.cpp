@@ -23,8 +23,8 @@ struct alignas(64) Copy {
 };
 
 template <class T>
-__device__ void copy_elements(const Copy& copy) {
-  for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < copy.elements; i += i64(gridDim.x) * blockDim.x) {
+FW_DEVICE void copy_elements(const Copy& copy) {
+  for (i64 i = i64(fw::block_index()) * {} + fw::thread_index(); i < copy.elements; i += {}) {
     i64 rest = i, to = 0, from = 0;
     for (int d = 0; d < copy.rank; ++d) {
       const i64 outer = d + 1 == copy.rank ? 0 : rest / copy.dimensions[d].extent;
@@ -40,7 +40,7 @@ __device__ void copy_elements(const Copy& copy) {
 template <int N>
 struct Bytes { char at[N]; };
 
-extern "C" __global__ void strided_copy(const __grid_constant__ Copy copy) {
+FW_KERNEL({}, 1) strided_copy(FW_PARAMETER Copy copy) {
   const bool aligned = reinterpret_cast<i64>(copy.from) % copy.element_bytes == 0;
   if (copy.element_bytes == 1) copy_elements<char>(copy);
   if (copy.element_bytes == 2) aligned ? copy_elements<short>(copy) : copy_elements<Bytes<2>>(copy);
@@ -126,10 +126,13 @@ void StridedCopy::launch(const Function& kernel, void* to, const void* from, con
   kernel.launch(arguments, queue);
 }
 
-KernelSource gpu_copy_kernel(int cores) {
-  return {.name = "strided_copy",
-          .body = format(gpu_source, StridedCopy::max_rank),
-          .launch = {.arguments = argument_count, .blocks = 8 * i64{cores}, .threads = 256}};
+KernelSource gpu_copy_kernel(int cores, std::string_view prelude) {
+  const Launch launch{.arguments = argument_count, .blocks = 8 * i64{cores}, .threads = 256};
+  return {
+      .name = "strided_copy",
+      .prelude = std::string(prelude),
+      .body = format(gpu_source, StridedCopy::max_rank, launch.threads, launch.blocks * launch.threads, launch.threads),
+      .launch = launch};
 }
 
 }  // namespace fw

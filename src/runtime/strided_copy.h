@@ -41,6 +41,6 @@ class StridedCopy {
 };
 
 /// One kernel for every `StridedCopy`, on a GPU with this many multiprocessors.
-KernelSource gpu_copy_kernel(int cores);
+KernelSource gpu_copy_kernel(int cores, std::string_view prelude);
 
 }  // namespace fw

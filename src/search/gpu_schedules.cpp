@@ -27,6 +27,9 @@ constexpr i64 scatter_bytes = 32 << 10;
 /// The rows of a band of tiles: about the side of the square that a wave of large tiles covers.
 constexpr i64 band_rows = 2048;
 
+/// The model is not fitted to GPUs of 64 lanes, so there it must see a clear gain before it leaves the matrix units.
+constexpr double wide_vector_handicap = 2;
+
 void sort_by_time(std::vector<RankedSchedule>& schedules) {
   std::erase_if(schedules, [](const RankedSchedule& each) { return !std::isfinite(each.modelled_seconds); });
   std::ranges::stable_sort(schedules, {}, &RankedSchedule::modelled_seconds);
@@ -169,6 +172,12 @@ class GpuSchedules final : public ScheduleSpace {
   [[nodiscard]] bool has_half_product() const {
     return std::ranges::any_of(facts_.reductions, [](const ReductionFacts& reduction) {
       return reduction.contraction && reduction.contraction->half_type;
+    });
+  }
+
+  [[nodiscard]] bool has_many_rows() const {
+    return std::ranges::any_of(facts_.reductions, [](const ReductionFacts& reduction) {
+      return reduction.contraction && !reduction.contraction->left_axes.empty();
     });
   }
 
@@ -318,6 +327,9 @@ class GpuSchedules final : public ScheduleSpace {
     const auto [entry, is_new] = visited_.try_emplace({tiling.tiles, tiling.split});
     if (is_new) {
       entry->second = retile(program_, tiling) ? with_usual_mapping() : RankedSchedule{{tiling, GpuMapping{}}, never};
+      const MatrixUnit unit = std::get<GpuMapping>(entry->second.schedule.mapping).unit;
+      if (chip_.lanes == 64 && unit != best_unit() && has_many_rows())
+        entry->second.modelled_seconds *= wide_vector_handicap;
     }
     return entry->second;
   }

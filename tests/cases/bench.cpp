@@ -12,7 +12,6 @@
 namespace fw::cases {
 namespace {
 
-using fusewright::Memory;
 using fusewright::TensorView;
 
 constexpr double run_limit_seconds = 60;
@@ -21,12 +20,7 @@ constexpr double run_limit_seconds = 60;
 struct Moated {
   Moated(Device& device, const TensorType& type, i64 before, i64 after)
       : memory(device.allocate(before + type.span_bytes() + after)),
-        view{advanced(memory.get(), before),
-             type.dtype,
-             type.shape,
-             type.strides,
-             device.is_host() ? Memory::Host : Memory::Cuda,
-             device.index()} {
+        view{advanced(memory.get(), before), type.dtype, type.shape, type.strides, device.memory(), device.index()} {
     device.fill(memory.get(), poison_byte, before + type.span_bytes() + after);
   }
 

@@ -8,6 +8,7 @@
 #include "algebra/print.h"
 #include "driver/backends.h"
 #include "driver/fake_device.h"
+#include "driver/self_test.h"
 #include "emulator/emulated_device.h"
 #include "runtime/mock_gpu.h"
 #include "runtime/testing.h"
@@ -207,8 +208,9 @@ TEST_F(Superoptimize, DebugFilesShowEachStageAndTiming) {
 
 TEST_F(Superoptimize, RefusesBadOptionsAndAbsentBackEnds) {
   const auto with = [&](const Options& options) { return [this, options] { superoptimize(program, options); }; };
-  EXPECT_TRUE(refuses<ValueError>(with({.backend = "tpu"}), "no back end 'tpu'; use auto, cpu or cuda"));
-  EXPECT_TRUE(refuses<BackendError>(with({.backend = "maca"}), "no code generator for MetaX MACA"));
+  EXPECT_TRUE(refuses<ValueError>(with({.backend = "tpu"}), "no back end 'tpu'; use auto, cpu, cuda"));
+  const ScopedVariable sdk("MACA_PATH", folder.path() / "absent");
+  EXPECT_TRUE(refuses<BackendError>(with({.backend = "maca"}), "there is no MACA SDK in"));
   EXPECT_TRUE(refuses<ValueError>(with({.max_search_seconds = -1}), "0 or more seconds"));
   EXPECT_TRUE(refuses<ValueError>(with({.max_search_seconds = std::nan("")}), "0 or more seconds"));
   EXPECT_EQ(fusewright::get_available_backends().at(0), "cpu");
@@ -237,6 +239,11 @@ TEST_F(Superoptimize, FindsAGpuKernelThatRunsOnHostTensors) {
   const Kernel kernel = superoptimize(program, {.max_search_seconds = 0}, emulated_device(), chip_for_target("sm_90a"));
   EXPECT_TRUE(computes(kernel, program));
   EXPECT_EQ(kernel.memory(), fusewright::Memory::Cuda);
+}
+
+TEST(SelfTest, PassesOnTheEmulatorOfNvidia) {
+  for (const Probe& probe : self_test(*emulated_device({.target = "sm_80"}), chip_for_target("sm_80")))
+    EXPECT_TRUE(probe.passed) << probe.name << ": " << probe.detail;
 }
 
 TEST(ChipOfGpu, HasTheDevicesOwnSizes) {

@@ -231,5 +231,7 @@ void install_copies(Hooks& hooks);
 /// Refuses what cuTensorMapEncodeTiled refuses.
 EncodedMap encode_map(const TensorMapLayout& layout, const void* argument);
 void install_matrices(Hooks& hooks);
+/// Puts the product of 64 lanes in the place of NVIDIA's.
+void install_wide_matrices(Hooks& hooks);
 
 }  // namespace fw::emulator

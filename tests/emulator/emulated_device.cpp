@@ -1,54 +1,15 @@
 #include "emulator/emulated_device.h"
 
-#include <dlfcn.h>
-
-#include <cstdlib>
 #include <cstring>
-#include <mutex>
 
-#include "emulator/cluster.h"
+#include "emulator/heap.h"
+#include "runtime/compiler_process.h"
 #include "runtime/cpu_compiler.h"
-#include "support/error.h"
-#include "support/process.h"
+#include "runtime/shared_library.h"
 
 namespace fw {
 namespace emulator {
 namespace {
-
-/// The live allocations of a device.
-class Heap : public std::enable_shared_from_this<Heap> {
- public:
-  Allocation allocate(i64 bytes) {
-    // The gap keeps an access that runs off one allocation out of the next.
-    constexpr i64 gap = 4096;
-    auto* begin = static_cast<u8*>(std::aligned_alloc(256, round_up(bytes + gap, 256)));
-    require<BackendError>(begin != nullptr, "emulator: cannot allocate {} bytes", bytes);
-    std::memset(begin, 0xff, bytes);
-    const std::scoped_lock lock(mutex_);
-    ends_[begin] = begin + bytes;
-    return {begin, [heap = shared_from_this()](u8* address) { heap->release(address); }};
-  }
-
-  /// The allocation that holds these bytes.
-  Region region_of(const void* address, i64 bytes, const std::string& what) {
-    const auto* first = static_cast<const u8*>(address);
-    const std::scoped_lock lock(mutex_);
-    auto place = ends_.upper_bound(first);
-    require<BackendError>(place != ends_.begin() && first + bytes <= (--place)->second,
-                          "emulator: {} does not lie within an allocation of the device", what);
-    return {place->first, place->second};
-  }
-
- private:
-  void release(u8* address) {
-    const std::scoped_lock lock(mutex_);
-    ends_.erase(address);
-    std::free(address);
-  }
-
-  std::mutex mutex_;
-  std::map<const u8*, const u8*> ends_;
-};
 
 bool is_hopper(const EmulatorOptions& options) { return options.target == "sm_90a"; }
 
@@ -87,13 +48,9 @@ class EmulatedFunction final : public Function {
   EmulatedFunction(const std::string& binary, std::string name, Launch launch, EmulatorOptions options,
                    std::shared_ptr<Heap> heap)
       : name_(std::move(name)), launch_(std::move(launch)), options_(std::move(options)), heap_(std::move(heap)) {
-    const TemporaryDirectory folder;
-    write_file(folder.path() / "kernel.so", binary);
-    void* library = dlopen((folder.path() / "kernel.so").c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) throw BackendError(format("emulator: cannot load {}: {}", name_, dlerror()));
-    library_ = {library, dlclose};
-    module_ = static_cast<const Module*>(dlsym(library, "fw_module"));
-    require<BackendError>(module_ != nullptr, "emulator: {} was not compiled for the emulator", name_);
+    library_ = load_image(binary, name_);
+    require<BackendError>(find_symbol(library_.get(), "fw_module", module_),
+                          "emulator: {} was not compiled for the emulator", name_);
     check_launch(name_, launch_, *module_, is_hopper(options_));
     for (TensorMapLayout& layout : launch_.maps) pad_to_four_dimensions(layout);
     for (const auto install : {install_memory, install_synchronisation, install_copies, install_matrices}) {
@@ -139,19 +96,7 @@ class EmulatedDevice final : public Device {
   [[nodiscard]] std::string compiler_identity() const override { return "emulator " + CpuCompiler().identity(); }
 
   [[nodiscard]] std::string compile(const KernelSource& source) const override {
-    const TemporaryDirectory folder;
-    const Path text = folder.path() / "kernel.cpp";
-    const Path library = folder.path() / "kernel.so";
-    write_file(text, host_source(source, is_hopper(options_)));
-    std::vector<std::string> command = CpuCompiler().command();
-    // Registers that were never written get a loud value. The C library's functions are found in this process.
-    command.insert(command.end(), {"-std=c++20", "-Og", "-w", "-pipe", "-shared", "-fPIC", "-nostdlib",
-                                   "-fno-stack-protector", "-fvisibility=hidden", "-fno-strict-aliasing",
-                                   "-ftrivial-auto-var-init=pattern", text.string(), "-o", library.string()});
-    const ProcessResult result = run_process(command);
-    require<BackendError>(result.status == 0, "emulator: {} failed on kernel {}:\n{}", command[0], source.name,
-                          result.output.substr(0, 3000));
-    return read_file(library);
+    return run_compiler("emulator", host_compiler(), "kernel.cpp", host_source(source, is_hopper(options_)));
   }
 
   std::shared_ptr<const Function> load(const std::string& binary, const std::string& name,

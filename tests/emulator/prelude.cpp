@@ -1,5 +1,6 @@
 #include "emulator/prelude.h"
 
+#include "runtime/cpu_compiler.h"
 #include "support/format.h"
 
 namespace fw::emulator {
@@ -188,9 +189,22 @@ __attribute__((visibility("default"))) emulation::Module fw_module = {&fw_hooks,
 
 }  // namespace
 
+std::string module_source(const std::string& text, const std::string& kernel) {
+  return format("namespace emulation {\n{}{}}\n{}{}", hooks_text, module_text, text,
+                format(entry_point, kernel, kernel));
+}
+
 std::string host_source(const KernelSource& source, bool hopper) {
-  return format("namespace emulation {\n{}{}}\n{}{}#line 1 \"body\"\n{}{}", hooks_text, module_text, cuda_wrappers,
-                hopper ? hopper_wrappers : "", source.body, format(entry_point, source.name, source.name));
+  return module_source(format("{}{}#line 1 \"body\"\n{}", cuda_wrappers, hopper ? hopper_wrappers : "", source.body),
+                       source.name);
+}
+
+std::vector<std::string> host_compiler() {
+  std::vector<std::string> command = CpuCompiler().command();
+  // Registers that were never written get a loud value. The C library's functions are found in this process.
+  command.insert(command.end(), {"-std=c++20", "-Og", "-nostdlib", "-fno-stack-protector", "-fvisibility=hidden",
+                                 "-ftrivial-auto-var-init=pattern"});
+  return command;
 }
 
 }  // namespace fw::emulator

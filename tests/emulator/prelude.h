@@ -64,6 +64,12 @@ FW_DEFINE_AND_QUOTE(module_text, struct Module {
 });
 // clang-format on
 
+/// A text that defines `fw_hooks`, `fw_max_threads` and a kernel, with what makes a `Module` of it.
+std::string module_source(const std::string& text, const std::string& kernel);
+
+/// The command that compiles one.
+std::vector<std::string> host_compiler();
+
 /// The body between the emulator's prelude and its entry point: a C++ file that includes nothing.
 std::string host_source(const KernelSource& source, bool hopper);
 

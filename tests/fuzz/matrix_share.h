@@ -13,6 +13,6 @@ namespace fw::fuzz {
 /// Empty for any other recipe. Compiles nothing.
 std::vector<std::string> units_of_large_contractions(Recipe recipe, const Chip& chip);
 
-inline bool is_matrix_unit(const std::string& unit) { return unit == "wgmma" || unit == "mma.sync"; }
+inline bool is_matrix_unit(const std::string& unit) { return unit == "wgmma" || unit.starts_with("mma"); }
 
 }  // namespace fw::fuzz

@@ -17,7 +17,8 @@ namespace fw::fuzz {
 
 void check_target_name(const std::string& name) {
   constexpr std::array names = {"interpreter", "cpu",   "emulated-sm_80",     "emulated-sm_90a", "cuda",
-                                "cuda-sm_80",  "nvrtc", "triton-interpreter", "triton-compiler", "triton"};
+                                "cuda-sm_80",  "nvrtc", "triton-interpreter", "triton-compiler", "triton",
+                                "maca",        "hip"};
   require(std::ranges::find(names, name) != names.end(), "there is no target '{}'; choose one of {}", name,
           join(names));
 }
@@ -42,12 +43,16 @@ Target target_named(const std::string& name, u64 seed) {
     return {Action::Run, backend.chip, backend.device, 1e10};
   }
   if (name == "cpu") return {Action::Run, host_chip(), cpu_device(), 2e8};
+  if (name == "maca" || name == "hip") {
+    const Backend backend = open_backend({.backend = name});
+    return {Action::Run, backend.chip, backend.device, 4e7};
+  }
   const std::string generation = name.substr(name.find('-') + 1);
   if (name.starts_with("emulated")) {
     return {Action::Run, chip_for_target(generation), emulated_device({.target = generation, .seed = seed}), 4e7};
   }
   const Chip chip = name == "cuda" ? chip_of(gpu_properties(gpu::cuda_driver(), -1)) : chip_for_target(generation);
-  return {Action::Run, chip, cuda_device(-1), 1e10};
+  return {Action::Run, chip, open_device("cuda", -1), 1e10};
 }
 
 i64 default_work(const std::string& name) { return name == "interpreter" ? 1 << 18 : 1 << 22; }

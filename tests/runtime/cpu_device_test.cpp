@@ -120,23 +120,23 @@ TEST(CpuDevice, ACancelledCompilerIsEnded) {
       refuses<BackendError>([] { return cpu_device()->compile_unless({}, [] { return true; }); }, "status 143"));
 }
 
-/// The GPU's copy kernel as a CPU kernel, with one thread in each of three blocks.
+/// The GPU's copy kernel as a CPU kernel, with a block for each of its threads.
 std::shared_ptr<const Function> gpu_copy_on_host() {
   const KernelSource source{.name = "entry",
                             .prelude = R"(
-    #define __device__
-    #define __global__
-    #define __grid_constant__
-    struct Coordinate { long x; };
-    thread_local Coordinate blockIdx, threadIdx, blockDim{1}, gridDim{3};
+    #define FW_DEVICE
+    #define FW_KERNEL(threads, blocks) void
+    #define FW_PARAMETER const
+    thread_local long place;
+    namespace fw { int thread_index() { return place % 256; } int block_index() { return place / 256; } }
     )",
-                            .body = gpu_copy_kernel(1).body + R"(
+                            .body = gpu_copy_kernel(1, "").body + R"(
     extern "C" void entry(void* const* arguments, long first, long last, void*) {
       Copy copy;
       __builtin_memcpy(&copy, arguments, __builtin_offsetof(Copy, dimensions) + sizeof copy.dimensions);
-      for (blockIdx.x = first; blockIdx.x < last; ++blockIdx.x) strided_copy(copy);
+      for (place = first; place < last; ++place) strided_copy(copy);
     })"};
-  return cpu_device()->load(cpu_device()->compile(source), source.name, {.blocks = 3});
+  return cpu_device()->load(cpu_device()->compile(source), source.name, {.blocks = 2048});
 }
 
 TEST(StridedCopy, MovesEveryElementOnTheHostAndInTheGpusKernel) {

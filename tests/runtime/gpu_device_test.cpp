@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "driver/executable.h"
+#include "runtime/gpu_platform.h"
 #include "runtime/gpu_replay.h"
 #include "runtime/mock_gpu.h"
 #include "runtime/nvrtc.h"
@@ -22,8 +23,8 @@ class GpuDevice : public testing::Test {
 
 TEST_F(GpuDevice, ReadsItsProperties) {
   const GpuProperties properties = gpu_properties(driver, 0);
-  EXPECT_EQ(properties.architecture(), "sm_90a");
-  EXPECT_EQ(GpuProperties{.capability = 86}.architecture(), "sm_86");
+  EXPECT_EQ(properties.architecture, "sm_90a");
+  EXPECT_EQ(gpu::cuda_architecture(0, 8, 6), "sm_86");
   EXPECT_NEAR(properties.peak_bytes_per_second, 3.35e12, 0.01e12);
   EXPECT_TRUE(refuses<BackendError>([&] { gpu_properties(driver, 3); }, "no GPU 3; this process sees 1"));
 }
@@ -60,6 +61,8 @@ TEST_F(GpuDevice, LaunchesWithMapsThenPointersInOneParameter) {
             (std::array<u64, 3>{0x2020, 0x1000, 0x2000}));
   EXPECT_EQ(mock.function_attributes,
             (std::map<int, int>{{gpu::function_max_shared_bytes, 100000}, {gpu::function_shared_carveout, 100}}));
+
+  EXPECT_TRUE(seen.has_each_word) << "Triton's kernels take each word as a parameter, and two more";
 
   const MockGpu::Map& encoded = mock.maps.at(0);
   EXPECT_EQ(encoded.extents, (std::array<u64, 4>{100, 7, 1, 1}));
@@ -214,7 +217,7 @@ class Nvrtc : public testing::Test {
 
 TEST_F(Nvrtc, CompilesTheCopyKernelWithNoGpu) {
   for (const char* architecture : {"sm_80", "sm_90a"}) {
-    EXPECT_TRUE(nvrtc_compile(gpu_copy_kernel(1), architecture).starts_with("\177ELF"));
+    EXPECT_TRUE(nvrtc_compile(gpu_copy_kernel(1, cuda_platform().prelude), architecture).starts_with("\177ELF"));
   }
 }
 

@@ -44,6 +44,7 @@ static_assert(map_fill_zeros == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 static_assert(map_bytes == sizeof(CUtensorMap) && map_bytes % alignof(CUtensorMap) == 0);
 
 constexpr bool is(DeviceAttribute ours, int theirs) { return static_cast<int>(ours) == theirs; }
+static_assert(is(DeviceAttribute::Lanes, CU_DEVICE_ATTRIBUTE_WARP_SIZE));
 static_assert(is(DeviceAttribute::Multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
 static_assert(is(DeviceAttribute::MemoryKilohertz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE));
 static_assert(is(DeviceAttribute::MemoryBusBits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH));

@@ -63,7 +63,8 @@ void mock_devices(gpu::Driver& driver) {
   driver.device_name = [](char* name, int, int) { return give(name, 'H'); };
   driver.device_attribute = [](int* value, gpu::DeviceAttribute attribute, int) {
     using enum gpu::DeviceAttribute;
-    const std::map<gpu::DeviceAttribute, int> values = {{Multiprocessors, 132},
+    const std::map<gpu::DeviceAttribute, int> values = {{Lanes, 32},
+                                                        {Multiprocessors, 132},
                                                         {MemoryKilohertz, 2619000},
                                                         {MemoryBusBits, 5120},
                                                         {L2Bytes, 50 << 20},
@@ -121,6 +122,8 @@ Status launch(const gpu::LaunchConfig* config, Handle /*function*/, void** param
   MockGpu::Launch& seen = mock.launches.emplace_back(*config);
   seen.attributes.assign(config->attributes, config->attributes + config->attribute_count);
   std::memcpy(seen.parameters.data(), parameters[0], sizeof seen.parameters);
+  const std::size_t last_word = (mock.maps.empty() ? 0 : 16) + 3;
+  seen.has_each_word = parameters[last_word] == static_cast<u64*>(parameters[0]) + last_word;
   if (mock.capturing != nullptr && mock.capturing != config->stream) return capture_broken;
   if (mock.capturing != nullptr) ++number_in(mock.capturing);
   return std::max(mock.launch_status, in_context());

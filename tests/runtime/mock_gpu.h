@@ -18,6 +18,7 @@ struct MockGpu {
     gpu::LaunchConfig config;
     std::vector<gpu::LaunchAttribute> attributes;
     std::array<std::uint64_t, 64> parameters{};
+    bool has_each_word = false;
   };
   struct Map {
     int element_type = 0;

@@ -13,7 +13,7 @@ import fusewright as fw
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", default="auto", help="cpu, cuda, or auto: the GPU if there is one (default)")
+    parser.add_argument("--backend", default="auto", help="such as cpu or cuda, or auto: the GPU if any (default)")
 
 
 def add_budget(parser: argparse.ArgumentParser, default: float | None, shown_default: str = "%(default)s") -> None:

@@ -44,7 +44,7 @@ def _shape(text: str) -> tuple[int, ...]:
 def run(args: argparse.Namespace) -> None:
     backend = _common.resolved_backend(args.backend)
     baseline = _chosen_baseline(args.baseline, backend)
-    dtype = "float16" if backend == "cuda" else "float32"
+    dtype = "float32" if backend == "cpu" else "float16"
     m, k, n = args.shape
     program = f"rms_norm(x[{m}, {k}]) @ w[{k}, {n}] in {dtype}"
 

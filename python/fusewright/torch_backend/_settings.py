@@ -49,14 +49,13 @@ class Settings:
 
     def superoptimize(self, graph: fw.Graph, device: torch.device) -> fw.Kernel:
         """A kernel for tensors on `device`."""
-        backend = device.type if self.backend == "auto" else self.backend
         if device.type == "cpu":
-            return graph.superoptimize(backend=backend, **self.search)
-        if backend not in ("cuda", "triton"):
-            raise ValueError(f"its tensors are on {device}, but the option backend is {backend!r}")
+            return graph.superoptimize(backend="cpu" if self.backend == "auto" else self.backend, **self.search)
+        if self.backend == "cpu":
+            raise ValueError(f"its tensors are on {device}, but the option backend is 'cpu'")
         if torch.cuda.is_current_stream_capturing():
             raise RuntimeError("a CUDA graph is being captured; call the function once before capturing it")
-        return graph.superoptimize(backend=backend, device=device.index, **self.search)
+        return graph.superoptimize(backend=self.backend, device=device.index, **self.search)
 
 
 def _check_option(name: str, value: Any) -> None:

@@ -237,6 +237,8 @@ class KernelWriter {
       if (!emitter_.facts.reductions[id].contraction) continue;
       if (use.unit == MatrixUnit::None) {
         units.push_back(format("vector: {}", use.reason));
+      } else if (emitter_.chip.lanes == 64) {
+        units.emplace_back("mma 16x16x16");
       } else {
         units.emplace_back(use.unit == MatrixUnit::Warp ? "mma.sync" : "wgmma");
       }

@@ -1,8 +1,15 @@
 #include "codegen/gpu/prelude.h"
 
+#include <array>
+
 #include "codegen/code.h"
 #include "embedded/cuda.h"
+#include "embedded/hip.h"
+#include "embedded/hip_math.h"
 #include "embedded/hopper.h"
+#include "embedded/maca.h"
+#include "embedded/plain_memory.h"
+#include "embedded/wide.h"
 
 namespace fw::gpu {
 namespace {
@@ -41,6 +48,9 @@ std::string to_string(const GroupProduct& product) {
 }
 
 std::string prelude_for(const Chip& chip, const std::set<GroupProduct>& products) {
+  if (chip.target == "maca") return join(std::array{embedded::maca, embedded::wide, embedded::plain_memory}, "\n");
+  if (chip.target.starts_with("gfx"))
+    return join(std::array{embedded::hip, embedded::hip_math, embedded::wide, embedded::plain_memory}, "\n");
   std::string text(embedded::cuda);
   if (chip.has_copy_engine) text.append("\n").append(embedded::hopper);
   for (const GroupProduct& product : products) text.append("\n").append(definition_of(product));
