@@ -308,7 +308,8 @@ FieldValue Field::maximum(std::span<const FieldValue> arguments) {
   if (members.size() == 1) return members[0];
   Residues total;
   u64 all_absent = P::one;
-  for (const FieldValue& member : members) {
+  for (FieldValue& member : members) {
+    member = unify(member);
     total = total + member.number;
     all_absent = P::multiply(all_absent, P::subtract(P::one, member.presence));
   }
@@ -326,7 +327,8 @@ FieldValue Field::operate(Op op, Kind kind, const FieldValue& a, const FieldValu
   if (const auto folded = fold(op, kind, a, b)) return constant(*folded);
   switch (op) {
     case Op::Add: return add(a, b);
-    case Op::Sub: return subtract(a, b);
+    // An exponent may be taken to its maximum in several differences, which must agree on their parts.
+    case Op::Sub: return subtract(unify(a), unify(b));
     case Op::Mul: return multiply(a, b);
     case Op::Max: return maximum(std::array{a, b});
     case Op::Min: return same_value(a, b) ? a : negative(maximum(std::array{negative(a), negative(b)}));

@@ -126,6 +126,14 @@ TEST(RunningSums, SoDoLogsumexpEntropyCrossEntropyAndMoments) {
   }
 }
 
+TEST(RunningSums, TheirResultsMayBeTheScoresOfOthers) {
+  const Program program = make_program(scores + R"(
+      let mixed[m < $M, n < $N] = sum(k < $K: shifted[m, k] * v[k, n]) / sum(k < $K: shifted[m, k])
+      output float32[m < $M] = sum(n < $N: exp(mixed[m, n] - max(j < $N: mixed[m, j]))))",
+                                       {.m = 3, .k = 100, .n = 8});
+  expect_passes(program, program, 100, 1);
+}
+
 TEST(RunningSums, WhatDoesNotSeparateOrIsUnstableTakesTwoPasses) {
   for (const char* term :
        {"tanh(below[m, n])", "below[m, n] * below[m, n]", "exp(-0.1 * below[m, n])",
