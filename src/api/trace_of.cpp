@@ -31,7 +31,7 @@ namespace fusewright::tiling {
 
 Trace trace_of(const Graph& graph) {
   const fw::GraphContents contents = fw::contents_of(graph);
-  fw::require(!contents.outputs.empty(), "simulate: the graph has no output; call mark_output");
+  fw::require(!contents.outputs.empty(), "the graph has no output; call mark_output");
   std::vector<bool> is_needed(contents.nodes.size());
   for (const fw::GraphOutput& output : contents.outputs) is_needed[output.node] = true;
   Trace trace;

@@ -181,7 +181,7 @@ TEST(Traces, ReadAsEditorsSaveThem) {
   std::string utf16 = "\xff\xfe";
   std::string spaced;
   for (const char c : fixture()) {
-    windows += c == '\n' ? "\r\n" : std::string(1, c);
+    windows += c == '\n' ? "\x1b[0m\r\n\x1b[1;32m" : std::string(1, c);
     utf16 += {c, '\0'};
     spaced += c == '\n' ? " \r\t\r" : c == ',' ? " ,\u00a0" : std::string(1, c);
   }

@@ -109,12 +109,13 @@ def roofline(title: str, subtitle: str, chip: Chip, shapes: Sequence[BatchGemmGr
     corner = panel.at(ridge, peak)
     parts = [*panel.frame(), _line([panel.at(least, least * slope), corner, panel.at(most, peak)], _INK, 2)]
     parts.append(_text(panel.right - 4, corner[1] - 8, f"peak {peak:.4g} TFLOP/s", "end"))
-    parts.append(_text(corner[0] - 8, corner[1] - 8, f"{slope:.3g} TB/s, ridge at {ridge:.3g}", "end"))
+    parts.append(_text(corner[0] - 8, corner[1] - 8, f"{slope:.3g} TB/s, ridge at {ridge:.4g}", "end"))
     for rank in reversed(range(len(points))):
         tip = f"#{rank + 1}: {points[rank][1]:.4g} TFLOP/s, limited by {shapes[rank].limit}"
         parts.append(_dot(*panel.at(*points[rank]), *((_BLUE, tip, 4, 0.35) if rank else (_ORANGE, tip, 6))))
+    limit = shapes[0].limit.upper() if shapes[0].limit[-1].isdigit() else shapes[0].limit
     legend = [
-        (_ORANGE, f"best: {ys[0]:.4g} TFLOP/s, limited by {shapes[0].limit.title()}"),
+        (_ORANGE, f"best: {ys[0]:.4g} TFLOP/s, limited by {limit}"),
         (_BLUE, f"the next {len(ys) - 1}"),
     ]
     for row, (fill, words) in enumerate(legend[: len(ys)]):

@@ -22,6 +22,23 @@ bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 bool is_word(char c) { return is_letter(c) || is_digit(c); }
 
+/// A trace is often a terminal's log.
+std::string without_colours(std::string text) {
+  std::size_t kept = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\x1b' && text[at + 1] == '[') {
+      const std::size_t end = text.find_first_not_of("0123456789;", at + 2);
+      if (end != std::string::npos && text[end] == 'm') {
+        at = end;
+        continue;
+      }
+    }
+    text[kept++] = text[at];
+  }
+  text.resize(kept);
+  return text;
+}
+
 /// Reads one line. After the first fault every call does nothing, since a file of garbage would make exceptions slow.
 class LineReader {
  public:
@@ -249,7 +266,7 @@ std::vector<const TraceOperand*> tensors_in(const std::vector<TraceOperand>& ope
 namespace fusewright::tiling {
 
 Trace parse_trace(std::string_view text) {
-  const std::string decoded = fw::decode_text(text);
+  const std::string decoded = fw::without_colours(fw::decode_text(text));
   Trace trace;
   std::int64_t number = 0;
   for (const std::string_view raw : fw::lines_of(decoded)) {

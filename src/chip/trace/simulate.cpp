@@ -203,10 +203,10 @@ Simulation simulate(const Chip& chip, const Trace& trace, const SimulationOption
   const std::vector<OpTraceRecord>& records = trace.records;
   fw::require(options.ranks >= 0, "simulate: ranks is {}; it must be at least 1", options.ranks);
   if (records.empty() && !trace.problems.empty()) {
-    throw ValueError(fw::format("simulate: no line of the trace could be read; line {}: {}", trace.problems[0].line,
+    throw ValueError(fw::format("no line of the trace could be read; line {}: {}", trace.problems[0].line,
                                 trace.problems[0].reason));
   }
-  fw::require(!records.empty(), "simulate: the trace has no operations");
+  fw::require(!records.empty(), "the trace has no operations");
 
   std::vector<fw::TracedWork> works;
   works.reserve(records.size());
