@@ -47,6 +47,7 @@ inline double real(i64 count) { return static_cast<double>(count); }
 inline double product(const Counts& counts) {
   return real(counts[0]) * real(counts[1]) * real(counts[2]) * real(counts[3]);
 }
+inline Counts times(const Counts& a, const Counts& b) { return {a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]}; }
 
 /// In bytes, for all units together.
 struct Traffic {
