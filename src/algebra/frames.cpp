@@ -166,6 +166,7 @@ std::vector<Expr> frames_in(const Expr& term, const Axes& over, const std::vecto
         frames.push_back(operand);
     }
   }
+  if (std::ranges::count(frames, Kind::Real, &Node::kind) != count_of(frames)) frames.clear();
   return frames;
 }
 

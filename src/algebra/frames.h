@@ -14,7 +14,7 @@
 
 namespace fw {
 
-/// The largest parts of a term that hold a leader and do not vary along `over`.
+/// The largest parts of a term that hold a leader and do not vary along `over`. None if one is not real.
 std::vector<Expr> frames_in(const Expr& term, const Axes& over, const std::vector<Expr>& leaders);
 
 /// Pairs of an expression and another that goes with it.

@@ -299,7 +299,10 @@ class Grower {
       case 4: return product(add({"where", {visible(s), s}, {0}}), values());
       case 5: return along_rows("softmax", masked_scores(s));
       default: {
-        const int weights = along_rows("softmax", masked_scores(s));
+        const int scores = masked_scores(s);
+        int weights = along_rows("softmax", scores);
+        if (random_.chance(0.15))
+          weights = add({"where", {add({"not_equal", {along_rows("reduce_max", scores)}, {-HUGE_VAL}}), weights}, {0}});
         return product(weights, values());
       }
     }

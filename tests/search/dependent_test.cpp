@@ -137,7 +137,8 @@ TEST(RunningSums, TheirResultsMayBeTheScoresOfOthers) {
 TEST(RunningSums, WhatDoesNotSeparateOrIsUnstableTakesTwoPasses) {
   for (const char* term :
        {"tanh(below[m, n])", "below[m, n] * below[m, n]", "exp(-0.1 * below[m, n])",
-        "exp(s[m, n] - sum(j < $N: s[m, j]) / $N)", "(s[m, n] - sum(j < $N: s[m, j]) / $N) * w[n, 0]"}) {
+        "select(max(j < $N: s[m, j]) < 0, 0, exp(below[m, n]))", "exp(s[m, n] - sum(j < $N: s[m, j]) / $N)",
+        "(s[m, n] - sum(j < $N: s[m, j]) / $N) * w[n, 0]"}) {
     const Program program = make_program(logits + "output float32[m < $M] = sum(n < $N: " + term + ")",
                                          {.m = 5, .k = 24, .n = 100, .type = "float32"});
     expect_passes(program, program, 100, 2);
