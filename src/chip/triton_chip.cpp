@@ -41,4 +41,11 @@ Chip triton_chip(std::string_view target) {
   return chip;
 }
 
+Chip triton_interpreter_chip() {
+  Chip chip = triton_chip("triton");
+  chip.cores = 1;
+  chip.max_threads_per_core = 8 * chip.lanes;
+  return chip;
+}
+
 }  // namespace fw

@@ -13,4 +13,7 @@ inline bool is_triton(std::string_view target) { return target == "triton" || ta
 /// Throws ValueError for an architecture that is neither NVIDIA's nor AMD's.
 Chip triton_chip(std::string_view target);
 
+/// For Triton's interpreter, which runs one block after another, and takes as long for a small tile as for a large one.
+Chip triton_interpreter_chip();
+
 }  // namespace fw

@@ -1,6 +1,7 @@
 #include "driver/triton_backend.h"
 
 #include "chip/triton_chip.h"
+#include "runtime/gpu_platform.h"
 #include "runtime/triton_device.h"
 #include "runtime/triton_workers.h"
 #include "support/error.h"
@@ -8,20 +9,28 @@
 namespace fw {
 namespace {
 
-GpuProperties find_card(int index) try {
-  return gpu_properties(gpu::cuda_driver(), index);
-} catch (const BackendError& error) {
-  throw BackendError(format(
-      "triton: it needs an NVIDIA or AMD GPU, or TRITON_INTERPRET=1 to run slowly on the CPU ({})", error.what()));
+GpuProperties find_card(int index) {
+  std::vector<std::string> absences;
+  for (const GpuPlatform* platform : {&cuda_platform(), &hip_platform()}) {
+    try {
+      return gpu_properties(platform->driver(), index);
+    } catch (const BackendError& error) {
+      const std::string message = error.what();
+      absences.push_back(message.substr(0, message.find(';')));  // Its remedy is for that back end.
+    }
+  }
+  throw BackendError(
+      format("triton: it needs an NVIDIA or AMD GPU, or TRITON_INTERPRET=1 to run slowly on the CPU ({})",
+             join(absences, "; ")));
 }
 
 }  // namespace
 
 Backend open_triton(int index) {
-  if (wants_triton_interpreter()) return {triton_interpreter(), triton_chip("triton")};
+  if (wants_triton_interpreter()) return {triton_interpreter(), triton_interpreter_chip()};
   const GpuProperties card = find_card(index);
-  return {triton_device(gpu_device(gpu::cuda_driver(), card.index), card.architecture, card.shared_bytes_per_block),
-          triton_chip("triton:" + card.architecture)};
+  const Chip chip = chip_of(card, triton_chip("triton:" + card.architecture));
+  return {triton_device(open_device(card.backend, card.index), card.architecture, chip.local_bytes), chip};
 }
 
 std::string describe_triton() {

@@ -40,6 +40,7 @@ class TritonDevice : public Device {
   explicit TritonDevice(std::shared_ptr<Device> base) : base_(std::move(base)) {}
 
   [[nodiscard]] std::string backend() const override { return "triton"; }
+  [[nodiscard]] fusewright::Memory memory() const override { return base_->memory(); }
   [[nodiscard]] std::string compiler_identity() const override { return triton::installation().identity; }
   [[nodiscard]] std::string compile(const KernelSource& source) const override { return compile_unless(source, {}); }
 
@@ -86,7 +87,7 @@ class Card final : public TritonDevice {
     return base().load(before_numbers(binary), name, whole);
   }
 
-  /// The card's own, if its compiler is there, as it is beside PyTorch.
+  /// The card's own, if its compiler is there, as NVRTC is beside PyTorch.
   [[nodiscard]] std::optional<KernelSource> copy_kernel() const override {
     try {
       std::ignore = base().compiler_identity();
@@ -102,6 +103,7 @@ class Card final : public TritonDevice {
   std::vector<double> time(std::span<const Call> calls, int rounds, int threads) override {
     return base().time(calls, rounds, threads);
   }
+  [[nodiscard]] std::string timing_method() const override { return base().timing_method(); }
 
  private:
   [[nodiscard]] bool is_copy_kernel(const std::string& name) const {

@@ -48,6 +48,11 @@ class Builder(interpreter.InterpreterBuilder):  # type: ignore[misc]
             return interpreter.TensorHandle(bfloat_of_float(source.data), tl.bfloat16)
         return super().cast_impl(source, to)
 
+    def binary_op(self, *arguments: Any) -> Any:
+        result = super().binary_op(*arguments)
+        # It would give a comparison the type of its operands, and then broadcast a scalar one as that.
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
     def create_dot(self, a: Any, b: Any, *others: Any) -> Any:
         return super().create_dot(self.cast_impl(a, tl.float32), self.cast_impl(b, tl.float32), *others)
 

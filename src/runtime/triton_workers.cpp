@@ -39,6 +39,15 @@ Path find_python() {
   return *python;
 }
 
+struct Descriptor {
+  int number;
+
+  explicit Descriptor(int opened) : number(opened) {}
+  ~Descriptor() { ::close(number); }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+};
+
 class Worker {
  public:
   Worker(const Path& python, Mode mode) {
@@ -48,10 +57,10 @@ class Worker {
     std::array<int, 2> ends{};
     require<BackendError>(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0,
                           "triton: cannot connect to a worker; the process may have too many open files");
-    connection_ = own(ends[0]);
-    const Descriptor theirs = own(ends[1]);
-    const Descriptor log = own(::open(log_path().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    process_ = start_process({python, script, mode == Mode::Interpret ? "1" : "0"}, *theirs, *log);
+    connection_.number = ends[0];
+    const Descriptor theirs(ends[1]);
+    const Descriptor log(::open(log_path().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    process_ = start_process({python, script, mode == Mode::Interpret ? "1" : "0"}, theirs.number, log.number);
   }
 
   ~Worker() {
@@ -92,19 +101,14 @@ class Worker {
   }
 
  private:
-  using Descriptor = std::shared_ptr<const int>;
-
-  static Descriptor own(int descriptor) {
-    return {new int(descriptor), [](const int* owned) { ::close(*std::unique_ptr<const int>(owned)); }};
-  }
-
   [[nodiscard]] Path log_path() const { return folder_.path() / "log"; }
 
   [[nodiscard]] bool send_number(u64 number) const { return send(&number, sizeof number); }
 
   [[nodiscard]] bool send(const void* data, std::size_t bytes) const {
     for (std::size_t done = 0; done < bytes;) {
-      const ssize_t count = ::send(*connection_, static_cast<const char*>(data) + done, bytes - done, MSG_NOSIGNAL);
+      const ssize_t count =
+          ::send(connection_.number, static_cast<const char*>(data) + done, bytes - done, MSG_NOSIGNAL);
       if (count < 0 && errno != EINTR) return false;
       done += std::max<ssize_t>(count, 0);
     }
@@ -114,9 +118,9 @@ class Worker {
   [[nodiscard]] bool receive(void* data, std::size_t bytes, const Cancelled& cancelled) const {
     for (std::size_t done = 0; done < bytes;) {
       if (cancelled && cancelled()) throw BackendError("triton: the compiler was stopped");
-      pollfd wanted{.fd = *connection_, .events = POLLIN, .revents = 0};
+      pollfd wanted{.fd = connection_.number, .events = POLLIN, .revents = 0};
       if (::poll(&wanted, 1, poll_milliseconds) <= 0) continue;
-      const ssize_t count = ::recv(*connection_, static_cast<char*>(data) + done, bytes - done, 0);
+      const ssize_t count = ::recv(connection_.number, static_cast<char*>(data) + done, bytes - done, 0);
       if (count == 0 || (count < 0 && errno != EINTR)) return false;
       done += std::max<ssize_t>(count, 0);
     }
@@ -124,7 +128,7 @@ class Worker {
   }
 
   TemporaryDirectory folder_;
-  Descriptor connection_;
+  Descriptor connection_{-1};
   int process_ = 0;
 };
 

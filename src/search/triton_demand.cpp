@@ -90,7 +90,7 @@ class Counter {
     const double aligned = along ? element * static_cast<double>(std::gcd(along->extent, i64{16})) : element;
     const double vector_bytes = std::min({run, aligned, 1.0 * access.alignment_bytes});
     const double tile_bytes = element * points(access.axes);
-    const double vectors = tile_bytes / vector_bytes;
+    const double vectors = std::max(tile_bytes / vector_bytes, threads_);
     const bool is_staged = may_stage && (vector_bytes >= 4 || !chip_.has_async_copy);
     step.instructions += instructions_per_access * vectors;
     step.staged_bytes += is_staged ? tile_bytes : 0;

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "chip/triton_chip.h"
 #include "driver/backends.h"
 #include "driver/loaded_plan.h"
 #include "driver/superoptimize.h"
 #include "emulator/emulated_device.h"
 #include "graph/lower.h"
+#include "runtime/triton_device.h"
 #include "support/error.h"
 
 namespace fw::cases {
@@ -83,6 +85,7 @@ std::optional<Bench> bench_named(const std::string& name) {
     const std::string target = name.substr(name.find('_') + 1);
     return Bench{emulated_device({.target = target}), chip_for_target(target), true};
   }
+  if (name == "triton_interpreter") return Bench{triton_interpreter(), triton_interpreter_chip(), true};
   const std::string backend = name == "cpu" ? "cpu" : "cuda";
   if (backend == "cuda" && std::ranges::count(fusewright::get_available_backends(), backend) == 0) return std::nullopt;
   const Backend opened = open_backend({.backend = backend});

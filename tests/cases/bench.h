@@ -28,7 +28,8 @@ struct Bench {
                                             i64 skipped = 0) const;
 };
 
-/// "cpu", "emulated_sm_80", "emulated_sm_90a", "cuda" or "cuda_sm_80". Nothing if this machine lacks the device.
+/// "cpu", "emulated_sm_80", "emulated_sm_90a", "cuda", "cuda_sm_80" or "triton_interpreter".
+/// Nothing if this machine lacks the device.
 std::optional<Bench> bench_named(const std::string& name);
 
 }  // namespace fw::cases

@@ -16,7 +16,8 @@ namespace {
 
 using fusewright::Kernel;
 
-const std::vector<std::string> devices = {"cpu", "emulated_sm_80", "emulated_sm_90a", "cuda", "cuda_sm_80"};
+const std::vector<std::string> devices = {"cpu",  "emulated_sm_80", "emulated_sm_90a",
+                                          "cuda", "cuda_sm_80",     "triton_interpreter"};
 
 /// For a dense tensor. Writes one period, and copies it over the rest.
 HostTensor filled(const TensorType& type, const Pattern& pattern) {

@@ -25,7 +25,7 @@ constexpr const char* usage = R"(usage: fuzz [OPTION VALUE]...
   --seconds SECONDS  start no case after this long
   --failures N       start no case after this many have failed (20)
   --shrink SECONDS   for shrinking one failure (0, or 30 if there is one case)
-  --work N           the most products in one matmul (2^18 for the interpreter, else 2^22)
+  --work N           the most products in one matmul (2^18 for an interpreter, else 2^22)
   --slack X          how many times the contract's error passes (4)
   --dump FOLDER      where failed cases leave their source (build/fuzz)
   --verbose 1        describe every case, and keep its source

@@ -33,7 +33,7 @@ Target target_named(const std::string& name, u64 seed) {
     nvrtc_version();
     return {Action::Compile, chip_for_target(random.pick(std::array{"sm_80", "sm_90a"})), nullptr, 1e12};
   }
-  if (name == "triton-interpreter") return {Action::Run, triton_chip("triton"), triton_interpreter(), 2e7};
+  if (name == "triton-interpreter") return {Action::Run, triton_interpreter_chip(), triton_interpreter(), 2e6};
   if (name == "triton-compiler") {
     const std::string card = random.pick(std::array{"sm_80", "sm_90", "gfx942", "gfx1100"});
     return {Action::Compile, triton_chip("triton:" + card), triton_device(cpu_device(), card, 0), 1e12};
@@ -55,6 +55,6 @@ Target target_named(const std::string& name, u64 seed) {
   return {Action::Run, chip, open_device("cuda", -1), 1e10};
 }
 
-i64 default_work(const std::string& name) { return name == "interpreter" ? 1 << 18 : 1 << 22; }
+i64 default_work(const std::string& name) { return name.ends_with("interpreter") ? 1 << 18 : 1 << 22; }
 
 }  // namespace fw::fuzz

@@ -27,37 +27,40 @@ class Machine:
     flops: float
     # The host time of a call whose kernel does next to nothing.
     empty_call_seconds: float
+    # PyTorch's name for where the back end's tensors lie: "cpu", or "cuda" for any GPU.
+    device_type: str = "cpu"
 
     def floor_seconds(self, nbytes: int, flops: float) -> float:
         """Modelled: one launch, and then memory or arithmetic at its peak, whichever takes longer."""
-        launch = _CUDA_LAUNCH_SECONDS if self.backend == "cuda" else 0
+        launch = _CUDA_LAUNCH_SECONDS if self.device_type == "cuda" else 0
         return launch + max(nbytes / self.bytes_per_second, flops / self.flops)
 
 
 def measure_machine(backend: str) -> Machine:
     """The rates are those of PyTorch's sum and matrix product: float16 on a GPU, float32 on a CPU."""
-    gpu = backend == "cuda"
-    if gpu and not torch.cuda.is_available():
-        raise RuntimeError(f"PyTorch {torch.__version__} sees no GPU; install a CUDA build, or pass --backend cpu")
-    block = torch.ones(1 << (29 if gpu else 27), device=backend)
-    side = 4096 if gpu else 1536
-    square = torch.randn(side, side, device=backend, dtype=torch.float16 if gpu else torch.float32)
-
     graph = fw.new_kernel_graph()
     graph.mark_output(graph.new_input(dims=(1,), dtype=fw.float32) + 1)
     trivial = graph.superoptimize(backend=backend, max_search_time=0, use_cache=False)
+    gpu = trivial.device is not None
+    device_type = "cuda" if gpu else "cpu"
+    if gpu and not torch.cuda.is_available():
+        raise RuntimeError(f"PyTorch {torch.__version__} sees no GPU; install a build for yours, or pass --backend cpu")
+    block = torch.ones(1 << (29 if gpu else 27), device=device_type)
+    side = 4096 if gpu else 1536
+    square = torch.randn(side, side, device=device_type, dtype=torch.float16 if gpu else torch.float32)
     return Machine(
         backend=backend,
         device=trivial.report.device,
+        device_type=device_type,
         torch_version=str(torch.__version__),
-        bytes_per_second=block.nbytes / _best_seconds(backend, torch.sum, [block]),
-        flops=2 * side**3 / _best_seconds(backend, torch.mm, [square, square]),
+        bytes_per_second=block.nbytes / _best_seconds(device_type, torch.sum, [block]),
+        flops=2 * side**3 / _best_seconds(device_type, torch.mm, [square, square]),
         empty_call_seconds=host_seconds(trivial, [block[:1]]),
     )
 
 
-def _best_seconds(backend: str, function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> float:
-    trial = new_trial(backend, function, [inputs])
+def _best_seconds(device_type: str, function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> float:
+    trial = new_trial(device_type, function, [inputs])
     return min(trial.seconds_per_call() for _ in range(3))
 
 

@@ -69,12 +69,12 @@ class Row:
 class _Data:
     """A program's inputs in one type, and its value on them in float64."""
 
-    def __init__(self, program: Program, backend: str, dtype_name: str) -> None:
+    def __init__(self, program: Program, device_type: str, dtype_name: str) -> None:
         dtype = getattr(torch, dtype_name)
         torch.manual_seed(0)
-        self.inputs = [each.draw(backend, dtype) for each in program.inputs]
+        self.inputs = [each.draw(device_type, dtype) for each in program.inputs]
         self.reference = program.reference(self.inputs)
-        self.copies = cold_copies(backend, self.inputs, torch.clone)
+        self.copies = cold_copies(device_type, self.inputs, torch.clone)
         self.nbytes = sum(each.nbytes for each in self.inputs) + self.reference.numel() * dtype.itemsize
         self.problem = (
             f"({', '.join(_type_text(t, t.dtype) for t in self.inputs)}) -> {_type_text(self.reference, dtype)}"
@@ -100,8 +100,9 @@ class _Contest:
         self._program = program
         self._settings = settings
         self._backend = machine.backend
+        self._device_type = machine.device_type
         dtypes = dict.fromkeys(variant.dtype for variant in settings.variants)
-        self._data = {dtype: _Data(program, machine.backend, dtype) for dtype in dtypes}
+        self._data = {dtype: _Data(program, machine.device_type, dtype) for dtype in dtypes}
         self._peer_data = data = self._data[settings.variants[0].dtype]
         self._trials: dict[str, Trial] = {}
         flops = program.arithmetic_share * product_flops(program.function, data.inputs)
@@ -117,7 +118,9 @@ class _Contest:
                 with self._attempt(peer):
                     self._enter_peer(peer)
         spellings = [
-            each for each in self._program.libraries if "library" in settings.peers and self._backend in each.backends
+            each
+            for each in self._program.libraries
+            if "library" in settings.peers and self._device_type in each.backends
         ]
         for spelling in spellings:
             with self._attempt(spelling.name):
@@ -139,19 +142,19 @@ class _Contest:
         except Exception as error:
             self._row.failed[name] = one_line(error)
             try:
-                if self._backend == "cuda":
+                if self._device_type == "cuda":
                     torch.cuda.synchronize()
             except RuntimeError:
                 raise RuntimeError(f"{name} broke the CUDA context: {one_line(error)}") from error
 
     def _enter(self, name: str, function: Callable[..., Any], data: _Data, copies: Copies | None = None) -> None:
-        trial = new_trial(self._backend, function, copies or data.copies)
+        trial = new_trial(self._device_type, function, copies or data.copies)
         self._row.error[name] = data.error_of(trial.output())
         self._trials[name] = trial
 
     def _enter_ours(self, variant: Variant) -> None:
         data = self._data[variant.dtype]
-        if self._backend == "cuda":
+        if self._device_type == "cuda":
             torch.cuda.empty_cache()  # The tuner allocates outside PyTorch, which still holds the reference's memory.
         kernel, search = costed_search(
             graph_of(self._program.function, data.inputs),
@@ -162,7 +165,7 @@ class _Contest:
             algebraic_moves=variant.algebraic_moves,
         )
         # On a CPU the call is the work, so there only the machine's empty call shows the overhead.
-        search["host_seconds"] = host_seconds(kernel, data.inputs) if self._backend == "cuda" else None
+        search["host_seconds"] = host_seconds(kernel, data.inputs) if self._device_type == "cuda" else None
         self._row.searches[variant.name] = search
         if folder := self._settings.artifacts:
             self._row.artifacts += write_artifacts(kernel, Path(folder, self._program.name, variant.name))

@@ -95,7 +95,7 @@ def _chosen_programs(suite: str, only: Sequence[str] | None) -> list[tuple[int, 
 def _settings(args: argparse.Namespace, backend: str) -> Settings:
     from fusewright.bench.row import Settings, Variant
 
-    gpu = backend == "cuda"
+    gpu = backend != "cpu"
     first, *others = args.dtype or ["float16" if gpu else "float32"]
     variants = [Variant("ours", first), *(Variant(f"ours {dtype}", dtype) for dtype in others)]
     if args.ablation:

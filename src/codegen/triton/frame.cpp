@@ -123,10 +123,14 @@ Value converted(const TileProgram& program, Value value, Frame from, const Frame
     value = call("tl.reshape", value, shape_of(program, from));
   }
   for (const Axis axis : to.walked) {
-    if (from.find(axis) < 0) continue;
+    const int dimension = from.find(axis);
+    if (dimension < 0) continue;
     const Value point = positions_of(program, to, axis);
-    const Value all = laid_along(from, axis, positions_of(program, from, axis));
-    value = {format("tl.sum(tl.where({} == {}, {}, 0), {})", all.text, point.text, value.text, from.find(axis)),
+    Frame slice = from;
+    slice.dimensions[dimension].clear();
+    // A masked sum would do, but Triton would carry the state's layout into all that follows, and then spill.
+    value = {format("tl.sum(tl.gather({}, tl.full({}, {}, tl.int32), {}), {})", value.text, shape_of(program, slice),
+                    point.text, dimension, dimension),
              std::max(value.level, point.level)};
     from = from.without({axis});
   }
