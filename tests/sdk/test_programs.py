@@ -9,7 +9,8 @@ import torch
 from torch.nn.functional import silu
 
 import fusewright as fw
-from fusewright.bench.suites import SUITES, Program, data, norm, weight
+from fusewright.bench.program import Program, data, norm, weight
+from fusewright.bench.suites import SUITES
 from fusewright.torch_backend import graph_of
 
 HIDDEN, HEAD, CACHED = 128, 16, 48
@@ -96,20 +97,20 @@ def test_a_program_agrees_with_float64_on_maca(program):
     ("target", "program"),
     [
         pytest.param(target, each, id=f"{target}-{each.name}", marks=[] if each.name == quick else pytest.mark.whole)
-        for target, quick in (("gfx90a", "rms_qkv"), ("gfx942", "gate_up"))
-        for suite in ("decode", "general", "attention")
+        for target, quick in (("gfx90a", "rms_qkv"), ("gfx942", "gated_mlp"))
+        for suite in ("decode", "general", "attention", "dependent", "medium", "large")
         for each in SUITES[suite]
     ],
 )
 def test_clang_compiles_a_benchmark_with_matrix_instructions_and_no_spills(target, program):
-    inputs = [torch.empty(each.shape, dtype=torch.float16) for each in program.inputs]
+    inputs = [torch.empty(each.shape, dtype=each.dtype or torch.float16) for each in program.inputs]
     graph = graph_of(program.function, inputs)
     options = f"-x hip --offload-arch={target} --cuda-device-only -nogpulib -nogpuinc"
     options += " -O3 -std=c++17 -ffp-contract=off -fno-strict-aliasing -S -o - -"
     done = subprocess.run(
         ["clang-19", *options.split()], input=fw.emit(graph, target), capture_output=True, text=True, check=False
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stderr[:500]
     assert set(re.findall(r"\.(?:vgpr_spill_count|private_segment_fixed_size): +(\d+)", done.stdout)) == {"0"}
     # A matrix times one row has nothing to gain from them.
     if "matmul" in str(graph) and program.inputs[0].shape[0] > 1:
