@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
-#include "tile/cpu_layout.h"
+#include "tile/cpu_codes.h"
+#include "tile/step_limits.h"
 
 namespace fw {
 namespace {
@@ -13,6 +15,11 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double max_scratch_bytes = 64 << 20;
 /// What is assumed of the cache that the cores share.
 constexpr double shared_cache_bytes = 8 << 20;
+/// For each vector of a square that is transposed in registers.
+constexpr double turn_cycles = 2;
+constexpr double max_in_place_pitch = 1024;
+/// With fewer rows, a copy of the streamed side cannot pay.
+constexpr double least_rows_to_stage = 32;
 
 double real(i64 number) { return static_cast<double>(number); }
 
@@ -24,32 +31,52 @@ double overlapped(double a, double b) {
 
 bool is_like(const CpuUpdate& a, const CpuUpdate& b) {
   if (a.vector_axis != b.vector_axis || a.registers.has_value() != b.registers.has_value()) return false;
-  return !a.registers || (a.registers->column_axis == b.registers->column_axis &&
-                          a.registers->rows == b.registers->rows && a.registers->columns == b.registers->columns);
+  const auto shape = [](const RegisterTile& tile) {
+    return std::tuple(tile.column_axis, tile.rows, tile.columns, tile.stage_axis >= 0);
+  };
+  return !a.registers || shape(*a.registers) == shape(*b.registers);
 }
 
 }  // namespace
 
 CpuCosts::CpuCosts(const Nest& nest, const Chip& chip)
     : chip_(chip),
+      staged_(with_stages(nest)),
       program_{.nest = nest},
-      work_(count_work(nest, chip.lanes)),
+      work_(count_work(staged_, chip.lanes)),
       hertz_(chip.vector_flops / (4.0 * chip.cores * chip.lanes)),
-      repeats_(nest.reductions.size()),
-      traffic_(nest.reductions.size()),
-      contiguous_axis_(nest.reductions.size()) {
+      repeats_(nest.reductions.size() + staged_.stages.size()),
+      traffic_(repeats_.size()),
+      looped_(nest.reductions.size()),
+      contiguous_axis_(repeats_.size()) {
   double most = 0;
+  u64 needed = 0;
   for (int r = 0; r < count_of(nest.reductions); ++r) {
     const double terms = real(volume(nest.reductions[r].axes)) * real(volume(nest.reductions[r].over));
     if (terms > most) std::tie(most, main_reduction_) = std::pair(terms, r);
+    has_bounds_ |= !nest.reductions[r].support.empty();
+    new_stages_.push_back(staged_.needs[r] & ~needed);
+    needed |= staged_.needs[r];
   }
 }
 
-void CpuCosts::list_placements(const std::vector<Loop>& loops, AxisBits around, std::vector<Placement>& placements) {
+/// `live` is the share of the steps around that masks leave, and `ready` has a bit for each stage that is up to date.
+void CpuCosts::count_repeats(const std::vector<Loop>& loops, AxisBits around, double live, u64& ready) {
   for (const Loop& loop : loops) {
     const AxisBits inside = around | axis_bits(loop.axes);
-    list_placements(loop.inner, inside, placements);
-    for (const int reduction : loop.reductions) placements.push_back({reduction, inside});
+    const double share = has_bounds_ ? live * live_share(program_, loop) : 1;
+    u64 in_step = ready;
+    count_repeats(loop.inner, inside, share, in_step);
+    // A short last step costs more than its share.
+    const double steps = tile_count(inside);
+    const double repeats = share * (steps + (0.2 * (std::ceil(steps) - steps)));
+    for (const int reduction : loop.reductions) {
+      repeats_[reduction] += repeats;
+      looped_[reduction] |= inside;
+      each_axis(staged_.needs[reduction] & ~in_step, [&](int stage) { repeats_[looped_.size() + stage] += repeats; });
+      in_step |= staged_.needs[reduction];
+    }
+    if (loop.axes.empty()) ready = in_step;
   }
 }
 
@@ -61,20 +88,23 @@ bool CpuCosts::set_tiles(const std::vector<i64>& tiles) {
     if (tiles[axis.id] < axis.extent) looped |= axis_bit(axis.id);
   }
   const auto [entry, is_new] = placements_.try_emplace(looped & ~work_.stores.axes);
-  if (is_new && retile(program_, {.tiles = tiles})) list_placements(program_.loops, 0, entry->second.emplace());
+  if (is_new && retile(program_, {.tiles = tiles})) entry->second = {program_.loops, program_.running};
   if (!entry->second) return false;
+  program_.tiling.tiles = tiles;
+  program_.running = entry->second->running;
 
   blocks_ = tile_count(work_.stores.axes);
   // A core that works alone gets more than its share of the bandwidth, but not all of it.
   const double sharing = std::max(std::min(std::ceil(blocks_), real(chip_.cores)), std::max(1.0, 0.7 * chip_.cores));
   memory_cycles_per_byte_ = hertz_ * sharing / chip_.memory_bytes_per_second;
   std::ranges::fill(repeats_, 0);
-  for (const auto& [reduction, loops] : *entry->second) {
-    // A short last step costs more than its share.
-    const double steps = tile_count(loops);
-    repeats_[reduction] += steps + (0.2 * (std::ceil(steps) - steps));
+  std::ranges::fill(looped_, 0);
+  u64 ready = 0;
+  count_repeats(entry->second->loops, 0, 1, ready);
+  for (std::size_t id = 0; id < traffic_.size(); ++id) {
+    const PassWork& work = id < looped_.size() ? work_.reductions[id] : work_.stages[id - looped_.size()];
+    traffic_[id] = traffic(work.accesses, repeats_[id]);
   }
-  for (int r = 0; r < count_of(traffic_); ++r) traffic_[r] = traffic(work_.reductions[r].accesses, repeats_[r]);
   store_traffic_ = traffic(work_.stores.accesses, 1);
   return true;
 }
@@ -95,7 +125,7 @@ double CpuCosts::tile_count(AxisBits axes) const {
 // Memory.
 
 /// The length of the contiguous pieces of a tile.
-double CpuCosts::run_bytes(const Access& access) const {
+double CpuCosts::run_bytes(const CpuAccess& access) const {
   i64 run = 1;
   for (const auto& [axis, stride] : access.steps) {
     if (stride > 2 * run) break;
@@ -111,9 +141,9 @@ double CpuCosts::cycles_per_byte(double working_set) const {
   return near + (overflow(working_set, chip_.l2_bytes) * std::max(0.0, far - near));
 }
 
-CpuCosts::Traffic CpuCosts::traffic(const std::vector<Access>& accesses, double repeats) const {
+CpuCosts::Traffic CpuCosts::traffic(const std::vector<CpuAccess>& accesses, double repeats) const {
   Traffic sum;
-  for (const Access& access : accesses) {
+  for (const CpuAccess& access : accesses) {
     const double touched = points(access.axes) * access.point_bytes * repeats;
     const double distinct = std::min(touched, access.bytes / tile_count(access.axes & work_.stores.axes));
     const double fresh = access.first ? std::min(distinct, access.bytes / blocks_) : 0;
@@ -136,10 +166,15 @@ CpuCosts::Traffic CpuCosts::traffic(const std::vector<Access>& accesses, double 
 
 // Passes.
 
+double CpuCosts::vectors(AxisBits axes, int vector_axis) const {
+  const AxisBits along = axes & axis_bit(vector_axis);
+  return points(axes & ~along) * (along == 0 ? 1 : real(ceil_div(tiles_[vector_axis], chip_.lanes)));
+}
+
 /// The cycles for a tile of `axes`. Parts that depend on none of `inner` are computed outside the innermost loops.
 double CpuCosts::arithmetic(const Arithmetic& work, int vector_axis, AxisBits axes, AxisBits inner) const {
   const AxisBits along = axis_bit(vector_axis);
-  const double vectors = points(axes & ~along) * (along == 0 ? 1 : real(ceil_div(tiles_[vector_axis], chip_.lanes)));
+  const double vectors = this->vectors(axes, vector_axis);
   double cycles = 0;
   for (const Arithmetic::Part& part : work.parts) {
     if (part.vector_axis >= 0 && part.vector_axis != vector_axis) continue;
@@ -151,16 +186,32 @@ double CpuCosts::arithmetic(const Arithmetic& work, int vector_axis, AxisBits ax
               ((part.axes & inner) != 0 ? vectors : std::min(vectors, points(part.axes & axes)));
   }
   // A short vector goes through memory an element at a time.
-  if (along != 0 && tiles_[vector_axis] % chip_.lanes != 0) cycles += 6 * points(axes & ~along);
+  if ((along & axes) != 0 && tiles_[vector_axis] % chip_.lanes != 0) cycles += 6 * points(axes & ~along);
   return cycles + vectors + (along == 0 ? 0 : 2 * points(axes & ~along));
+}
+
+/// Computes a tile along one axis, into scratch memory that lies along the same or another.
+double CpuCosts::fill_cycles(const Arithmetic& work, AxisBits axes, int vector_axis, int last_axis) const {
+  const double cycles = arithmetic(work, vector_axis, axes, axis_bit(vector_axis) | axis_bit(last_axis));
+  if (vector_axis == last_axis) return cycles;
+  const double squares =
+      vectors(axes & ~axis_bit(last_axis), vector_axis) * real(ceil_div(tiles_[last_axis], chip_.lanes));
+  return cycles + (squares * chip_.lanes * turn_cycles);
+}
+
+int CpuCosts::best_fill_axis(const Arithmetic& work, AxisBits axes, int last_axis) const {
+  std::pair best(fill_cycles(work, axes, last_axis, last_axis), last_axis);
+  each_axis(axes & ~axis_bit(last_axis), [&](int id) {
+    if (tiles_[id] > 1) best = std::min(best, {fill_cycles(work, axes, id, last_axis), id});
+  });
+  return best.second;
 }
 
 CpuCosts::Cost CpuCosts::plain_cost(int reduction, int vector_axis) const {
   const PassWork& work = work_.reductions[reduction];
   const AxisBits along = axis_bit(vector_axis);
   const bool across_lanes = (work.over & along) != 0;
-  const double sums =
-      points(work.axes & ~along) * ((work.axes & along) != 0 ? real(ceil_div(tiles_[vector_axis], chip_.lanes)) : 1);
+  const double sums = vectors(work.axes, vector_axis);
   // Each term waits for the sum before it.
   const double chained = points(work.axes | work.over) / chip_.lanes;
   const double cycles =
@@ -173,31 +224,74 @@ CpuCosts::Cost CpuCosts::plain_cost(int reduction, int vector_axis) const {
   return {overlapped(cycles, waiting) + 20, 12 * chip_.lanes * sums};
 }
 
-ProductTile CpuCosts::tile_of(const ProductWork& product) const {
+bool CpuCosts::has_legal_slabs(const ProductWork& product) const {
+  const i64 depth = program_.nest.axes[product.depth].extent;
+  return product.slabs < 0 ||
+         (tiles_[product.depth] == depth && depth <= i64{max_chain} * (product.along_depth ? chip_.lanes : 1));
+}
+
+/// Rows further apart would crowd into a few sets of the caches.
+bool CpuCosts::can_read_in_place(const ProductWork& product, int group_rows) const {
+  if (!product.in_place_pitch || *product.in_place_pitch > max_in_place_pitch) return false;
+  const int row = std::countr_zero(product.rows);
+  return product.rows == 0 || groups_end_with(program_.nest.axes[row].extent, tiles_[row], group_rows);
+}
+
+bool CpuCosts::stages_once(int reduction, const ProductWork& product) const {
+  return product.reads_finished_states && (product.streamed_axes & looped_[reduction]) == 0;
+}
+
+ProductTile CpuCosts::tile_of(const ProductWork& product, bool is_staged) const {
+  const i64 depth_step = product.along_depth ? chip_.lanes : 1;
+  const i64 common_depth = std::gcd(tiles_[product.depth], program_.nest.axes[product.depth].extent);
+  const double depth = points(axis_bit(product.depth) | axis_bit(product.slabs));
+  const bool can_bundle = !is_staged && common_depth % depth_step == 0;
   return {.rows = static_cast<i64>(points(product.rows)),
           .columns = tiles_[product.column],
-          .depth = tiles_[product.depth],
+          .depth = static_cast<i64>(depth),
           .along_depth = product.along_depth,
-          .stream_bytes = product.stream_bytes,
-          .is_plain_load = product.is_plain_load};
+          .stream_bytes = is_staged ? 0 : product.stream_bytes,
+          .is_plain_load = !is_staged && product.is_plain_load,
+          .is_in_scratch = is_staged || (product.streamed_state >= 0 &&
+                                         contiguous_axis_[product.streamed_state] == product.vector_axis()),
+          .has_gaps = product.along_depth && product.column_bytes > product.stream_bytes * depth,
+          .slab_steps = product.slabs < 0 ? 0 : common_depth / depth_step,
+          .parts = can_bundle ? bundle_parts(product.most_parts, product.along_depth, common_depth / depth_step) : 1};
 }
 
 CpuCosts::Cost CpuCosts::product_cost(int reduction, const ProductWork& product, const RegisterTile& registers) const {
-  const AxisBits depth = axis_bit(product.depth);
+  const AxisBits depth = axis_bit(product.depth) | axis_bit(product.slabs);
+  const bool is_staged = registers.stage_axis >= 0;
+  const ProductTile tile = tile_of(product, is_staged);
+  if (tile.slab_steps != 0 && registers.chain % tile.slab_steps != 0) return {infinity, 0};
   const AxisBits face = axis_bit(product.column) | depth;
-  const ProductCost cost = register_tile_cost(tile_of(product), registers,
-                                              arithmetic(product.streamed, product.vector_axis(), face, face), chip_);
+  const double streamed = is_staged ? 0
+                                    : arithmetic(product.streamed, product.vector_axis(), face,
+                                                 product.slabs < 0 ? face : axis_bit(product.depth));
+  const ProductCost cost = register_tile_cost(tile, registers, streamed, chip_);
   const double other_depths = points(product.other_depths);
   if (std::max(cost.chains, other_depths * (product.along_depth ? 1 : cost.chains)) > max_chains_per_step)
     return {infinity, 0};
 
-  const double packing = arithmetic(product.packed, product.depth, product.rows | depth, depth) +
-                         (cost.packed_bytes * cycles_per_byte(cost.packed_bytes + cost.state_bytes));
-  const double cycles =
-      points(product.batch) * other_depths * (packing + (points(product.other_columns) * cost.cycles));
+  const int pack_axis = registers.pack_axis < 0 ? product.depth : registers.pack_axis;
+  if (registers.in_place && !can_read_in_place(product, registers.rows)) return {infinity, 0};
+  const double packing =
+      (registers.in_place ? 0 : fill_cycles(product.packed, product.rows | depth, pack_axis, product.depth)) +
+      (cost.packed_bytes * cycles_per_byte(cost.packed_bytes + cost.state_bytes));
+  const double calls = points(product.batch) * other_depths;
+  double cycles = calls * (packing + (points(product.other_columns) * cost.cycles));
+  const double staged_bytes = is_staged ? 4 * points(product.streamed_axes) : 0;
+  if (is_staged) {
+    const double passing = staged_bytes * cycles_per_byte(staged_bytes + cost.state_bytes);
+    const double staging =
+        fill_cycles(product.streamed, product.streamed_axes, registers.stage_axis, product.vector_axis());
+    cycles += ((staging + passing) / (stages_once(reduction, product) ? repeats_[reduction] : 1)) + (0.5 * passing);
+  }
   const Traffic& traffic = traffic_[reduction];
-  return {overlapped(cycles, traffic.cycles) + (cost.exposed * traffic.far_cycles),
-          (3 * cost.state_bytes * points(product.batch | product.other_columns)) + (2 * cost.packed_bytes)};
+  return {overlapped(cycles, traffic.cycles) +
+              ((registers.in_place && tile.is_in_scratch ? 0.3 : cost.exposed) * traffic.far_cycles),
+          (3 * cost.state_bytes * points(product.batch | product.other_columns)) +
+              (2 * (cost.packed_bytes + staged_bytes))};
 }
 
 CpuCosts::Cost CpuCosts::update_cost(int reduction, const CpuUpdate& update) const {
@@ -206,18 +300,36 @@ CpuCosts::Cost CpuCosts::update_cost(int reduction, const CpuUpdate& update) con
   if (!fits_registers(tile.rows, tile.columns, chip_.registers) || tile.chain < 1 || tile.chain > max_chain)
     return {infinity, 0};
   for (const ProductWork& product : work_.reductions[reduction].products) {
-    if (product.column == tile.column_axis && product.depth == tile.depth_axis &&
-        product.vector_axis() == update.vector_axis) {
+    if (product.column == tile.column_axis && product.depth == tile.depth_axis && product.slabs == tile.slab_axis &&
+        product.vector_axis() == update.vector_axis && has_legal_slabs(product)) {
       return product_cost(reduction, product, tile);
     }
   }
   return {infinity, 0};
 }
 
-double CpuCosts::store_cycles(int vector_axis) const {
+CpuCosts::Cost CpuCosts::store_cost(int vector_axis) const {
   const PassWork& work = work_.stores;
-  return overlapped(arithmetic(work.arithmetic, vector_axis, work.axes, axis_bit(vector_axis)), store_traffic_.cycles) +
-         20;
+  Arithmetic direct;
+  Cost before;
+  for (const Arithmetic::Part& part : work.arithmetic.parts) {
+    const int along = part.state >= 0 ? contiguous_axis_[part.state] : part.turnable_axis;
+    const bool is_gathered = part.state >= 0 ? along != vector_axis && (part.axes & axis_bit(vector_axis)) != 0
+                                             : part.vector_axis == vector_axis;
+    if (is_gathered && along >= 0 && is_worth_turning(tiles_[vector_axis], tiles_[along], chip_.lanes)) {
+      const double bytes = 4 * points(part.axes);
+      before.cycles += fill_cycles({}, part.axes, along, vector_axis) + (bytes * cycles_per_byte(2 * bytes));
+      before.scratch_bytes += 2 * bytes;
+    } else {
+      direct.parts.push_back(part);
+    }
+  }
+  for (const PassWork& value : work_.reused_by_stores) {
+    before.cycles += arithmetic(value.arithmetic, vector_axis, value.axes, value.axes);
+    before.scratch_bytes += 8.0 * chip_.lanes * vectors(value.axes, vector_axis);
+  }
+  const double cycles = arithmetic(direct, vector_axis, work.axes, axis_bit(vector_axis)) + before.cycles;
+  return {overlapped(cycles, store_traffic_.cycles) + 20, before.scratch_bytes};
 }
 
 // Mappings.
@@ -228,13 +340,27 @@ void CpuCosts::each_update(int reduction, const Visit& visit) const {
   if ((work.axes | work.over) == 0) visit(CpuUpdate());
   each_axis(work.axes | work.over, [&](int id) { visit(CpuUpdate{.vector_axis = id}); });
   for (const ProductWork& product : work.products) {
-    const ProductTile tile = tile_of(product);
-    for (const GroupShape shape : group_shapes(chip_)) {
-      RegisterTile registers = usual_register_tile(tile, shape, chip_);
-      registers.column_axis = product.column;
-      registers.depth_axis = product.depth;
-      visit(CpuUpdate{product.vector_axis(), registers});
-    }
+    if (!has_legal_slabs(product) || (product.slabs >= 0 && tiles_[product.slabs] == 1)) continue;
+    const AxisBits packed_axes = product.rows | axis_bit(product.depth) | axis_bit(product.slabs);
+    const int pack_axis = best_fill_axis(product.packed, packed_axes, product.depth);
+    const auto visit_shapes = [&](int stage_axis) {
+      const ProductTile tile = tile_of(product, stage_axis >= 0);
+      for (const GroupShape shape : group_shapes(chip_)) {
+        RegisterTile registers = usual_register_tile(tile, shape, chip_);
+        registers.column_axis = product.column;
+        registers.depth_axis = product.depth;
+        registers.slab_axis = product.slabs;
+        registers.in_place = can_read_in_place(product, registers.rows);
+        registers.pack_axis = pack_axis == product.depth || registers.in_place ? -1 : pack_axis;
+        registers.stage_axis = stage_axis;
+        visit(CpuUpdate{product.vector_axis(), registers});
+      }
+    };
+    visit_shapes(-1);
+    const bool is_reused =
+        points(product.rows) * (stages_once(reduction, product) ? repeats_[reduction] : 1) >= least_rows_to_stage;
+    if (is_reused && !product.along_depth)
+      visit_shapes(best_fill_axis(product.streamed, product.streamed_axes, product.column));
   }
 }
 
@@ -247,25 +373,42 @@ std::vector<CpuUpdate> CpuCosts::updates(int reduction) const {
   return all;
 }
 
-void CpuCosts::commit(int reduction, const CpuUpdate& update, const Cost& cost) {
-  const AxisBits axes = work_.reductions[reduction].axes;
-  const int plain_axis =
-      (axes & axis_bit(update.vector_axis)) != 0 ? update.vector_axis : static_cast<int>(std::bit_width(axes)) - 1;
-  contiguous_axis_[reduction] = update.registers ? update.registers->column_axis : plain_axis;
+/// All that a block does for a reduction and the stages that it is the first to need. Settles their layouts.
+CpuCosts::Cost CpuCosts::block_cost(int reduction, const CpuUpdate& update) {
+  Cost total;
+  each_axis(new_stages_[reduction], [&](int stage) {
+    const std::size_t id = looped_.size() + stage;
+    const PassWork& work = work_.stages[stage];
+    const int axis = contiguous_axis_[id] = stage_axis(staged_.stages[stage], update.vector_axis);
+    const double bytes = 4.0 * chip_.lanes * vectors(work.axes, axis);
+    const double cycles = overlapped(fill_cycles(work.arithmetic, work.axes, axis, axis), traffic_[id].cycles);
+    total.cycles += repeats_[id] * (cycles + (bytes * cycles_per_byte(3 * bytes)));
+    total.scratch_bytes += 2 * bytes;
+  });
+
+  const PassWork& work = work_.reductions[reduction];
+  const int plain_axis = (work.axes & axis_bit(update.vector_axis)) != 0
+                             ? update.vector_axis
+                             : static_cast<int>(std::bit_width(work.axes)) - 1;
+  const int axis = contiguous_axis_[reduction] = update.registers ? update.registers->column_axis : plain_axis;
+  Cost cost = update_cost(reduction, update);
+  if (program_.runs_with_leaders(reduction))
+    cost.cycles += arithmetic(work.repair, axis, work.axes, 0) + vectors(work.axes, axis);
   // A state is also cleared and read, which costs more once it has left L2.
-  const double state_bytes = 4 * points(axes);
-  const double starts = repeats_[reduction] / tile_count(work_.reductions[reduction].over);
-  total_.cycles +=
-      (cost.cycles * repeats_[reduction]) + (starts * state_bytes * cycles_per_byte(2 * state_bytes) * 0.5);
-  total_.scratch_bytes += cost.scratch_bytes;
+  const double state_bytes = 4 * points(work.axes);
+  const double starts = repeats_[reduction] / tile_count(work.over);
+  total.cycles += (cost.cycles * repeats_[reduction]) + (starts * state_bytes * cycles_per_byte(2 * state_bytes) * 0.5);
+  total.scratch_bytes += cost.scratch_bytes * (staged_.nest.reductions[reduction].exact_term ? 2 : 1);
+  return total;
 }
 
-double CpuCosts::total_seconds(double store_cycles) const {
+double CpuCosts::total_seconds(const Cost& stores) {
+  total_ += stores;
   const double whole = std::floor(blocks_);
   const double waves = std::floor(whole / chip_.cores) + (std::fmod(whole, chip_.cores) > 0 ? 1 : blocks_ - whole);
   const bool forks = blocks_ > 1 && chip_.cores > 1;
   // Cores never run quite in step, and smaller blocks even that out.
-  const double block_seconds = (total_.cycles + store_cycles) / hertz_;
+  const double block_seconds = total_.cycles / hertz_;
   const double seconds = (block_seconds * (waves + (forks ? 0.05 : 0))) + (chip_.launch_seconds * (forks ? 1 : 0.1));
   // Not infinite, so that a search can find its way back.
   return fits() ? seconds : seconds * 1e3 * total_.scratch_bytes / max_scratch_bytes;
@@ -282,18 +425,18 @@ double CpuCosts::choose(CpuMapping& mapping, const std::optional<CpuUpdate>& lik
     each_update(r, [&](const CpuUpdate& update) {
       const bool alike = like && (like->registers || r == main_reduction_) && is_like(update, *like);
       if (best_is_like && !alike) return;
-      const Cost cost = update_cost(r, update);
+      const Cost cost = block_cost(r, update);
       if (cost.cycles < best.cycles || (alike && !best_is_like && std::isfinite(cost.cycles))) {
         std::tie(best, best_is_like, mapping.updates[r]) = std::tuple(cost, alike, update);
       }
     });
-    commit(r, mapping.updates[r], best);
+    total_ += block_cost(r, mapping.updates[r]);
   }
   mapping.store_axis = -1;
-  double best = work_.stores.axes == 0 ? store_cycles(-1) : infinity;
+  Cost best = work_.stores.axes == 0 ? store_cost(-1) : Cost{infinity, 0};
   each_axis(work_.stores.axes, [&](int id) {
-    if (const double cycles = store_cycles(id); cycles <= best)
-      std::tie(best, mapping.store_axis) = std::pair(cycles, id);
+    if (const Cost cost = store_cost(id); cost.cycles <= best.cycles)
+      std::tie(best, mapping.store_axis) = std::pair(cost, id);
   });
   return total_seconds(best);
 }
@@ -302,9 +445,9 @@ double CpuCosts::seconds(const CpuMapping& mapping) {
   total_ = {};
   for (int r = 0; r < count_of(work_.reductions); ++r) {
     const CpuUpdate update = mapping.updates.empty() ? CpuUpdate() : mapping.updates[r];
-    commit(r, update, update_cost(r, update));
+    total_ += block_cost(r, update);
   }
-  return total_seconds(store_cycles(mapping.store_axis));
+  return total_seconds(store_cost(mapping.store_axis));
 }
 
 }  // namespace fw

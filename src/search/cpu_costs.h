@@ -37,10 +37,15 @@ class CpuCosts {
   [[nodiscard]] int main_reduction() const { return main_reduction_; }
 
  private:
-  /// What a pass costs in one block.
+  /// What a pass costs, once or in a whole block.
   struct Cost {
     double cycles = 0;
     double scratch_bytes = 0;
+
+    void operator+=(const Cost& other) {
+      cycles += other.cycles;
+      scratch_bytes += other.scratch_bytes;
+    }
   };
 
   /// The cycles that a pass waits for memory each time it runs, and the part of them that is past L2.
@@ -49,45 +54,57 @@ class CpuCosts {
     double far_cycles = 0;
   };
 
-  /// Where a reduction is computed: inside loops over these axes, its own included.
+  /// What follows from which reduced axes take several tiles.
   struct Placement {
-    int reduction;
-    AxisBits loops;
+    std::vector<Loop> loops;
+    u64 running = 0;
   };
 
-  static void list_placements(const std::vector<Loop>& loops, AxisBits around, std::vector<Placement>& placements);
+  void count_repeats(const std::vector<Loop>& loops, AxisBits around, double live, u64& ready);
   template <class Visit>
   void each_update(int reduction, const Visit& visit) const;
-  [[nodiscard]] ProductTile tile_of(const ProductWork& product) const;
+  [[nodiscard]] bool has_legal_slabs(const ProductWork& product) const;
+  [[nodiscard]] bool can_read_in_place(const ProductWork& product, int group_rows) const;
+  [[nodiscard]] bool stages_once(int reduction, const ProductWork& product) const;
+  [[nodiscard]] ProductTile tile_of(const ProductWork& product, bool is_staged) const;
 
   [[nodiscard]] double points(AxisBits axes) const;
   [[nodiscard]] double tile_count(AxisBits axes) const;
-  [[nodiscard]] double run_bytes(const Access& access) const;
+  [[nodiscard]] double run_bytes(const CpuAccess& access) const;
   [[nodiscard]] double cycles_per_byte(double working_set) const;
-  [[nodiscard]] Traffic traffic(const std::vector<Access>& accesses, double repeats) const;
+  [[nodiscard]] Traffic traffic(const std::vector<CpuAccess>& accesses, double repeats) const;
+  [[nodiscard]] double vectors(AxisBits axes, int vector_axis) const;
   [[nodiscard]] double arithmetic(const Arithmetic& work, int vector_axis, AxisBits axes, AxisBits inner) const;
+  [[nodiscard]] double fill_cycles(const Arithmetic& work, AxisBits axes, int vector_axis, int last_axis) const;
+  [[nodiscard]] int best_fill_axis(const Arithmetic& work, AxisBits axes, int last_axis) const;
   [[nodiscard]] Cost plain_cost(int reduction, int vector_axis) const;
   [[nodiscard]] Cost product_cost(int reduction, const ProductWork& product, const RegisterTile& registers) const;
   [[nodiscard]] Cost update_cost(int reduction, const CpuUpdate& update) const;
-  [[nodiscard]] double store_cycles(int vector_axis) const;
-  void commit(int reduction, const CpuUpdate& update, const Cost& cost);
-  [[nodiscard]] double total_seconds(double store_cycles) const;
+  [[nodiscard]] Cost store_cost(int vector_axis) const;
+  Cost block_cost(int reduction, const CpuUpdate& update);
+  double total_seconds(const Cost& stores);
 
   Chip chip_;
+  StagedNest staged_;
   TileProgram program_;
   NestWork work_;
   int main_reduction_ = -1;
   double hertz_;
-  /// Loops depend only on which axes take several tiles.
-  std::unordered_map<AxisBits, std::optional<std::vector<Placement>>> placements_;
+  bool has_bounds_ = false;
+  /// For each reduction, a bit for each stage that no earlier one needs.
+  std::vector<u64> new_stages_;
+  std::unordered_map<AxisBits, std::optional<Placement>> placements_;
 
   // Of the tiling.
   std::vector<i64> tiles_;
   double blocks_ = 1;
   double memory_cycles_per_byte_ = 0;
+  /// These two are by the id of a state: the reductions, and then the stages.
   std::vector<double> repeats_;
   std::vector<Traffic> traffic_;
   Traffic store_traffic_;
+  /// The axes of the loops around each reduction, its own included.
+  std::vector<AxisBits> looped_;
 
   // Of the mapping.
   std::vector<int> contiguous_axis_;

@@ -21,6 +21,9 @@ i64 steps_of(const ProductTile& tile, const Chip& chip) {
   return tile.along_depth ? ceil_div(tile.depth, chip.lanes) : tile.depth;
 }
 
+/// Whether a panel of the streamed side is read as cheaply as a kept one. Longer rows spread it over too many pages.
+bool is_at_hand(const ProductTile& tile) { return tile.is_in_scratch && (tile.along_depth || tile.columns <= 256); }
+
 /// The words are those of the prelude: groups of rows pass over a panel, and panels along the lanes make a strip.
 class ProductModel {
  public:
@@ -29,7 +32,7 @@ class ProductModel {
         registers_(registers),
         chip_(chip),
         width_(i64{registers.columns} * (tile.along_depth ? 1 : chip.lanes)),
-        streams_(tile.along_depth ? registers.columns : std::min<i64>(registers.chain, tile.depth)),
+        streams_(tile.along_depth ? registers.columns : std::min<i64>(registers.chain, tile.depth) / tile.parts),
         steps_(real(steps_of(tile, chip))),
         chains_(std::ceil(steps_ / registers.chain)),
         panels_(real(ceil_div(tile.columns, width_))),
@@ -45,7 +48,7 @@ class ProductModel {
   [[nodiscard]] ProductCost cost(double streamed_cycles) const {
     const double groups = (real(tile_.rows / registers_.rows) * group_cycles(registers_.rows)) +
                           group_cycles(tile_.rows % registers_.rows);
-    const double lane_sums = tile_.along_depth ? 5 * real(tile_.rows) * registers_.columns : 0;
+    const double lane_sums = tile_.along_depth ? 2.5 * real(tile_.rows) * registers_.columns : 0;
     return {
         .cycles = call_cycles + (panels_ * (groups + lane_sums)) + streaming_cycles(streamed_cycles) + edge_cycles(),
         .exposed = exposed(),
@@ -63,10 +66,14 @@ class ProductModel {
     double step = std::max({sums / 2, 0.6 * real(rows + registers_.columns), multiply_add_latency});
     double flush = 0.4;
     if (tile_.along_depth) {
-      step = std::max(step, real(rows) * overflow(2 * packed_bytes_, chip_.local_bytes) * (miss_cycles + l2_overflow_));
+      const double misses =
+          real(rows) * overflow(packed_bytes_ + std::min(packed_bytes_, strip_bytes_), chip_.local_bytes);
+      step = std::max(step, misses * (miss_cycles + l2_overflow_)) + (misses * (0.2 + (0.6 * l2_overflow_)));
     } else {
       // Passing vectors by broadcasts is measurably slower than the reverse.
       if (rows < registers_.columns) step *= 1.05;
+      // The packed side comes from L2 at each panel, or from further away.
+      step += real(rows) * (0.1 + (0.4 * overflow(packed_bytes_ / chains_, chip_.l2_bytes)));
       flush += (0.2 * overflow(state_bytes_ + strip_bytes_, chip_.local_bytes)) + (miss_cycles * l2_overflow_);
     }
     return (steps_ * (step + 0.15)) + (chains_ * (3 + (sums * flush)));
@@ -75,12 +82,20 @@ class ProductModel {
   /// What the streamed side costs beyond a load from L1. About half of its arithmetic hides behind the multiplications,
   /// and more of its misses do the more rows the first group has.
   [[nodiscard]] double streaming_cycles(double streamed_cycles) const {
-    const double computing = 0.5 * std::max(0.0, streamed_cycles - (1.5 * vectors_));
+    const bool is_bundled = tile_.parts > 1 && registers_.chain % tile_.parts == 0;
+    const double computing = (tile_.is_in_scratch ? 0
+                              : is_bundled        ? 0.25
+                                                  : 0.5) *
+                             std::max(0.0, streamed_cycles - (1.5 * vectors_));
     const double loaded = vectors_ * (tile_.stream_bytes > 0 ? tile_.stream_bytes / 4 : 1);
     const double misses = loaded * 1.5 * miss_cycles / (groups_ > 1 ? registers_.rows : 4);
-    const double panel_bytes = 4.0 * registers_.chain * registers_.columns * chip_.lanes;
-    const double evicted = miss_cycles * std::clamp(real(streams_ - cache_ways + 2) / 6, 0.05, 1.0);
-    double cycles = computing + misses + (groups_ * vectors_ * overflow(1.3 * panel_bytes, chip_.local_bytes));
+    const double panel_bytes = (groups_ > 1 ? 4.0 : 0) * registers_.chain * registers_.columns * chip_.lanes;
+    const double evicted =
+        is_at_hand(tile_) ? 0 : miss_cycles * std::clamp(real(streams_ - cache_ways + 2) / 6, 0.05, 1.0);
+    // The sums, the words that are being decoded and their masks all need registers.
+    const bool spills = is_bundled && (registers_.rows + 1) * registers_.columns + 6 > chip_.registers;
+    double cycles = computing + misses + (spills ? 2 * vectors_ : 0) +
+                    (groups_ * vectors_ * overflow(1.3 * panel_bytes, chip_.local_bytes));
     if (groups_ > 1)
       cycles += registers_.keep_panel ? 0.4 * vectors_ : (groups_ - 1) * ((2 * computing) + (evicted * vectors_));
     // A line that two panels share is often fetched twice.
@@ -96,9 +111,11 @@ class ProductModel {
 
   /// The hardware follows a few long streams by itself, but only while they are being read.
   [[nodiscard]] double exposed() const {
+    if (tile_.is_in_scratch) return 1;
     if (tile_.stream_bytes == 0 || (!registers_.prefetch && streams_ > cache_ways)) return 1.5;
-    if (registers_.prefetch) return 0.05 + l2_overflow_;
-    return groups_ == 1 && strip_bytes_ >= 2048 * real(streams_) ? 0 : 0.5;
+    if (tile_.has_gaps && strip_bytes_ < 256 * real(streams_)) return 2;
+    if (registers_.prefetch) return (tile_.has_gaps ? 0.15 : 0.05) + l2_overflow_;
+    return groups_ == 1 && tile_.stream_bytes >= 2 && strip_bytes_ >= 2048 * real(streams_) ? 0 : 0.5;
   }
 
   const ProductTile& tile_;
@@ -120,12 +137,17 @@ class ProductModel {
 /// The panel must stay in L1. Along the columns the next strip must fit L2 as well, and a single group of rows has too
 /// little arithmetic to hide more streams than the cache has ways.
 i64 longest_chain(const ProductTile& tile, i64 groups, int columns, const Chip& chip) {
+  // Decoding leaves little time for the end of a chain, and one group keeps no panel.
+  // A prefetch is even only if each call of it stays within one run.
+  if (tile.along_depth && groups == 1 && tile.stream_bytes > 0 && tile.stream_bytes < 2)
+    return std::clamp<i64>(steps_of(tile, chip) / (tile.has_gaps ? columns : 1), 1, max_chain);
   const i64 panel_bytes = chip.local_bytes / (tile.along_depth && groups <= 4 ? 5 : 2);
   i64 limit = panel_bytes / (i64{4} * chip.lanes * columns);
   if (!tile.along_depth && tile.stream_bytes > 0) {
     const double run_bytes = real(tile.columns) * tile.stream_bytes;
-    limit = groups == 1 && run_bytes >= 2048 ? cache_ways
-                                             : std::min(limit, static_cast<i64>(real(chip.l2_bytes) / 4 / run_bytes));
+    const i64 runs =
+        groups == 1 && run_bytes >= 2048 ? cache_ways : static_cast<i64>(real(chip.l2_bytes) / 4 / run_bytes);
+    limit = std::min(limit, runs * tile.parts);
   }
   return i64{1} << log2_of(std::clamp<i64>(limit, cache_ways, max_chain / 2));
 }
@@ -148,13 +170,15 @@ RegisterTile usual_register_tile(const ProductTile& tile, GroupShape shape, cons
                        ceil_pow2(ceil_div(steps, max_chains_per_step)));
   chain = std::min<i64>(chain, max_chain);
   // Chains of equal length spread the prefetch evenly.
-  chain = ceil_div(steps, ceil_div(steps, chain));
+  const i64 unit = tile.slab_steps != 0 ? tile.slab_steps : tile.parts;
+  chain = std::min(round_up(ceil_div(steps, ceil_div(steps, chain)), unit), max_chain / unit * unit);
   const double run_bytes = real(tile.along_depth ? tile.depth : tile.columns) * tile.stream_bytes;
-  return {.rows = static_cast<int>(rows),
-          .columns = static_cast<int>(columns),
-          .chain = static_cast<int>(chain),
-          .keep_panel = groups > 1 && !(tile.is_plain_load && tile.along_depth && groups <= 4),
-          .prefetch = tile.stream_bytes > 0 && (tile.rows > 2 || groups > 1 || run_bytes < 2048)};
+  return {
+      .rows = static_cast<int>(rows),
+      .columns = static_cast<int>(columns),
+      .chain = static_cast<int>(chain),
+      .keep_panel = groups > 1 && !is_at_hand(tile) && !(tile.is_plain_load && tile.along_depth && groups <= 4),
+      .prefetch = tile.stream_bytes > 0 && (tile.rows > 2 || groups > 1 || tile.stream_bytes < 2 || run_bytes < 2048)};
 }
 
 ProductCost register_tile_cost(const ProductTile& tile, const RegisterTile& registers, double streamed_cycles,

@@ -27,6 +27,14 @@ struct ProductTile {
   double stream_bytes = 0;
   /// Whether the streamed side is a load that needs no conversion.
   bool is_plain_load = false;
+  /// Whether it lies in scratch memory along the lanes.
+  bool is_in_scratch = false;
+  /// Whether its runs along the depth do not touch in memory.
+  bool has_gaps = false;
+  /// The steps of one slab, or 0 if the depth has none.
+  i64 slab_steps = 0;
+  /// Chains of a multiple of this many steps decode their codes in bundles.
+  int parts = 1;
 };
 
 struct GroupShape {

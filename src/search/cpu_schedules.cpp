@@ -240,13 +240,14 @@ class CpuScheduleSpace final : public ScheduleSpace {
     if (!main || !costs_.set_tiles(tiles)) return;
     for (const CpuUpdate& update : costs_.updates(costs_.main_reduction())) add_if_new(found, complete(tiles, update));
     if (!main->registers) return;
-    std::vector<RegisterTile> variants(4, *main->registers);
+    std::vector<RegisterTile> variants(5, *main->registers);
     const int depth = main->registers->depth_axis;
     const i64 steps = ceil_div(tiles[depth], main->vector_axis == depth ? chip_.lanes : 1);
     variants[0].chain = static_cast<int>(std::min(i64{2} * variants[0].chain, steps));
     variants[1].chain /= 2;
     variants[2].keep_panel = !variants[2].keep_panel;
     variants[3].prefetch = !variants[3].prefetch;
+    variants[4].in_place = false;
     for (const RegisterTile& variant : variants) {
       CpuMapping other = mapping;
       std::ranges::replace(other.updates, *main, CpuUpdate{main->vector_axis, variant});
@@ -269,7 +270,9 @@ class CpuScheduleSpace final : public ScheduleSpace {
     RegisterTile& tile = *update.registers;
     tile.rows = 1 + static_cast<int>(random.below(4));
     tile.columns = 1 + static_cast<int>(random.below(3));
-    tile.chain = 1 + static_cast<int>(random.below(20));
+    if (tile.slab_axis < 0) tile.chain = 1 + static_cast<int>(random.below(20));
+    if (random.chance(0.2)) tile.stage_axis = random.chance(0.5) ? tile.column_axis : tile.depth_axis;
+    tile.in_place = tile.in_place && random.chance(0.7);
     tile.keep_panel = random.chance(0.5);
     tile.prefetch = random.chance(0.5);
     return update;

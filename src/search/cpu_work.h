@@ -1,9 +1,10 @@
 #pragma once
 
 #include <bit>
+#include <optional>
 #include <vector>
 
-#include "tile/nest.h"
+#include "tile/cpu_stages.h"
 
 // The work in a nest, counted once in a form that the CPU's cost model can scale to any tiling quickly.
 // Cycles are those of a core that issues two vector multiply-adds and two vector loads in each.
@@ -30,12 +31,14 @@ struct Arithmetic {
     int vector_axis = -1;
     /// Or only when that state is not contiguous along the lanes.
     int state = -1;
+    /// For a load that goes lane by lane, the axis along which it could be loaded and then turned.
+    int turnable_axis = -1;
   };
   std::vector<Part> parts;
 };
 
 /// A load or a store.
-struct Access {
+struct CpuAccess {
   struct Step {
     int axis;
     i64 stride;
@@ -56,6 +59,7 @@ struct Access {
 struct ProductWork {
   int column = 0;
   int depth = 0;
+  int slabs = -1;
   bool along_depth = false;
   AxisBits rows = 0;
   AxisBits batch = 0;
@@ -63,8 +67,18 @@ struct ProductWork {
   AxisBits other_depths = 0;
   Arithmetic packed;
   Arithmetic streamed;
+  AxisBits streamed_axes = 0;
+  bool reads_finished_states = false;
+  /// If the packed side can be read in place, the bytes that one step along the depth or the rows passes, whichever is
+  /// more.
+  std::optional<double> in_place_pitch;
+  int most_parts = 1;
+  /// The state that the streamed side is, or -1.
+  int streamed_state = -1;
   /// What the streamed side loads for one element, if it can be prefetched.
   double stream_bytes = 0;
+  /// And the bytes from one of its columns to the next.
+  double column_bytes = 0;
   /// Whether the streamed side is a load that needs no conversion.
   bool is_plain_load = false;
 
@@ -75,15 +89,20 @@ struct PassWork {
   AxisBits axes = 0;
   AxisBits over = 0;
   Arithmetic arithmetic;
-  std::vector<Access> accesses;
+  std::vector<CpuAccess> accesses;
   std::vector<ProductWork> products;
+  /// Of a running sum's scale and shift.
+  Arithmetic repair;
 };
 
 struct NestWork {
   std::vector<PassWork> reductions;
+  std::vector<PassWork> stages;
+  /// Only their axes and their arithmetic, which `stores` leaves out.
+  std::vector<PassWork> reused_by_stores;
   PassWork stores;
 };
 
-NestWork count_work(const Nest& nest, int lanes);
+NestWork count_work(const StagedNest& staged, int lanes);
 
 }  // namespace fw

@@ -22,7 +22,7 @@ inline GeneratorSupport generator_support(const Chip& chip) {
   constexpr GeneratorSupport all{true, true, true, true};
   if (is_triton(chip.target) || std::getenv("FUSEWRIGHT_ALL_NESTS") != nullptr) return all;
 
-  constexpr GeneratorSupport cpu{};
+  constexpr GeneratorSupport cpu = all;
 
   // The two lines are apart so that their edits merge.
 

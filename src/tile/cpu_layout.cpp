@@ -1,6 +1,7 @@
 #include "tile/cpu_layout.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "algebra/build.h"
 
@@ -24,23 +25,56 @@ std::optional<i64> lane_stride(const Index& index, Axis axis, int lanes, bool al
   return split.stride(lane);
 }
 
-std::optional<CpuProduct> cpu_product(const Reduction& reduction, const Contraction& contraction, Axis column,
-                                      Axis depth) {
+int turnable_axis(const Node& load) {
+  if (load.op != Op::Load || !load.indices[0].is_affine()) return -1;
+  const std::vector<Term>& terms = load.indices[0].terms();
+  if (std::ranges::count(terms, 1, &Term::coefficient) != 1) return -1;
+  return std::ranges::find(terms, 1, &Term::coefficient)->atom.axis.id;
+}
+
+std::vector<Expr> nodes_above(const std::vector<Expr>& roots, const std::function<bool(const Expr&)>& stops) {
+  std::vector<Expr> nodes = nodes_of(roots);
+  std::unordered_set<Expr> reached(roots.begin(), roots.end());
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (reached.contains(*node) && !stops(*node)) reached.insert((*node)->operands.begin(), (*node)->operands.end());
+  }
+  std::erase_if(nodes, [&](const Expr& node) { return !reached.contains(node); });
+  return nodes;
+}
+
+std::optional<CpuProduct> cpu_product(const Nest& nest, int reduction, const Contraction& contraction, Axis column,
+                                      Axis depth, const Axes& slabs) {
+  const Reduction& sum = nest.reductions[reduction];
   const bool streams_left = contains(contraction.left_axes, column);
-  if (!(streams_left || contains(contraction.right_axes, column)) || !contains(reduction.over, depth)) {
+  const Axes depths = set_union({depth}, slabs);
+  if (!(streams_left || contains(contraction.right_axes, column)) || contains(slabs, depth) ||
+      !std::ranges::includes(sum.over, depths)) {
     return std::nullopt;
   }
   if (only_divides(contraction.left) || only_divides(contraction.right)) return std::nullopt;
   const Axes& rows = streams_left ? contraction.right_axes : contraction.left_axes;
+  const Expr streamed = skip_round(streams_left ? contraction.left : contraction.right);
+  const auto is_earlier = [&](const Expr& used) { return used->id < reduction; };
   return CpuProduct{
-      .packed = streams_left ? contraction.right : contraction.left,
-      .streamed = streams_left ? contraction.left : contraction.right,
+      .packed = skip_round(streams_left ? contraction.right : contraction.left),
+      .streamed = streamed,
       .column = column,
       .depth = depth,
+      .slabs = slabs,
       .rows = rows,
       .batch = contraction.batch_axes,
-      .other_columns = set_difference(reduction.axes, set_union(set_union(rows, contraction.batch_axes), {column})),
-      .other_depths = set_difference(reduction.over, {depth})};
+      .other_columns = set_difference(sum.axes, set_union(set_union(rows, contraction.batch_axes), {column})),
+      .other_depths = set_difference(sum.over, depths),
+      .reads_finished_states = !sum.is_running() && std::ranges::all_of(nodes_of({streamed}, Op::State), is_earlier)};
+}
+
+bool can_stay_in_place(const Nest& nest, const CpuProduct& product) {
+  const Node& side = *product.packed;
+  if (product.rows.size() > 1 || !product.slabs.empty() || side.kind != Kind::Real) return false;
+  if (side.op != Op::Load) return side.op == Op::State;
+  const IndexRange range = side.indices[0].range();
+  return side.dtype == DType::Float32 && side.indices[0].is_affine() && range.low >= 0 &&
+         range.high < nest.buffers[side.id].span;
 }
 
 std::optional<Stream> stream_of(const CpuProduct& product, Axis vector_axis) {

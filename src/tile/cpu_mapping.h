@@ -22,6 +22,15 @@ struct RegisterTile {
   bool keep_panel = false;
   /// Whether what the streamed side loads next is called into the cache meanwhile.
   bool prefetch = false;
+  /// A second reduced axis, or -1. Chains go on along it: each of its points is a *slab*, the whole of the depth axis.
+  int slab_axis = -1;
+  /// The axis along which the packed side is computed, or -1 for the depth.
+  int pack_axis = -1;
+  /// Unless -1, the streamed side is first computed whole, along this axis, into scratch memory. That happens before
+  /// the loops around it, if it is the same at each of their steps.
+  int stage_axis = -1;
+  /// Whether the other side is read where it lies, and not packed.
+  bool in_place = false;
   bool operator==(const RegisterTile&) const = default;
 };
 

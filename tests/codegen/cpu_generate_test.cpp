@@ -1,13 +1,18 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "algebra/parse.h"
 #include "codegen/cpu_kernels.h"
 #include "codegen/generate.h"
+#include "graph/lower.h"
 #include "runtime/cpu_device.h"
+#include "search/cpu_costs.h"
+#include "search/forms.h"
 #include "search/partition.h"
 #include "search/schedule_space.h"
 #include "support/error.h"
@@ -16,12 +21,18 @@
 namespace fw {
 namespace {
 
-void expect_right(const Plan& plan, const std::vector<Schedule>& schedules, const Chip& chip) {
-  const std::vector<HostTensor> inputs = random_inputs(plan.form, 1);
-  const std::vector<HostTensor> outputs = run_on_cpu(plan, schedules, chip, inputs);
+/// Returns the outputs.
+std::vector<HostTensor> expect_right(const Plan& plan, const std::vector<Schedule>& schedules, const Chip& chip,
+                                     const std::vector<HostTensor>& inputs) {
+  std::vector<HostTensor> outputs = run_on_cpu(plan, schedules, chip, inputs);
   const Comparison comparison =
       Reference(plan.form, const_addresses_of(inputs)).compare(const_addresses_of(outputs), Tolerance::Tuning);
   EXPECT_TRUE(comparison) << comparison.reason << "\n" << chip.lanes << " lanes, " << text_of(schedules);
+  return outputs;
+}
+
+void expect_right(const Plan& plan, const std::vector<Schedule>& schedules, const Chip& chip) {
+  expect_right(plan, schedules, chip, random_inputs(plan.form, 1));
 }
 
 /// With the model's schedule on this machine, and a random one at another vector width.
@@ -79,6 +90,140 @@ TEST(CpuGenerate, TheStreamedSideMayBeDecodedFromBits) {
       let code[n < 21, k < 64] = shift_right(cast(w[n, k / 2], int64), index(k % 2) * 4) & 15
       output float32[m < 3, n < 21] = sum(k < 64: x[m, k] * cast(code[n, k], float32) * s[n, k / 32]))",
                16);
+}
+
+/// Axes 0 to 3 are the rows, the columns, the groups and the codes of a group.
+Plan grouped_product(i64 group, std::string_view value) {
+  return one_kernel(format(R"(
+      input x: float32[3, 11, {}]; input w: uint8[21, 11, {}]; input s: float16[21, 11]; input z: float32[21, 11]
+      let code[n < 21, g < 11, k < {}] = shift_right(cast(w[n, g, k / 2], int64), index(k % 2) * 4) & 15
+      output float32[m < 3, n < 21] = sum(g < 11, k < {}: x[m, g, k] * s[n, g] * ({})))",
+                           group, group / 2, group, group, value));
+}
+
+TEST(CpuGenerate, BundlesOfCodesAreRightAtEachLengthAndWidth) {
+  constexpr std::string_view less_zero = "cast(code[n, g, k], float32) - z[n, g]";
+  constexpr std::string_view is_signed = "cast((code[n, g, k] ^ 8) - 8, float32)";
+  constexpr std::string_view short_table = "cast(code[n, g, k] * code[n, g, k] - 9, float32)";
+  constexpr std::string_view long_table = "sqrt(cast(code[n, g, k], float32))";
+  struct Case {
+    int lanes;
+    i64 group;
+    std::string_view value;
+    int rows;
+  };
+  for (const auto& [lanes, group, value, rows] :
+       {Case{8, 128, less_zero, 3}, Case{4, 16, less_zero, 2}, Case{16, 32, is_signed, 1}, Case{8, 32, short_table, 3},
+        Case{8, 16, short_table, 2}, Case{8, 64, long_table, 3}}) {
+    const Plan plan = grouped_product(group, value);
+    const std::vector<HostTensor> inputs = random_inputs(plan.form, 1);
+    // Some strips have only whole zero points, and some do not.
+    for (i64 i = 0; i < 100; ++i) write_element(DType::Float32, inputs[3].data(), i, static_cast<double>(i % 17));
+    const RegisterTile tile{1, 3, rows, 2, static_cast<int>(3 * group / lanes), rows == 2, true, 2};
+    expect_right(plan, {in_registers({3, 16, 10, group}, 3, tile)}, host_with_lanes(lanes), inputs);
+  }
+}
+
+TEST(CpuGenerate, SidesAndStoresMayBeTurned) {
+  const Plan plan = one_kernel(R"(
+      input x: float32[37, 53] strides [1, 37]; input w: bfloat16[45, 53]; input b: float16[45, 37]
+      output float32[m < 37, n < 45] = b[n, m] + sum(k < 53: x[m, k] * w[n, k]))");
+  for (const int lanes : {4, 8, 16}) {
+    Schedule schedule = in_registers({20, 40, 35}, 1, {1, 2, 4, 2, 16, false, false, -1, 0, 2});
+    std::get<CpuMapping>(schedule.mapping).store_axis = lanes == 16 ? 0 : 1;
+    expect_right(plan, {schedule}, host_with_lanes(lanes));
+  }
+}
+
+/// A plan of one kernel with a running sum.
+Plan running_plan(const Graph& graph) {
+  for (const Form& form : derive_forms(program_of(graph), host_chip(), 8).forms) {
+    for (Plan& plan : partition(form.program, host_chip(), 50)) {
+      if (plan.steps.size() == 1 && std::ranges::any_of(plan.steps[0].nest.reductions, &Reduction::is_running))
+        return std::move(plan);
+    }
+  }
+  bug("no plan is one kernel with a running sum");
+}
+
+/// The cheapest mapping, with each axis of this extent cut into tiles.
+Schedule cut_along(const Plan& plan, i64 extent, i64 tile, const Chip& chip) {
+  std::vector<i64> tiles;
+  for (const Axis axis : plan.steps[0].nest.axes) tiles.push_back(axis.extent == extent ? tile : axis.extent);
+  CpuCosts costs(plan.steps[0].nest, chip);
+  CpuMapping mapping;
+  ensure(costs.set_tiles(tiles) && std::isfinite(costs.choose(mapping)), "the tiles are not legal");
+  return {{.tiles = tiles}, mapping};
+}
+
+constexpr i64 tokens = 150;
+
+Plan attention_where(const std::function<Tensor(Graph&, const Tensor& query, const Tensor& key)>& is_visible) {
+  Graph graph;
+  const Tensor q = graph.new_input({tokens, 24}, DType::Float32);
+  const Tensor k = graph.new_input({tokens, 24}, DType::Float32);
+  const Tensor v = graph.new_input({tokens, 20}, DType::Float32);
+  const Tensor visible = is_visible(graph, graph.iota({tokens, 1}, 0), graph.iota({tokens}));
+  const Tensor scores = graph.where(visible, graph.matmul(q, graph.transpose(k, 0, 1)), -HUGE_VAL);
+  graph.mark_output(graph.matmul(graph.softmax(scores), v));
+  return running_plan(graph);
+}
+
+TEST(CpuGenerate, AWindowSkipsStepsAndKeepsMaskedNansOut) {
+  const Plan plan = attention_where([](Graph& graph, const Tensor& query, const Tensor& key) {
+    return graph.bitwise_and(graph.less_equal(key, query), graph.less(query, graph.add(key, 40)));
+  });
+  const std::vector<HostTensor> inputs = random_inputs(plan.form, 1);
+  // Logits of about 1e4.
+  for (i64 i = 0; i < 24; ++i) write_element(DType::Float32, inputs[0].data(), (9 * 24) + i, 3000);
+  for (const int lanes : {4, host_chip().lanes}) {
+    const Chip chip = host_with_lanes(lanes);
+    const Schedule schedule = cut_along(plan, tokens, 32, chip);
+    const KernelSource source = generate_cpu(tile_program(plan.steps[0].nest, schedule.tiling),
+                                             std::get<CpuMapping>(schedule.mapping), chip, "kernel");
+    EXPECT_NE(source.body.find("LiveSteps"), std::string::npos);
+
+    constexpr i64 spoilt_key = 70;
+    write_element(DType::Float32, inputs[2].data(), (spoilt_key * 20) + 3, 0);
+    const std::vector<double> clean = values_of(expect_right(plan, {schedule}, chip, inputs)[0]);
+    write_element(DType::Float32, inputs[2].data(), (spoilt_key * 20) + 3, NAN);
+    const std::vector<double> spoilt = values_of(run_on_cpu(plan, {schedule}, chip, inputs)[0]);
+    for (i64 i = 0; i < tokens * 20; ++i) {
+      if (i % 20 == 3 && i / 20 >= spoilt_key && i / 20 < spoilt_key + 40) {
+        ASSERT_TRUE(std::isnan(spoilt[i])) << i;
+      } else {
+        ASSERT_NEAR(spoilt[i], clean[i], 1e-5) << i;
+      }
+    }
+  }
+}
+
+TEST(CpuGenerate, ALengthInMemoryMayHaveAnyValue) {
+  const Plan plan = attention_where([](Graph& graph, const Tensor&, const Tensor& key) {
+    return graph.less(key, graph.new_input({1}, DType::Int64));
+  });
+  const std::vector<HostTensor> inputs = random_inputs(plan.form, 1);
+  const Schedule schedule = cut_along(plan, tokens, 48, host_chip());
+  for (const i64 length : {i64{49}, std::numeric_limits<i64>::max()}) {
+    write_integer(DType::Int64, inputs[3].data(), 0, length);
+    expect_right(plan, {schedule}, host_chip(), inputs);
+  }
+  write_integer(DType::Int64, inputs[3].data(), 0, std::numeric_limits<i64>::min());
+  const std::vector<HostTensor> outputs = run_on_cpu(plan, {schedule}, host_chip(), inputs);
+  EXPECT_TRUE(std::ranges::all_of(values_of(outputs[0]), [](double x) { return std::isnan(x); }));
+}
+
+TEST(CpuGenerate, ARunningVarianceBearsALargeMeanOverManySteps) {
+  constexpr i64 length = 100003;
+  Graph graph;
+  const Tensor x = graph.new_input({length}, DType::Float32);
+  graph.mark_output(graph.mean(graph.square(graph.sub(x, graph.mean(x, 0))), 0));
+  const Plan plan = running_plan(graph);
+  std::vector<double> values(length);
+  for (i64 i = 0; i < length; ++i) values[i] = 1000 + static_cast<double>((i % 7) - 3) / 2;
+  const auto outputs =
+      run_on_cpu(plan, {cut_along(plan, length, 40, host_chip())}, host_chip(), {vector_of(DType::Float32, values)});
+  EXPECT_NEAR(values_of(outputs[0])[0], 1, 1e-4);
 }
 
 TEST(CpuGenerate, SubscriptsOutOfRangeUnderASelectAreNotRead) {

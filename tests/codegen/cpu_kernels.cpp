@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <map>
 
 #include "algebra/parse.h"
 #include "codegen/generate.h"
@@ -25,6 +26,14 @@ Allocation guarded_copy(const HostTensor& tensor, bool at_end) {
   char* start = base + page + (at_end ? usable - tensor.bytes() : 0);
   std::memcpy(start, tensor.data(), tensor.bytes());
   return {start, [base, size](void*) { ::munmap(base, size); }};
+}
+
+/// Tests often run one kernel on several inputs.
+const std::string& binary_of(const KernelSource& source) {
+  static std::map<std::string, std::string> binaries;
+  std::string& binary = binaries[source.text()];
+  if (binary.empty()) binary = cpu_device()->compile(source);
+  return binary;
 }
 
 }  // namespace
@@ -59,7 +68,7 @@ std::vector<HostTensor> run_on_cpu(const Plan& plan, const std::vector<Schedule>
   for (int s = 0; s < count_of(plan.steps); ++s) {
     const TileProgram program = tile_program(plan.steps[s].nest, schedules[s].tiling);
     const KernelSource source = generate_cpu(program, std::get<CpuMapping>(schedules[s].mapping), chip, "kernel");
-    functions.push_back(cpu_device()->load(cpu_device()->compile(source), source.name, source.launch));
+    functions.push_back(cpu_device()->load(binary_of(source), source.name, source.launch));
   }
 
   std::vector<Allocation> memory;

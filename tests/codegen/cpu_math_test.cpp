@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numbers>
+#include <numeric>
 
 #include "algebra/parse.h"
 #include "codegen/cpu_kernels.h"
@@ -139,6 +141,35 @@ TEST_P(CpuMath, IntegersWrapAtSixtyFourBitsWhateverTheirTypeInMemory) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Lanes, CpuMath, testing::Values(4, 8, 16));
+
+TEST(CpuArithmetic, SinesAreAccurateNextToTheirZeros) {
+  std::vector<double> angles;
+  for (i64 quarter = 1; quarter < 700000; quarter += 7)
+    angles.push_back(static_cast<double>(quarter) * std::numbers::pi / 2);
+  const HostTensor x = vector_of(DType::Float32, angles);
+  angles = values_of(x);
+  const auto outputs =
+      columns_of(x, x, {{DType::Float32, "sin(x[i])"}, {DType::Float32, "cos(x[i])"}}, host_chip().lanes);
+  const std::vector<double> sines = values_of(outputs[0]);
+  const std::vector<double> cosines = values_of(outputs[1]);
+  for (int i = 0; i < count_of(angles); ++i) {
+    ASSERT_LE(std::max(ulps(sines[i], std::sin(angles[i])), ulps(cosines[i], std::cos(angles[i]))), 1) << angles[i];
+  }
+}
+
+TEST(CpuArithmetic, WholePowersOfTwoAreExact) {
+  std::vector<double> bytes(256);
+  std::iota(bytes.begin(), bytes.end(), 0);
+  const HostTensor x = vector_of(DType::UInt8, bytes);
+  const auto outputs = columns_of(
+      x, x,
+      {{DType::Float32, "pow(2, cast(x[i], float32) - 127)"}, {DType::Float32, "pow(2, cast(x[i], float32) - 256)"}},
+      host_chip().lanes);
+  for (int i = 0; i < 256; ++i) {
+    EXPECT_EQ(values_of(outputs[0])[i], round_to(DType::Float32, std::exp2(i - 127)));
+    EXPECT_EQ(values_of(outputs[1])[i], round_to(DType::Float32, std::exp2(i - 256)));
+  }
+}
 
 TEST(CpuArithmetic, DividesAndDoesNotFuseMultiplications) {
   std::vector<double> values;

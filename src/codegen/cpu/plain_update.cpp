@@ -12,11 +12,12 @@ constexpr i64 large_buffer_bytes = i64{1} << 20;
 
 /// The loads of a reduction that are the first to read a large buffer. The hardware does not run far enough ahead of so
 /// few streams.
-std::vector<Expr> loads_from_memory(const Nest& nest, int reduction) {
+std::vector<Expr> loads_from_memory(const Nest& nest, int reduction, const Expr& term) {
   std::vector<Expr> earlier_terms;
-  for (int r = 0; r < reduction; ++r) earlier_terms.push_back(nest.reductions[r].term);
+  for (int r = 0; r < std::min(reduction, count_of(nest.reductions)); ++r)
+    earlier_terms.push_back(nest.reductions[r].term);
   const std::vector<Expr> earlier = nodes_of(earlier_terms, Op::Load);
-  std::vector<Expr> loads = nodes_of({nest.reductions[reduction].term}, Op::Load);
+  std::vector<Expr> loads = nodes_of({term}, Op::Load);
   std::erase_if(loads, [&](const Expr& load) {
     return nest.buffers[load->id].span * bytes_of(load->dtype) < large_buffer_bytes ||
            std::ranges::count(earlier, load->id, &Node::id) != 0;
@@ -26,10 +27,10 @@ std::vector<Expr> loads_from_memory(const Nest& nest, int reduction) {
 
 class PlainUpdate final : public Update {
  public:
-  PlainUpdate(KernelWriter& kernel, int id, std::optional<Axis> vector_axis)
+  PlainUpdate(KernelWriter& kernel, int id, Reduction reduction, std::optional<Axis> vector_axis)
       : kernel_(kernel),
         id_(id),
-        reduction_(kernel.program.nest.reductions[id]),
+        reduction_(std::move(reduction)),
         vector_axis_(vector_axis),
         across_lanes_(vector_axis && contains(reduction_.over, *vector_axis)),
         type_(reduction_.term->kind == Kind::Real ? VectorType::Reals : VectorType::Longs),
@@ -40,7 +41,9 @@ class PlainUpdate final : public Update {
   [[nodiscard]] ScratchTile state_tile() const override {
     const Axes axes = with_last(reduction_.axes, vector_axis_);
     const i64 pitch = axes.empty() ? 1 : tile_length(kernel_.program, axes.back());
-    return lay_out(format("s{}", id_), kernel_.program, axes, pitch, kernel_.lanes);
+    ScratchTile tile = lay_out(format("s{}", id_), kernel_.program, axes, pitch, kernel_.lanes);
+    tile.is_integer = type_ != VectorType::Reals;
+    return tile;
   }
 
   /// Periods of the root of the steps leave about the error of a pairwise sum.
@@ -49,9 +52,7 @@ class PlainUpdate final : public Update {
     return std::min<i64>(std::llround(std::sqrt(static_cast<double>(steps))), 2 * run_terms);
   }
 
-  [[nodiscard]] i64 work_size() const override { return 0; }
-
-  void write() const override {
+  void write(bool /*overwrites*/) const override {
     Point(kernel_, vector_axis_, {reduction_.term}).for_each(kernel_.states[id_].axes, [&](Point& point) {
       if (tile_points(kernel_.program, reduction_.over) <= 2 * run_terms * (across_lanes_ ? kernel_.lanes : 1)) {
         kernel_.code.line("{} part = {};", type_, identity_);
@@ -75,30 +76,33 @@ class PlainUpdate final : public Update {
 
   void take_term(Point& point) const {
     if (across_lanes_) {
-      for (const Expr& load : loads_from_memory(kernel_.program.nest, id_)) point.prefetch_after(*load);
+      for (const Expr& load : loads_from_memory(kernel_.program.nest, id_, reduction_.term))
+        point.prefetch_after(*load);
     }
     const std::string term = as_type(point.value(reduction_.term), type_);
     kernel_.code.line("part = {}(part, {});", combine_, across_lanes_ ? point.masked(term, identity_) : term);
   }
 
-  /// Real sums of runs are added in double precision, so a tile may be of any length.
+  /// Real sums of many runs are added in double precision, so a tile may be of any length.
   void take_in_runs(Point& point) const {
     Code& code = kernel_.code;
     Axes outer = reduced_axes();
     const Axis last = outer.back();
     outer.pop_back();
     const i64 run = run_terms * (across_lanes_ ? kernel_.lanes : 1);
-    code.line("auto total = {};", is_real_sum() ? "Doubles{}" : identity_);
+    const i64 runs = tile_points(kernel_.program, outer) * ceil_div(tile_length(kernel_.program, last), run);
+    const bool in_doubles = is_real_sum() && runs > run_terms;
+    code.line("auto total = {};", in_doubles ? "Doubles{}" : identity_);
     point.for_each(outer, [&](Point& inner) {
       inner.hoist();
       code.open("for (i64 run = begin{}; run < end{}; run += {})", last.id, last.id, run);
       code.line("const i64 stop = smaller(run + {}, end{});", run, last.id);
       code.line("{} part = {};", type_, identity_);
       inner.for_each(last, "run", "stop", [&](Point& innermost) { take_term(innermost); });
-      code.line("total = {};", is_real_sum() ? "total + convert<Doubles>(part)" : format("{}(total, part)", combine_));
+      code.line("total = {};", in_doubles ? "total + part" : format("{}(total, part)", combine_));
       code.close();
     });
-    code.line("const {} part = convert<{}>(total);", type_, type_);
+    code.line("const {} part = {};", type_, in_doubles ? "to_reals(total)" : "total");
   }
 
   void merge_part() const {
@@ -116,7 +120,7 @@ class PlainUpdate final : public Update {
 
   KernelWriter& kernel_;
   int id_;
-  const Reduction& reduction_;
+  Reduction reduction_;
   std::optional<Axis> vector_axis_;
   bool across_lanes_;
   VectorType type_;
@@ -126,8 +130,9 @@ class PlainUpdate final : public Update {
 
 }  // namespace
 
-std::unique_ptr<Update> plain_update(KernelWriter& kernel, int reduction, std::optional<Axis> vector_axis) {
-  return std::make_unique<PlainUpdate>(kernel, reduction, vector_axis);
+std::unique_ptr<Update> plain_update(KernelWriter& kernel, int id, Reduction reduction,
+                                     std::optional<Axis> vector_axis) {
+  return std::make_unique<PlainUpdate>(kernel, id, std::move(reduction), vector_axis);
 }
 
 }  // namespace fw::cpu

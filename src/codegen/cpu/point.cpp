@@ -1,23 +1,33 @@
 #include "codegen/cpu/point.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "algebra/build.h"
 #include "support/error.h"
-#include "tile/cpu_layout.h"
+#include "tile/cpu_codes.h"
 
 namespace fw::cpu {
+namespace {
+
+/// A power of two. With fewer vectors at a time, an exponential waits for its own results.
+constexpr int turns = 4;
+
+}  // namespace
 
 std::string at_point(const Index& index) {
   return index_source(index, [](Axis axis) { return to_string(axis); });
 }
 
-Axes with_last(Axes axes, std::optional<Axis> last) {
-  if (last && std::erase(axes, *last) != 0) axes.push_back(*last);
-  return axes;
+Expr KernelWriter::add_state(const Axes& axes, std::optional<Axis> last) {
+  const int id = count_of(states);
+  const std::string name = format("s{}", id);
+  states.push_back(last ? lay_out_along(name, program, axes, *last, lanes) : lay_out(name, program, axes, 1, lanes));
+  return state(id, Kind::Real, axes);
 }
 
 Point::Point(KernelWriter& kernel, std::optional<Axis> vector_axis, const std::vector<Expr>& roots)
-    : kernel_(kernel), vector_axis_(vector_axis), nodes_(nodes_of(roots)) {}
+    : kernel_(kernel), vector_axis_(vector_axis), nodes_(nodes_above(roots, is_code)) {}
 
 void Point::for_each(const Axes& axes, const Body& body) {
   if (axes.empty()) return body(*this);
@@ -29,20 +39,57 @@ void Point::for_each(const Axes& axes, const Body& body) {
 void Point::for_each(Axis axis, const std::string& begin, const std::string& end, const Body& body) {
   Code& code = kernel_.code;
   hoist();
-  if (axis != vector_axis_) {
-    code.open("for (i64 {} = {}; {} < {}; ++{})", axis, begin, axis, end, axis);
-    return enter(axis, count_, body);
-  }
   const i64 length = tile_length(kernel_.program, axis);
-  if (length >= kernel_.lanes) {
-    code.open("for (i64 {} = {}; {} + lanes <= {}; {} += lanes)", axis, begin, axis, end, axis);
-    enter(axis, "lanes", body);
+  const int stride = axis == vector_axis_ ? kernel_.lanes : 1;
+  const std::string count = axis == vector_axis_ ? "lanes" : count_;
+  std::string rest = begin;
+  if (const Expr slow = first_exponential(axis); slow && length >= turns * stride) {
+    take_turns(axis, begin, end, slow, body);
+    const bool has_rest = std::gcd(length, axis.extent) % (turns * stride) != 0;
+    rest = has_rest ? format("{} - (({} - {}) & {})", end, end, begin, (turns * stride) - 1) : "";
   }
+  if (length >= stride && !rest.empty()) {
+    code.open("for (i64 {} = {}; {} + {} <= {}; {} += {})", axis, rest, axis, stride, end, axis, stride);
+    enter(axis, count, body);
+  }
+  if (axis != vector_axis_) return;
   if (length % kernel_.lanes != 0 || axis.extent % kernel_.lanes != 0) {
     code.open("if (const int count = ({} - {}) & (lanes - 1))", end, begin);
     code.line("const i64 {} = {} - count;", axis, end);
     enter(axis, "count", body);
   }
+}
+
+/// The first exponential that a loop over the axis computes, if that is the innermost loop.
+Expr Point::first_exponential(Axis axis) const {
+  const Axes bound = set_union(bound_, {axis});
+  Expr first;
+  for (const Expr& node : nodes_) {
+    if (!std::ranges::includes(bound, node->axes)) return nullptr;
+    if (!first && node->op == Op::Exp && depends_on(node, axis) && !is_code(node)) first = node;
+  }
+  return first;
+}
+
+/// Writes a loop that takes several points at a time, and computes their exponentials together.
+void Point::take_turns(Axis axis, const std::string& begin, const std::string& end, const Expr& slow,
+                       const Body& body) const {
+  Code& code = kernel_.code;
+  const int stride = axis == vector_axis_ ? kernel_.lanes : 1;
+  const auto in_turn = [&](const Body& each) {
+    code.open("FW_UNROLL for (int turn = 0; turn < {}; ++turn)", turns);
+    code.line("const i64 {} = start + turn * {};", axis, stride);
+    enter(axis, axis == vector_axis_ ? "lanes" : count_, each);
+  };
+  code.open("for (i64 start = {}; start + {} <= {}; start += {})", begin, turns * stride, end, turns * stride);
+  code.line("Reals powers[{}];", turns);
+  in_turn([&](Point& point) { code.line("powers[turn] = {};", point.value(slow->operands[0]).text); });
+  code.line("exp_of_each(powers);");
+  in_turn([&](Point& point) {
+    point.set_value(slow, {"powers[turn]"});
+    body(point);
+  });
+  code.close();
 }
 
 void Point::enter(Axis axis, const std::string& count, const Body& body) const {
@@ -60,7 +107,8 @@ void Point::hoist() {
 }
 
 Value Point::value(const Expr& expr) {
-  for (const Expr& node : nodes_of({expr})) define(node);
+  const auto is_given = [&](const Expr& node) { return values_.contains(node.get()) || is_code(node); };
+  for (const Expr& node : nodes_above({expr}, is_given)) define(node);
   return known(expr);
 }
 
@@ -83,7 +131,8 @@ Value Point::compute(const Expr& node) {
   ensure(node->op != Op::Apply, "a nest applies a definition");
   if (node->op == Op::Position) return position(node->indices[0]);
   if (node->op == Op::Load) return load(*node);
-  if (node->op == Op::State) return state(*node);
+  if (node->op == Op::State || node->op == Op::Earlier) return state(*node);
+  if (std::optional<Value> value = decoded(node)) return std::move(*value);
   if (node->op == Op::Mul && node->kind == Kind::Real) return product(node);
   std::vector<Value> operands;
   for (const Expr& operand : node->operands) operands.push_back(known(operand));
@@ -103,11 +152,19 @@ Value Point::product(const Expr& node) {
   return {(factors.empty() ? "1.0f" : join(factors, " * ")) + divisions};
 }
 
-std::optional<i64> Point::stride_of(const Index& index) const {
-  if (!vector_axis_) return 0;
+/// Whether every vector starts on a multiple of the lanes.
+bool Point::is_aligned() const {
   const TileProgram& program = kernel_.program;
-  const bool aligned = program.tile(*vector_axis_) % kernel_.lanes == 0 || program.tile_count(*vector_axis_) == 1;
-  return lane_stride(index, *vector_axis_, kernel_.lanes, aligned);
+  return vector_axis_ && (program.tile(*vector_axis_) % kernel_.lanes == 0 || program.tile_count(*vector_axis_) == 1);
+}
+
+bool Point::is_inside(const Node& load) const {
+  const IndexRange range = load.indices[0].range();
+  return range.low >= 0 && range.high < kernel_.program.nest.buffers[load.id].span;
+}
+
+std::optional<i64> Point::stride_of(const Index& index) const {
+  return vector_axis_ ? lane_stride(index, *vector_axis_, kernel_.lanes, is_aligned()) : std::optional<i64>(0);
 }
 
 std::string Point::at_lane(const Index& index) const {
@@ -134,7 +191,7 @@ Value Point::position(const Index& index) const {
 Value Point::load(const Node& node) const {
   const Index& offset = node.indices[0];
   const i64 span = kernel_.program.nest.buffers[node.id].span;
-  const bool inside = offset.range().low >= 0 && offset.range().high < span;
+  const bool inside = is_inside(node);
   const auto element = [&](const std::string& at) {
     return inside ? format("b{}[{}]", node.id, at) : format("element_or_zero(b{}, {}, {})", node.id, at, span);
   };
@@ -154,7 +211,8 @@ Value Point::load(const Node& node) const {
 }
 
 Value Point::state(const Node& node) const {
-  const ScratchTile& tile = kernel_.states[node.id];
+  ScratchTile tile = kernel_.states[node.id];
+  if (node.op == Op::Earlier) tile.name = format("earlier{}", node.id);
   const DType dtype = node.kind == Kind::Real ? DType::Float32 : DType::Int64;
   const i64 stride = vector_axis_ ? tile.stride(*vector_axis_) : 0;
   std::string text = format("read({})", tile.address());
@@ -167,17 +225,55 @@ Value Point::state(const Node& node) const {
   return element_value(text, dtype);
 }
 
-void Point::store(const Store& store) {
-  const std::string stored = value(store.value).text;
+void Point::store(const Store& store, const Expr& expr) {
+  const std::string stored = value(expr).text;
   const std::string_view type = memory_type(kernel_.program.nest.buffers[store.buffer].dtype);
   const std::optional<i64> stride = stride_of(store.offset);
+  std::string guard;
+  for (const Axis axis : set_difference(kernel_.program.nest.output_axes(), store.offset.axes())) {
+    guard += format("if ({} == 0) ", axis);
+  }
   if (stride == 0 || stride == 1) {
-    kernel_.code.line("store<{}>(b{} + ({}), {}, {});", type, store.buffer, at_point(store.offset),
+    kernel_.code.line("{}store<{}>(b{} + ({}), {}, {});", guard, type, store.buffer, at_point(store.offset),
                       stride == 0 ? "1" : count_, stored);
   } else {
-    kernel_.code.line("scatter<{}>({}, {}, [&](int lane) { return b{} + ({}); });", type, count_, stored, store.buffer,
-                      at_lane(store.offset));
+    kernel_.code.line("{}scatter<{}>({}, {}, [&](int lane) { return b{} + ({}); });", guard, type, count_, stored,
+                      store.buffer, at_lane(store.offset));
   }
+}
+
+void Point::fill(const ScratchTile& tile, const Expr& value) {
+  if (vector_axis_ != tile.axes.back()) return fill_turned(tile, value);
+  Axes axes = tile.axes;
+  std::erase_if(axes, [&](Axis axis) { return contains(bound_, axis); });
+  for_each(axes, [&](Point& inner) {
+    kernel_.code.line("write({}, {});", tile.address(), inner.masked(inner.value(value).text, "Reals{}"));
+  });
+}
+
+void Point::fill_turned(const ScratchTile& tile, const Expr& value) {
+  Code& code = kernel_.code;
+  const Axis along = vector_axis_.value_or(Axis{-1});
+  const Axis last = tile.axes.back();
+  ensure(tile.stride(along) != 0, "a tile is filled along an axis that it lacks");
+  Axes outer = tile.axes;
+  std::erase_if(outer, [&](Axis axis) { return contains(bound_, axis) || axis == along || axis == last; });
+  const bool is_whole = tile_length(kernel_.program, last) % kernel_.lanes == 0 && last.extent % kernel_.lanes == 0;
+  for_each(outer, [&](Point& plane) {
+    plane.hoist();
+    code.open("for (i64 corner = begin{}; corner < end{}; corner += lanes)", last.id, last.id);
+    plane.for_each({along}, [&](Point& square) {
+      square.hoist();
+      code.line("Reals square[lanes]{};", is_whole ? "" : " = {}");
+      code.open("{} for (int row = 0; row < {}; ++row)", is_whole && is_leaf(value->op) ? "FW_UNROLL" : "FW_NO_UNROLL",
+                is_whole ? "lanes" : format("smaller(lanes, end{} - corner)", last.id));
+      code.line("const i64 {} = corner + row;", last);
+      square.enter(last, square.count_, [&](Point& row) { code.line("square[row] = {};", row.value(value).text); });
+      code.line("write_turned({} + (corner - begin{}), {}, {}, square);", tile.address({last}), last.id,
+                tile.stride(along), square.count_);
+    });
+    code.close();
+  });
 }
 
 void Point::prefetch_after(const Node& load) {

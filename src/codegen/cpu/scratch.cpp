@@ -50,6 +50,20 @@ ScratchTile lay_out(std::string name, const TileProgram& program, Axes axes, i64
   return tile;
 }
 
+ScratchTile lay_out_along(std::string name, const TileProgram& program, Axes axes, Axis last, int lanes) {
+  const i64 pitch = without_conflicts(round_up(tile_length(program, last), lanes));
+  return lay_out(std::move(name), program, with_last(std::move(axes), last), pitch, lanes);
+}
+
+Axes with_last(Axes axes, std::optional<Axis> last) {
+  if (last && std::erase(axes, *last) != 0) axes.push_back(*last);
+  return axes;
+}
+
+void Scratch::declare(const ScratchTile& tile) {
+  declare(tile.is_integer ? "i64" : "float", tile.is_integer ? 8 : 4, tile.name, tile.size);
+}
+
 void Scratch::declare(std::string_view type, int element_bytes, const std::string& name, i64 count) {
   declarations_.line("{}* const {} = ({}*)((char*)scratch + {});", type, name, type, bytes_);
   bytes_ += round_up(count * element_bytes, 64);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +22,8 @@ struct ScratchTile {
   std::vector<i64> strides;
   i64 pitch = 0;
   i64 size = 0;
+  /// Whether it holds int64, and not fp32.
+  bool is_integer = false;
 
   /// 0 for an axis that it lacks.
   [[nodiscard]] i64 stride(Axis axis) const;
@@ -32,6 +34,15 @@ struct ScratchTile {
 /// `pitch` is the padded length of the last axis.
 ScratchTile lay_out(std::string name, const TileProgram& program, Axes axes, i64 pitch, int lanes);
 
+/// A pitch of at least this length, at which rows do not crowd into a few sets of the cache.
+constexpr i64 without_conflicts(i64 length) { return length >= 64 && length % 32 == 0 ? length + 16 : length; }
+
+/// For a tile that may be walked across its rows: whole vectors along `last`, at a pitch without conflicts.
+ScratchTile lay_out_along(std::string name, const TileProgram& program, Axes axes, Axis last, int lanes);
+
+/// The axes, with `last` moved to the end if it is among them.
+Axes with_last(Axes axes, std::optional<Axis> last);
+
 /// Hands out a thread's scratch memory.
 class Scratch {
  public:
@@ -39,6 +50,7 @@ class Scratch {
 
   /// Declares a pointer to `count` elements. Throws `Rejection` if the kernel would need too much.
   void declare(std::string_view type, int element_bytes, const std::string& name, i64 count);
+  void declare(const ScratchTile& tile);
   [[nodiscard]] i64 bytes() const { return bytes_; }
 
  private:

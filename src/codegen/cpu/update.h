@@ -19,12 +19,20 @@ class Update {
   /// it need not.
   [[nodiscard]] virtual i64 carry_period(i64 steps) const = 0;
   /// The floats that it needs in `work`, which all updates share.
-  [[nodiscard]] virtual i64 work_size() const = 0;
-  virtual void write() const = 0;
+  [[nodiscard]] virtual i64 work_size() const { return 0; }
+  /// Whether it can set a state that holds anything to the sum of one tile.
+  [[nodiscard]] virtual bool can_overwrite() const { return false; }
+  /// Whether one `prepare` serves all the steps of loops over these axes.
+  [[nodiscard]] virtual bool prepares_once(const Axes& /*looped*/) const { return true; }
+
+  /// Writes what must come before the update.
+  virtual void prepare() const {}
+  virtual void write(bool overwrites) const = 0;
 };
 
-/// Computes each term by itself. Suits any reduction.
-std::unique_ptr<Update> plain_update(KernelWriter& kernel, int reduction, std::optional<Axis> vector_axis);
+/// Computes each term by itself, into state `id`. Suits any reduction.
+std::unique_ptr<Update> plain_update(KernelWriter& kernel, int id, Reduction reduction,
+                                     std::optional<Axis> vector_axis);
 
 /// Runs a contraction in a register tile. Throws `Rejection` if that does not suit the reduction or the chip.
 std::unique_ptr<Update> product_update(KernelWriter& kernel, int reduction, Axis vector_axis, const RegisterTile& tile,

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "codegen/code.h"
+#include "tile/cpu_codes.h"
 
 namespace fw::cpu {
 namespace {
@@ -128,6 +129,7 @@ Value operation_value(const Node& node, std::span<const Value> operands) {
   if (node.op == Op::Round) return operands[0];
   if (node.op == Op::Cast) return cast_value(operands[0], node.dtype);
   if (node.op == Op::Select) return select_value(operands[0], operands[1], operands[2]);
+  if (is_power_of_two(node)) return {format("power_of_two({})", operands[1].text)};
   if (arity_of(node.op) == 1) return {format("{}({})", name_of(node.op), operands[0].text)};
   Value result = operands[0];
   for (const Value& operand : operands.subspan(1)) result = binary_operation(node.op, result, operand);

@@ -18,6 +18,12 @@
 #if defined(FW_AVX2) || defined(FW_AVX512)
 #define FW_X86
 #endif
+// Offered the choice, Clang puts even a register's value in memory.
+#if defined(__clang__)
+#define FW_SOURCE "v"
+#else
+#define FW_SOURCE "vm"
+#endif
 
 namespace fw_kernel {
 namespace {
@@ -37,7 +43,6 @@ template <class T, int Count = lanes>
 using Vector = typename VectorOf<T, Count>::Type;
 
 using Reals = Vector<float>;
-using Doubles = Vector<double>;
 /// Integers that are known to fit 32 bits, and booleans, which are 0 or 1.
 using Ints = Vector<int>;
 using Longs = Vector<i64>;
@@ -63,7 +68,9 @@ FW_INLINE Ints lane_numbers() {
 
 /// `a * b + c`, rounded once where the processor can.
 FW_INLINE Reals multiply_add(Reals a, Reals b, Reals c) {
-#if defined(FW_X86)
+#if defined(FW_AVX2) && !defined(__clang__)
+  return __builtin_ia32_vfmaddps256(a, b, c);
+#elif defined(FW_X86)
   asm("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
   return c;
 #elif FW_LANES == 4 && defined(__aarch64__)
@@ -71,6 +78,28 @@ FW_INLINE Reals multiply_add(Reals a, Reals b, Reals c) {
   return c;
 #else
   return a * b + c;
+#endif
+}
+
+/// The same into a sum that stays in its register.
+FW_INLINE void accumulate(Reals& sum, Reals a, Reals b) {
+#if defined(FW_X86)
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = multiply_add(a, b, sum);
+#endif
+}
+
+/// Element `i` of the result is element `from[i]` of `a` followed by `b`.
+template <class V, class Indices>
+FW_INLINE V shuffle(V a, V b, Indices from) {
+#if defined(__clang__)
+  constexpr int count = sizeof a / sizeof a[0];
+  V x{};
+  FW_UNROLL for (int i = 0; i < count; ++i) x[i] = (from[i] < count ? a : b)[from[i] % count];
+  return x;
+#else
+  return __builtin_shuffle(a, b, from);
 #endif
 }
 
@@ -93,6 +122,16 @@ FW_INLINE Ints less_equal(V a, V b) {
 template <class V>
 FW_INLINE Ints equal(V a, V b) {
   return -convert<Ints>(a == b);
+}
+FW_INLINE Ints is_not_finite(Reals x) { return -(((Ints)x & 0x7f800000) == 0x7f800000); }
+FW_INLINE bool any(Ints condition) {
+#if defined(FW_AVX2)
+  return __builtin_ia32_movmskps256((Reals)(condition != 0)) != 0;
+#else
+  int all = 0;
+  FW_UNROLL for (int lane = 0; lane < lanes; ++lane) all |= condition[lane];
+  return all != 0;
+#endif
 }
 /// The first `count` lanes of `x`, and `rest` in the others.
 template <class V>
@@ -139,23 +178,33 @@ struct SmallFloat {
 FW_INLINE Bits widen(Vector<u16> x) {
 #if defined(FW_X86)
   Bits wide;
-  asm("vpmovzxwd %1, %0" : "=v"(wide) : "v"(x));
+  asm("vpmovzxwd %1, %0" : "=v"(wide) : FW_SOURCE(x));
   return wide;
 #else
   return convert<Bits>(x);
 #endif
 }
 
+/// A byte for each lane, in a type that compilers hold in a vector register.
+template <class Byte>
+FW_INLINE auto as_operand(Vector<Byte> x) {
+  if constexpr (lanes == 8) {
+    double bytes;
+    __builtin_memcpy(&bytes, &x, sizeof bytes);
+    return bytes;
+  } else {
+    return x;
+  }
+}
+
 template <class Byte>
 FW_INLINE Ints widen_bytes(Vector<Byte> x) {
 #if defined(FW_X86)
-  Vector<u64, 2> bytes{};
-  __builtin_memcpy(&bytes, &x, sizeof x);
   Ints wide;
   if (Byte(-1) < 0) {
-    asm("vpmovsxbd %1, %0" : "=v"(wide) : "v"(bytes));
+    asm("vpmovsxbd %1, %0" : "=v"(wide) : FW_SOURCE(as_operand<Byte>(x)));
   } else {
-    asm("vpmovzxbd %1, %0" : "=v"(wide) : "v"(bytes));
+    asm("vpmovzxbd %1, %0" : "=v"(wide) : FW_SOURCE(as_operand<Byte>(x)));
   }
   return wide;
 #else
@@ -168,7 +217,7 @@ struct Float16 {
 #if defined(FW_X86)
   static FW_INLINE Reals decode(Vector<u16> x) {
     Reals wide;
-    asm("vcvtph2ps %1, %0" : "=v"(wide) : "v"(x));
+    asm("vcvtph2ps %1, %0" : "=v"(wide) : FW_SOURCE(x));
     return wide;
   }
   static FW_INLINE Vector<u16> encode(Reals x) {
@@ -195,7 +244,17 @@ struct BFloat16 {
 struct Float8E4M3 {
   using Element = u8;
   using Format = SmallFloat<4, 3, 0x7f>;
+#if defined(FW_X86)
+  /// As float16, the bits below the sign are a 256th of the value. Only a NaN's carry into the exponent's top bit.
+  static FW_INLINE Reals decode(Vector<u8> x) {
+    Vector<u16> bits;
+    asm("vpmovsxbw %1, %0" : "=v"(bits) : FW_SOURCE(as_operand<u8>(x)));
+    bits <<= 7;
+    return Float16::decode(bits ^ ((bits + 0x80) & 0x4000)) * 256.0f;
+  }
+#else
   static FW_INLINE Reals decode(Vector<u8> x) { return Format::decode((Bits)widen_bytes<u8>(x)); }
+#endif
   static FW_INLINE Vector<u8> encode(Reals x) { return convert<Vector<u8>>(Format::encode(x)); }
 };
 
@@ -275,6 +334,28 @@ FW_INLINE auto load(const typename Type::Element* from, int count) {
   return Type::decode(count == lanes ? read(from) : read_first(from, count));
 }
 
+#if defined(FW_AVX2)
+using Bytes = Vector<char, 32>;
+
+/// A byte shuffle can reach these 8 or 16 bytes from any lane, and the load alone puts them there.
+template <int Count>
+FW_INLINE Bytes in_both_halves(const void* from) {
+  Bytes twice;
+  if constexpr (Count == 16) {
+    asm("vbroadcasti128 %1, %0" : "=x"(twice) : "m"(*(const char(*)[16])from));
+  } else {
+    asm("vpbroadcastq %1, %0" : "=x"(twice) : "m"(*(const char(*)[8])from));
+  }
+  return twice;
+}
+
+template <>
+FW_INLINE auto load<BFloat16>(const u16* from, int count) {
+  if (count != lanes) return BFloat16::decode(read_first(from, count));
+  return (Reals)__builtin_ia32_pshufb256(in_both_halves<16>(from), (Bytes)(lane_numbers() * 0x02020000 + 0x01008080));
+}
+#endif
+
 template <class Type>
 FW_INLINE auto broadcast(typename Type::Element element) {
   return Type::decode(splat(element));
@@ -334,17 +415,135 @@ FW_INLINE void fill(T* tile, i64 size, Vector<T> value) {
   for (i64 i = 0; i < size; i += lanes) write(tile + i, value);
 }
 
-/// Moves partial sums into totals of twice the precision, so that the error does not grow with a sum's length.
-inline void carry(float* sums, double* totals, i64 size) {
+template <class T>
+FW_INLINE void copy(T* to, const T* from, i64 size) {
+  for (i64 i = 0; i < size; i += lanes) write(to + i, read(from + i));
+}
+
+/// Two registers, since compilers pass a wider vector through memory.
+using Half = Vector<double, lanes / 2>;
+struct Doubles {
+  Half low;
+  Half high;
+};
+
+union Halves {
+  Reals whole;
+  Vector<float, lanes / 2> at[2];
+};
+
+FW_INLINE Doubles to_doubles(Reals x) {
+  const auto widened = [](Vector<float, lanes / 2> half) FW_LAMBDA {
+#if defined(FW_X86)
+    Half wide;
+    asm("vcvtps2pd %1, %0" : "=v"(wide) : "v"(half));
+    return wide;
+#else
+    return convert<Half>(half);
+#endif
+  };
+  return {widened(Halves{x}.at[0]), widened(Halves{x}.at[1])};
+}
+
+FW_INLINE Reals to_reals(Doubles x) {
+  const auto low = convert<Vector<float, lanes / 2>>(x.low), high = convert<Vector<float, lanes / 2>>(x.high);
+#if defined(FW_AVX2) && !defined(__clang__)
+  return __builtin_ia32_vinsertf128_ps256(__builtin_ia32_ps256_ps(low), high, 1);
+#else
+  Halves halves;
+  halves.at[0] = low;
+  halves.at[1] = high;
+  return halves.whole;
+#endif
+}
+
+template <class Operation>
+FW_INLINE Doubles pairwise(Operation operation, Doubles a, Doubles b) {
+  return {operation(a.low, b.low), operation(a.high, b.high)};
+}
+FW_INLINE Doubles operator+(Doubles a, Reals b) {
+  return pairwise([](Half x, Half y) FW_LAMBDA { return x + y; }, a, to_doubles(b));
+}
+FW_INLINE Doubles operator*(Doubles a, Reals b) {
+  return pairwise([](Half x, Half y) FW_LAMBDA { return x * y; }, a, to_doubles(b));
+}
+
+/// The vector at an element of a state, or of its totals, that starts one.
+FW_INLINE Reals& vector_at(float* sums) { return *(Reals*)sums; }
+FW_INLINE Doubles& vector_at(double* totals) { return *(Doubles*)totals; }
+
+template <class T>
+FW_INLINE void scale_by(T* sums, Reals scale) {
+  vector_at(sums) = vector_at(sums) * scale;
+}
+
+template <class T>
+FW_INLINE void shift_by(T* sums, Reals shift) {
+  vector_at(sums) = vector_at(sums) + shift;
+}
+
+/// Moves partial sums into totals of twice the precision, so that the error does not grow with a sum's length. It
+/// leaves zeros, or else shows the totals.
+template <bool Shows>
+void carry(float* sums, double* totals, i64 size) {
   for (i64 i = 0; i < size; i += lanes) {
-    write(totals + i, read(totals + i) + convert<Doubles>(read(sums + i)));
-    write(sums + i, Reals{});
+    shift_by(totals + i, read(sums + i));
+    write(sums + i, Shows ? to_reals(vector_at(totals + i)) : Reals{});
   }
 }
 
-inline void finish_sums(float* sums, const double* totals, i64 size) {
-  for (i64 i = 0; i < size; i += lanes)
-    write(sums + i, convert<Reals>(read(totals + i) + convert<Doubles>(read(sums + i))));
+/// The steps [first, last) of a loop that masks leave.
+struct LiveSteps {
+  i64 first;
+  i64 last;
+
+  /// Keeps those at which `at_step_0 + per_step * step` is not negative.
+  FW_INLINE void limit(i64 at_step_0, i64 per_step) {
+    if (per_step < 0) {
+      last = at_step_0 < 0 ? 0 : smaller(last, at_step_0 / -per_step + 1);
+    } else if (at_step_0 < 0 && ceil_div(-at_step_0, per_step) > first) {
+      first = ceil_div(-at_step_0, per_step);
+    }
+  }
+};
+
+constexpr i64 within(i64 x, i64 limit) { return x < -limit ? -limit : smaller(x, limit); }
+
+// Across lanes.
+
+/// One of the `log2(lanes)` rounds that transpose a square: the even or the odd units of `a` and then of `b`. The first
+/// two rounds stay within 16 bytes, which is cheaper, and the others move units of that size.
+template <int Odd>
+FW_INLINE Reals every_other(int distance, Reals a, Reals b) {
+  const Ints lane = lane_numbers();
+  if (distance < 4) return shuffle(a, b, (lane & ~3) + (lane & 1) * 2 + Odd + (lane & 2) * (lanes / 2));
+  return shuffle(a, b, (lane & 3) + (lane & ~3) * 2 + 4 * Odd);
+}
+
+/// Writes the first `count` columns of a square as rows.
+FW_INLINE void write_turned(float* to, i64 pitch, int count, Reals (&square)[lanes]) {
+  FW_UNROLL for (int distance = 1; distance < lanes; distance *= 2) {
+    FW_UNROLL for (int row = 0; row < lanes; ++row) {
+      if (row & distance) continue;
+      const Reals a = square[row], b = square[row + distance];
+      square[row] = every_other<0>(distance, a, b);
+      square[row + distance] = every_other<1>(distance, a, b);
+    }
+  }
+  FW_UNROLL for (int row = 0; row < lanes; ++row) {
+    if (row < count) write(to + row * pitch, square[row]);
+  }
+}
+
+/// Lane `l` is the sum of the lanes of vector `l`, among the `Count` at `from`.
+template <int Count = lanes>
+FW_INLINE Reals sums_of_lanes(const float* from) {
+  if constexpr (Count == 1) {
+    return read(from);
+  } else {
+    const Reals a = sums_of_lanes<Count / 2>(from), b = sums_of_lanes<Count / 2>(from + Count / 2 * lanes);
+    return every_other<0>(Count / 2, a, b) + every_other<1>(Count / 2, a, b);
+  }
 }
 
 /// The sum of the lanes, by halves.

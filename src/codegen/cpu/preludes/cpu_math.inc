@@ -41,13 +41,21 @@ FW_INLINE Reals add(Reals a, Reals b) { return a + b; }
 FW_INLINE Reals sub(Reals a, Reals b) { return a - b; }
 FW_INLINE Reals mul(Reals a, Reals b) { return a * b; }
 FW_INLINE Reals recip(Reals x) { return 1.0f / x; }
+#if defined(FW_AVX2)
+// The instructions give `b` if either is NaN, and a comparison that holds is one too.
+FW_INLINE Reals max(Reals a, Reals b) { return (Reals)((Ints)__builtin_ia32_maxps256(a, b) | (a != a)); }
+FW_INLINE Reals min(Reals a, Reals b) { return (Reals)((Ints)__builtin_ia32_minps256(a, b) | (a != a)); }
+FW_INLINE Reals at_most(float limit, Reals x) { return __builtin_ia32_minps256(splat(limit), x); }
+FW_INLINE Reals at_least(float limit, Reals x) { return __builtin_ia32_maxps256(splat(limit), x); }
+#else
 FW_INLINE Reals max(Reals a, Reals b) { return ((a > b) | (a != a)) ? a : b; }
 FW_INLINE Reals min(Reals a, Reals b) { return ((a < b) | (a != a)) ? a : b; }
-FW_INLINE Reals magnitude(Reals x) { return (Reals)((Bits)x & 0x7fffffffU); }
-FW_INLINE Reals with_sign_of(Reals x, Reals size) { return (Reals)((Bits)size | ((Bits)x & 0x80000000U)); }
 /// These two keep a NaN.
 FW_INLINE Reals at_most(float limit, Reals x) { return limit < x ? splat(limit) : x; }
 FW_INLINE Reals at_least(float limit, Reals x) { return limit > x ? splat(limit) : x; }
+#endif
+FW_INLINE Reals magnitude(Reals x) { return (Reals)((Bits)x & 0x7fffffffU); }
+FW_INLINE Reals with_sign_of(Reals x, Reals size) { return (Reals)((Bits)size | ((Bits)x & 0x80000000U)); }
 
 FW_INLINE Reals polynomial(Reals, float last) { return splat(last); }
 template <class... Rest>
@@ -74,20 +82,40 @@ FW_INLINE Reals binade(Reals x) {
 constexpr float ln2_high = 0x1.62e4p-1f;
 constexpr float ln2_low = 0x1.7f7d1cp-20f;
 
+/// `y * 2^(e - 254)`, for the number `e` in the lowest nine bits. Two factors reach the subnormals and infinity, which
+/// one could not.
+FW_INLINE Reals times_power(Reals y, Bits e) { return y * (Reals)(e >> 1 << 23) * (Reals)((e - (e >> 1)) << 23); }
+
+/// For a whole `n`.
+FW_INLINE Reals power_of_two(Reals n) {
+  return times_power(splat(1.0f), (Bits)(min(max(convert<Ints>(n), splat(-254)), splat(200)) + 254));
+}
+
+/// Each operation waits for the one before it, so several vectors take turns.
+template <int Count>
+FW_INLINE void exp_of_each(Reals (&x)[Count]) {
+  const auto each = [](auto operation) FW_LAMBDA {
+    FW_UNROLL for (int i = 0; i < Count; ++i) operation(i);
+  };
+  const Reals rounder = splat(0x1.8p23f + 254);
+  Reals shifted[Count], y[Count];
+  // At the lower limit both factors are 0, so what is masked never underflows, which is slow on some processors.
+  each([&](int i) FW_LAMBDA { x[i] = at_least(-176.0f, at_most(89.0f, x[i])); });
+  each([&](int i) FW_LAMBDA { shifted[i] = multiply_add(x[i], splat(1.44269504f), rounder); });
+  each([&](int i) FW_LAMBDA { x[i] = multiply_add(shifted[i] - rounder, splat(-ln2_high), x[i]); });
+  each([&](int i) FW_LAMBDA { x[i] = multiply_add(shifted[i] - rounder, splat(-ln2_low), x[i]); });
+  each([&](int i) FW_LAMBDA { y[i] = splat(0.0013820742f); });
+  constexpr float coefficients[] = {1.0f, 1.0f, 0.49999994f, 0.16666521f, 0.041668266f, 0.008368676f};
+  FW_UNROLL for (int power = 5; power >= 0; --power) {
+    each([&](int i) FW_LAMBDA { y[i] = multiply_add(y[i], x[i], splat(coefficients[power])); });
+  }
+  each([&](int i) FW_LAMBDA { x[i] = times_power(y[i], (Bits)shifted[i]); });
+}
+
 FW_INLINE Reals exp(Reals x) {
-  // Results that round to zero take a shortcut, since underflow is slow on some processors and masks cause much of it.
-  const Ints vanishes = x < -104.0f;
-  x = (Reals)((Ints)at_most(89.0f, x) & ~vanishes);
-  const Reals rounder = splat(0x1.8p23f);
-  const Reals shifted = multiply_add(x, splat(1.44269504f), rounder);
-  const Reals n = shifted - rounder;
-  const Reals r = multiply_add(n, splat(-ln2_low), multiply_add(n, splat(-ln2_high), x));
-  const Reals tail = polynomial(r, 0.49999994f, 0.16666521f, 0.041668266f, 0.008368676f, 0.0013820742f);
-  const Reals y = multiply_add(r * r, tail, r) + 1.0f;
-  // Two factors reach the subnormals and infinity, which one could not.
-  const Bits exponents = (Bits)shifted - (Bits)rounder + 254;
-  const Bits half = exponents >> 1;
-  return (Reals)((Ints)(y * (Reals)(half << 23) * (Reals)((exponents - half) << 23)) & ~vanishes);
+  Reals one[] = {x};
+  exp_of_each(one);
+  return one[0];
 }
 
 FW_INLINE Reals log(Reals x) {
@@ -122,22 +150,44 @@ FW_INLINE Reals erf(Reals x) {
   return with_sign_of(x, a < 1.0f ? multiply_add(tail, a, a) : 1.0f - exp(log_of_rest));
 }
 
-// These are the C library's, a lane at a time.
-
+/// The C library's, a lane at a time.
 inline Reals pow(Reals x, Reals y) {
   for (int lane = 0; lane < lanes; ++lane) x[lane] = __builtin_powf(x[lane], y[lane]);
   return x;
 }
 
-inline Reals sin(Reals x) {
-  for (int lane = 0; lane < lanes; ++lane) x[lane] = __builtin_sinf(x[lane]);
-  return x;
+/// Past this, single precision does not find the nearest multiple of pi.
+constexpr float largest_angle = 0x1p19f;
+constexpr double pi_high = 0x1.921fb544p1;
+constexpr double pi_low = 0x1.0b4611a626331p-33;
+
+template <bool Cosine>
+__attribute__((noinline)) Reals with_large_angles(Reals x, Reals y) {
+  for (int lane = 0; lane < lanes; ++lane) {
+    if (__builtin_fabsf(x[lane]) > largest_angle) y[lane] = Cosine ? __builtin_cosf(x[lane]) : __builtin_sinf(x[lane]);
+  }
+  return y;
 }
 
-inline Reals cos(Reals x) {
-  for (int lane = 0; lane < lanes; ++lane) x[lane] = __builtin_cosf(x[lane]);
-  return x;
+/// x = n pi + r for the sine, and (n - 1/2) pi + r for the cosine; either is (-1)^n sin(r). Taylor's series goes up to
+/// the 13th power, and only its last terms do without double precision.
+template <bool Cosine>
+FW_INLINE Reals wave(Reals x) {
+  constexpr float rounder = 0x1.8p23f;
+  const Reals shifted = multiply_add(x, splat(0.318309886f), splat(Cosine ? 0.5f : 0.0f)) + rounder;
+  const Doubles multiple = to_doubles(shifted - rounder - (Cosine ? 0.5f : 0.0f));
+  const Doubles r = pairwise([](Half angle, Half n) FW_LAMBDA { return (angle - n * pi_high) - n * pi_low; },
+                             to_doubles(x), multiple);
+  const Reals near = to_reals(r);
+  const Reals tail = polynomial(near * near, 1.0f / 120, -1.0f / 5040, 1.0f / 362880, -1.0f / 39916800, 1.6059044e-10f);
+  const Doubles sine = pairwise([](Half a, Half t) FW_LAMBDA { return a * (1 + a * a * (a * a * t - 1.0 / 6)); }, r,
+                                to_doubles(tail));
+  const Reals y = (Reals)((Bits)to_reals(sine) ^ (Bits)shifted << 31);
+  return __builtin_expect(any(less(splat(largest_angle), magnitude(x))), 0) ? with_large_angles<Cosine>(x, y) : y;
 }
+
+FW_INLINE Reals sin(Reals x) { return wave<false>(x); }
+FW_INLINE Reals cos(Reals x) { return wave<true>(x); }
 
 }  // namespace
 }  // namespace fw_kernel

@@ -1,0 +1,112 @@
+#include "tile/cpu_stages.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <unordered_map>
+
+#include "algebra/build.h"
+#include "tile/cpu_layout.h"
+
+namespace fw {
+namespace {
+
+constexpr int max_stages = 8;
+
+/// Whether computing it again takes clearly longer than storing and loading it.
+bool is_costly(const Expr& value) {
+  bool loads = false;
+  bool reads_state = false;
+  const auto is_smaller = [&](const Expr& node) { return node->axes != value->axes; };
+  for (const Expr& node : nodes_above({value}, is_smaller)) {
+    if (is_smaller(node)) continue;
+    if (node->op >= Op::Pow && node->op <= Op::Cos) return true;
+    loads |= node->op == Op::Load;
+    reads_state |= node->op == Op::State;
+  }
+  // The two may lie along different axes.
+  return loads && reads_state;
+}
+
+/// The largest real values that the terms of several reductions over the same axes share, operands first.
+std::vector<Expr> shared_values(const Nest& nest) {
+  std::vector<Expr> terms;
+  std::unordered_map<Expr, u64> users;
+  for (const Reduction& reduction : nest.reductions) {
+    for (const Expr& node : nodes_of({reduction.term})) users[node] |= u64{1} << terms.size();
+    terms.push_back(reduction.term);
+  }
+  std::vector<Expr> nodes = nodes_of(terms);
+  std::vector<Expr> largest = terms;
+  for (const Expr& node : nodes) {
+    std::ranges::copy_if(node->operands, std::back_inserter(largest),
+                         [&](const Expr& operand) { return users[operand] != users[node]; });
+  }
+  std::erase_if(nodes, [&](const Expr& node) {
+    // A reciprocal is a divisor, and has no value of its own.
+    if (std::has_single_bit(users[node]) || node->kind != Kind::Real || node->op == Op::Recip) return true;
+    const Axes& over = nest.reductions[std::countr_zero(users[node])].over;
+    for (u64 rest = users[node]; rest != 0; rest &= rest - 1) {
+      const Reduction& user = nest.reductions[std::countr_zero(rest)];
+      if (user.over != over || (user.term == node && as_contraction(user.monoid, over, node))) return true;
+    }
+    return !depends_on(node, over) || std::ranges::count(largest, node) == 0;
+  });
+  return nodes;
+}
+
+}  // namespace
+
+StagedNest with_stages(const Nest& nest) {
+  StagedNest staged{.nest = nest};
+  const int first = count_of(nest.reductions);
+  const auto with_states = [&](const Expr& expr) {
+    return staged.stages.empty() ? expr : rewrite(expr, [&](const Expr& node) {
+      const auto found = std::ranges::find(staged.stages, node);
+      if (found == staged.stages.end()) return node;
+      return state(first + static_cast<int>(found - staged.stages.begin()), Kind::Real, node->axes);
+    });
+  };
+  std::vector<u64> stage_needs;
+  const auto needs_of = [&](const Expr& expr) {
+    u64 needs = 0;
+    for (const Expr& used : nodes_of({expr}, Op::State)) needs |= used->id < first ? 0 : stage_needs[used->id - first];
+    return needs;
+  };
+  for (const Expr& shared : shared_values(nest)) {
+    const Expr value = with_states(shared);
+    if (count_of(staged.stages) == max_stages || !is_costly(value)) continue;
+    stage_needs.push_back(needs_of(value) | (u64{1} << staged.stages.size()));
+    staged.stages.push_back(value);
+  }
+  for (Reduction& reduction : staged.nest.reductions) {
+    reduction.exact_term = distinct_exact_term(reduction);
+    reduction.term = with_states(reduction.term);
+    staged.needs.push_back(needs_of(reduction.term));
+  }
+  return staged;
+}
+
+std::vector<Expr> reused_by_stores(const Nest& nest) {
+  std::vector<Expr> values;
+  for (const Store& store : nest.stores) values.push_back(store.value);
+  const auto is_reused = [&](const Expr& node) {
+    return node->kind == Kind::Real && node->op != Op::Recip && !node->axes.empty() &&
+           count_of(node->axes) < nest.output_rank && is_costly(node);
+  };
+  std::vector<Expr> nodes = nodes_above(values, is_reused);
+  std::erase_if(nodes, std::not_fn(is_reused));
+  return nodes;
+}
+
+int stage_axis(const Expr& stage, int users_axis) {
+  return std::ranges::count(stage->axes, users_axis, &Axis::id) != 0 ? users_axis : stage->axes.back().id;
+}
+
+Expr distinct_exact_term(const Reduction& reduction) {
+  if (!reduction.exact_term) return nullptr;
+  return rewrite(reduction.term, skip_round) == rewrite(reduction.exact_term, skip_round) ? nullptr
+                                                                                          : reduction.exact_term;
+}
+
+}  // namespace fw
