@@ -10,10 +10,11 @@ from fusewright.bench.worker import Worker, WorkerError
 
 torch = pytest.importorskip("torch")
 
-from fusewright.bench import machine, program, quantized, row, suites  # noqa: E402
+from fusewright.bench import machine, medium, program, quantized, row, suites  # noqa: E402
 from fusewright.torch_backend import graph_of  # noqa: E402
 
 SMALL = [
+    medium.grouped_attention("grouped", 2, (6, 2), 9, 9, 4, causal=True),
     suites.attention_layer("attention_layer", 12, 3, 4),
     quantized.int4_vector_product("vmt_int4", 16, 2, 128),
     quantized.int4_linear("int4", 3, 256, 16),

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .dependent import DEPENDENT
+from .medium import MEDIUM
 from .program import Input, Program, Spelling, data, linear_weight, norm, weight
 from .quantized import QUANTIZED, int4_vector_product
 
@@ -191,11 +192,6 @@ _LARGE = [
 ]
 
 # Bound by arithmetic, at sizes that a CPU finishes.
-_MEDIUM = [
-    Program("matmul_2048", lambda a, b: a @ b, [data(2048, 2048), weight(2048, 2048)]),
-    attention("attention_2048", 1, 8, 2048, 2048, 64),
-    attention("causal_2048", 1, 8, 2048, 2048, 64, causal=True),
-]
 
 
 def kernels(shrink: int = 1) -> list[Program]:
@@ -269,7 +265,7 @@ SUITES: dict[str, Sequence[Program]] = {
     "general": _GENERAL,
     "attention": _ATTENTION,
     "dependent": DEPENDENT,
-    "medium": _MEDIUM,
+    "medium": MEDIUM,
     "large": _LARGE,
     "quantized": QUANTIZED,
     "kernels": kernels(),

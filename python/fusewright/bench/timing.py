@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -29,18 +30,22 @@ class Trial(Protocol):
 class CpuTrial:
     # A thread pool spins for up to 0.2 s after its last task, which would take cores from the next contender.
     _SETTLE_SECONDS = 0.25
+    # Short rounds let the contenders meet the same state of a shared machine.
+    _ROUND_SECONDS = 0.15
 
     def __init__(self, function: Callable[..., Any], copies: Copies) -> None:
         self._function = function
         self._copies = copies
+        self._walk = itertools.cycle(copies)
 
     def seconds_per_call(self) -> float:
         time.sleep(self._SETTLE_SECONDS)
-        self.output()
-        began = time.perf_counter()
-        for inputs in self._copies:
-            self._function(*inputs)
-        return (time.perf_counter() - began) / len(self._copies)
+        self._function(*next(self._walk))
+        began, calls, seconds = time.perf_counter(), 0, 0.0
+        while calls < len(self._copies) and seconds < self._ROUND_SECONDS:
+            self._function(*next(self._walk))
+            calls, seconds = calls + 1, time.perf_counter() - began
+        return seconds / calls
 
     def output(self) -> Any:
         return self._function(*self._copies[-1])
