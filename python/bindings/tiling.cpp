@@ -145,8 +145,7 @@ void bind_chips(nb::module_& module) {
 
 void bind_gemm(nb::module_& module) {
   using model::BatchGemmBase;
-  nb::class_<model::Workload>(module, "Workload");
-  module.def("workload", workload_from);
+  nb::class_<model::Workload>(module, "Workload").def_static("of", workload_from);
   module.def("predict_gemm", model::predict_gemm);
   nb::class_<BatchGemmBase>(module, "Tiler")
       .def("__init__",

@@ -133,7 +133,7 @@ def native_workload(workload: Workload) -> Any:
     if unknown := [key for key in workload.attr if key not in attr]:
         raise ValueError(f"a workload has no attribute {unknown[0]!r}; it may have {', '.join(attr)}")
     attr.update(workload.attr)
-    return _core.tiling.workload(
+    return _core.tiling.Workload.of(
         [_checked(operand) for operand in workload.inputs],
         [_checked(operand) for operand in workload.outputs],
         DType(workload.dtype).value,
