@@ -144,8 +144,6 @@ std::string_view name_of(Architecture architecture) {
   return std::array{"xpu", "cpu", "tpu", "gpu", "cim"}[static_cast<int>(architecture)];
 }
 
-std::string_view name_of(Topology topology) { return std::array{"ring", "mesh", "switch"}[static_cast<int>(topology)]; }
-
 ChipSpec parse_chip(std::string_view bytes, std::string_view source) {
   require(std::ssize(bytes) <= max_file_bytes, "{} has {} bytes; a chip file has at most {}", source, bytes.size(),
           max_file_bytes);

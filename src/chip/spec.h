@@ -114,7 +114,6 @@ struct ChipSpec {
 };
 
 std::string_view name_of(Architecture architecture);
-std::string_view name_of(Topology topology);
 
 /// `bytes` are a file's, in UTF-8 or UTF-16. Throws ValueError, which names `source` and each fault's line.
 ChipSpec parse_chip(std::string_view bytes, std::string_view source);

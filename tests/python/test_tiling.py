@@ -222,3 +222,10 @@ def test_validation_fits_one_half_and_reports_the_other(tmp_path, capsys):
     assert before["mean_error"] > 0.15 > 0.04 > after["mean_error"]
     assert main(["chips", "validate", str(tmp_path / "h200")]) == 1
     assert "none of the tables" in capsys.readouterr().err
+
+
+def test_the_ranking_is_measured_on_real_kernels(capsys):
+    result = run_json(capsys, "chips", "rank", "--backend", "cpu", "--shapes", 1, "--largest", 64, "--width", 9)
+    [shape] = result["shapes"]
+    assert shape["timed"] == 9 and 0 < shape["best_seconds"] <= shape["first_seconds"]
+    assert result["share_within_tolerance"] == (shape["gap"] <= 0.03)

@@ -39,8 +39,6 @@ struct Cut {
   [[nodiscard]] i64 last_extent(const Gemm& gemm, GemmAxis axis) const {
     return extent(gemm, axis, (turns[axis] - 1) * (axis == AlongK ? 1 : units[axis]));
   }
-
-  bool operator==(const Cut&) const = default;
 };
 
 inline double real(i64 count) { return static_cast<double>(count); }
