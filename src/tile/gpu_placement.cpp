@@ -126,6 +126,8 @@ class Placer {
     }
     if (use.unit == MatrixUnit::Warp)
       working_registers_ = std::max(working_registers_, std::min<i64>(registers / 2, 48));
+    // With 64 lanes each sum is stored alone, from an address of its own, and more than four warps share registers.
+    if (lanes_ == 64 && mapping_.warps > 4) working_registers_ = std::max(working_registers_, 3 * registers);
     if (use.depth_warps > 1) result_.shared_bytes += tile(use.a.axis) * tile(use.b.axis) * use.depth_warps * 4;
     return registers;
   }
