@@ -63,6 +63,7 @@ class Fuser {
     for (const int root : roots) store(root, subscripts_of(root));
     if (refused_) return std::nullopt;
     reshape_axes(nest(), guarded_);
+    if (values_.support.joins_groups) join_groups(nest(), guarded_);
     for (std::size_t id = 0; id < guarded_.size(); ++id) {
       settle_rounding(nest().reductions[id]);
       if (guarded_[id]) nest().reductions[id].exact_term = without_rounding(guarded_[id]);

@@ -16,6 +16,8 @@ struct GeneratorSupport {
   bool guards = false;
   /// Stores that lack some output axes.
   bool narrow_stores = false;
+  /// Products whose depth spans several groups of codes, each with its own scale.
+  bool joins_groups = false;
 };
 
 inline GeneratorSupport generator_support(const Chip& chip) {
@@ -26,7 +28,7 @@ inline GeneratorSupport generator_support(const Chip& chip) {
 
   // The two lines are apart so that their edits merge.
 
-  constexpr GeneratorSupport gpu = all;
+  constexpr GeneratorSupport gpu{true, true, true, true, true};
 
   return chip.kind == ChipKind::Cpu ? cpu : gpu;
 }

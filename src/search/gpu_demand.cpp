@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tile/gpu_access.h"
 #include "tile/step_limits.h"
 
 namespace fw {
@@ -40,6 +41,9 @@ constexpr double idle_stages = 0.4;
 constexpr double direct_steps_in_flight = 1.5;
 /// The rate at which the first block of a cluster takes in the others' states.
 constexpr double merge_bytes_per_cycle = 15;
+
+/// Not fitted: what the compiled code takes to decode one narrow code in a pair, and to hand it to the unit.
+constexpr double decode_instructions = 2.4;
 
 /// The work of one step of one block.
 struct StepWork {
@@ -111,31 +115,46 @@ class Counter {
     return std::min(static_cast<double>(volume(access.axes)), span) * access.element_bytes;
   }
 
+  /// The elements of one tile along an axis.
+  [[nodiscard]] i64 elements(const Access& access, Axis axis) const {
+    return ceil_div(std::min(program_.tile(axis), axis.extent), run_of(access, axis));
+  }
+
+  [[nodiscard]] double elements(const Access& access) const {
+    double all = 1;
+    for (const Axis axis : access.axes) all *= static_cast<double>(elements(access, axis));
+    return all;
+  }
+
   [[nodiscard]] double run_bytes(const Access& access) const {
-    const i64 run = access.contiguous ? std::min(program_.tile(*access.contiguous), access.contiguous->extent) : 1;
-    return static_cast<double>(run * access.element_bytes);
+    const std::optional<Row> row = row_of(access);
+    return static_cast<double>((row ? elements(access, row->axis) : 1) * access.element_bytes);
   }
 
   [[nodiscard]] bool is_whole_rows(const Access& access) const {
-    return access.contiguous && program_.tile_count(*access.contiguous) == 1;
+    const std::optional<Row> row = row_of(access);
+    return row && program_.tile_count(row->axis) == 1;
+  }
+
+  static int alignment_bytes(const Access& access) {
+    const std::optional<Row> row = row_of(access);
+    return row ? row->alignment_bytes : access.element_bytes;
   }
 
   [[nodiscard]] double vector_elements(const Access& access) const {
-    return std::min<double>(run_bytes(access), access.alignment_bytes) / access.element_bytes;
+    return std::min<double>(run_bytes(access), alignment_bytes(access)) / access.element_bytes;
   }
 
   /// The runs of neighbouring elements in one tile.
   [[nodiscard]] double rows_of(const Access& access) const {
-    double bytes = access.element_bytes;
-    for (const Axis axis : access.axes) bytes *= static_cast<double>(std::min(program_.tile(axis), axis.extent));
-    return bytes / run_bytes(access);
+    return elements(access) * access.element_bytes / run_bytes(access);
   }
 
   /// The bytes of the sectors that one tile touches.
   [[nodiscard]] double moved_bytes(const Access& access) const {
     const double run = run_bytes(access);
     if (is_whole_rows(access)) return rows_of(access) * run;
-    return rows_of(access) * std::max<double>(run + (access.alignment_bytes < 16 ? sector_bytes : 0), sector_bytes);
+    return rows_of(access) * std::max<double>(run + (alignment_bytes(access) < 16 ? sector_bytes : 0), sector_bytes);
   }
 
   [[nodiscard]] double instructions(const Work& work) const {
@@ -155,19 +174,21 @@ class Counter {
       const double requested = is_whole_rows(access) ? bytes : std::max(bytes, min_request_bytes * rows_of(access));
       const int staged = placement_.find_staged(load, rings);
       if (staged < 0) {
-        const bool shifts = access.alignment_bytes < 8 && access.element_bytes < 4;
+        const bool shifts = access.contiguous && access.alignment_bytes < 8 && access.element_bytes < 4;
         step.loads_directly = true;
         step.l2_bytes += requested;
         step.shared_bytes += requested * (shifts ? 2 : 1);
-        step.instructions += points(access.axes) * (shifts ? (load_instructions + shift_instructions) / 8
-                                                           : load_instructions / vector_elements(access));
+        step.instructions +=
+            (access.offset.is_affine() ? points(access.axes) : 4 * elements(access)) *
+            (shifts ? (load_instructions + shift_instructions) / 8 : load_instructions / vector_elements(access));
       } else if (const StagedTile& tile = placement_.staged[staged]; mapping_.copy == Copy::Engine) {
         const auto copied = static_cast<double>(tile.copied_bytes());
         step.l2_bytes += copied * std::max(1.0, min_request_bytes / static_cast<double>(tile.tile.span_bytes()));
         step.multicast_bytes += copied - (copied / tile.sharers);
         step.shared_bytes += copied;
-        const auto fetched =
-            static_cast<double>(tile.copied_elements) / static_cast<double>(program_.tile(tile.tile.inner));
+        const double fetched = tile.widened ? 1
+                                            : static_cast<double>(tile.copied_elements * tile.tile.inner_run) /
+                                                  static_cast<double>(program_.tile(tile.tile.inner));
         demand_.memory_bytes += overlap_share * (fetched - 1) * all_bytes(access);
         if (tile.exclusive) queued_bytes_ += copied * mapping_.stages;
         step.boxes += static_cast<double>(tile.copied_elements) / static_cast<double>(tile.tile.span_elements());
@@ -199,10 +220,17 @@ class Counter {
     const double columns = static_cast<double>(use.columns * use.b_warps);
     const double depth = tile(use.depth);
     const bool in_groups = use.unit == MatrixUnit::WarpGroup;
-    step.flops += 2 * rows * columns * depth / (!in_groups && chip_.has_warp_group_matrix ? warp_unit_share : 1);
+    if (use.word_points > 0) {
+      step.instructions += (rows * depth * decode_instructions) + (columns * depth * use.a_warps);
+      step.shared_bytes += 4 * rows * depth / use.word_points;
+    }
+    // FP8 halves the time and the bytes, but its sums move on at intervals.
+    const double width = use.is_fp8 ? 1 : 2;
+    if (use.is_fp8) step.instructions += rows * columns * std::max<double>(depth / 128, use.depth_warps);
+    step.flops += width * rows * columns * depth / (!in_groups && chip_.has_warp_group_matrix ? warp_unit_share : 1);
     const double rows_read = use.a.feed == Feed::Registers ? 0 : rows * use.b_warps;
     if (in_groups) {
-      step.shared_bytes += 2 * depth * (rows_read + (columns * rows / 64));
+      step.shared_bytes += width * depth * (rows_read + (columns * rows / 64));
       step.latency = std::max(step.latency, group_product_latency);
     } else {
       step.shared_bytes += 2 * depth * (rows_read + (columns * use.a_warps));
@@ -261,6 +289,7 @@ class Counter {
       } else {
         count_product(use, step);
         for (const MatrixOperand* operand : {&use.a, &use.b}) {
+          if (use.word_points > 0 && (operand == &use.a || operand->work->loads.size() == 1)) continue;
           if (operand->feed != Feed::WrittenOnce) {
             count_operand(*operand, step);
             continue;

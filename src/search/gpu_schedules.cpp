@@ -304,14 +304,22 @@ class GpuSchedules final : public ScheduleSpace {
     return program_.main_loop >= 0 && has_products(program_.loops[program_.main_loop]);
   }
 
-  [[nodiscard]] RankedSchedule with_usual_mapping(int warps = 0) const {
-    const Copy copy = main_loop_has_products() ? best_copy() : Copy::Direct;
-    RankedSchedule usual = ranked(usual_mapping(best_unit(), copy, warps));
+  [[nodiscard]] RankedSchedule with_usual_mapping(MatrixUnit unit, int warps) const {
+    RankedSchedule usual = ranked(usual_mapping(unit, main_loop_has_products() ? best_copy() : Copy::Direct, warps));
     const auto& mapping = std::get<GpuMapping>(usual.schedule.mapping);
     if (mapping.copy != Copy::Direct && mapping.stages == 1 && main_steps() > 1) usual.modelled_seconds = never;
-    // Fewer warps may let each keep its own rows of chained products.
-    if (mapping.warps != 8 || !tilings_.has_chain()) return usual;
-    return std::ranges::min(usual, with_usual_mapping(4), {}, &RankedSchedule::modelled_seconds);
+    return usual;
+  }
+
+  [[nodiscard]] RankedSchedule with_usual_mapping() const {
+    RankedSchedule best = with_usual_mapping(best_unit(), usual_warps(best_unit()));
+    const auto consider = [&](MatrixUnit unit, int warps) {
+      best = std::ranges::min(best, with_usual_mapping(unit, warps), {}, &RankedSchedule::modelled_seconds);
+    };
+    // Fewer warps may let each keep its own rows of chained products, and only single warps decode into registers.
+    if (tilings_.has_chain() && usual_warps(best_unit()) == 8) consider(best_unit(), 4);
+    if (tilings_.has_codes() && chip_.has_warp_matrix) consider(MatrixUnit::Warp, 8);
+    return best;
   }
 
   /// Such products use each element once, so plain loads and vector units may match the matrix units.

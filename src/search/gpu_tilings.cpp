@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "tile/gpu_access.h"
 #include "tile/gpu_placement.h"
 
 namespace fw {
@@ -17,6 +18,14 @@ Axis best_axis(const Axes& axes, const Access* access, i64 enough) {
   return *std::ranges::max_element(ordered, {}, [&](Axis axis) { return std::min(axis.extent, enough); });
 }
 
+/// Whether a contraction only weighs and adds up the results of a batch of products, each of which takes a step.
+bool sums_a_batch(const Nest& nest, const NestFacts& facts, int id) {
+  return std::ranges::any_of(facts.reductions[id].work.states, [&](const Expr& used) {
+    const auto& inner = facts.reductions[used->id].contraction;
+    return inner && inner->half_type && std::ranges::includes(inner->batch_axes, nest.reductions[id].over);
+  });
+}
+
 }  // namespace
 
 GpuTilings::GpuTilings(const Nest& nest, const NestFacts& facts, const Chip& chip)
@@ -24,8 +33,12 @@ GpuTilings::GpuTilings(const Nest& nest, const NestFacts& facts, const Chip& chi
   for (const Axis axis : nest.axes) roles_.push_back({std::min(ceil_pow2(axis.extent), max_tile)});
   for (int id = 0; id < count_of(nest.reductions); ++id) {
     const ReductionFacts& reduction = facts.reductions[id];
-    if (!reduction.contraction) continue;
+    if (!reduction.contraction || sums_a_batch(nest, facts, id)) continue;
     const Contraction& contraction = *reduction.contraction;
+    all_half_ = all_half_ && contraction.half_type;
+    if (const Access* largest = largest_access(facts, reduction.work); largest != nullptr && contraction.half_type) {
+      for (const Axis axis : nest.reductions[id].over) has_codes_ = has_codes_ || points_per_word(*largest, axis) > 0;
+    }
     const auto mark = [&](const Axes& axes, const Work& work, bool AxisRole::* role, i64 instruction) {
       if (axes.empty() || std::ranges::any_of(axes, [&](Axis axis) { return roles_[axis.id].*role; })) return;
       AxisRole& chosen = roles_[best_axis(axes, largest_access(facts, work), 64).id];
@@ -87,14 +100,12 @@ std::vector<Tiling> GpuTilings::seeds() const {
   if (std::ranges::none_of(roles_, &AxisRole::is_depth)) {
     return {filled(ones(), 2048), filled(ones(), 16384), filled(ones(), 64), ones()};
   }
-  const bool all_half = std::ranges::all_of(facts_.reductions, [](const ReductionFacts& reduction) {
-    return !reduction.contraction || reduction.contraction->half_type;
-  });
-  const i64 depth = all_half ? 64 : 16;
+  const i64 depth = all_half_ ? 64 : 16;
   std::vector<Tiling> seeds{product_seed(64, depth),     product_seed(128, depth), product_seed(32, 4 * depth),
                             product_seed(4, 32 * depth), product_seed(16, 16),     ones()};
   if (std::ranges::any_of(roles_, [](const AxisRole& role) { return role.is_side && role.is_depth; }))
     seeds.insert(seeds.begin(), {chain_seed(128, 128), chain_seed(128, 64), chain_seed(64, 64), chain_seed(16, 32)});
+  if (has_codes_) seeds.insert(seeds.begin(), {product_seed(32, 1024), product_seed(64, 256), product_seed(128, 128)});
   return seeds;
 }
 

@@ -20,6 +20,8 @@ class GpuTilings {
   [[nodiscard]] std::vector<Tiling> seeds() const;
   [[nodiscard]] std::vector<Tiling> near(Tiling tiling) const;
   [[nodiscard]] Tiling random(Random& random) const;
+  /// Whether a 16-bit product reads narrow codes along its depth.
+  [[nodiscard]] bool has_codes() const { return has_codes_; }
   /// Whether one product reduces the sums of another.
   [[nodiscard]] bool has_chain() const { return std::ranges::any_of(roles_, &AxisRole::is_row); }
 
@@ -49,6 +51,8 @@ class GpuTilings {
   int max_split_;
   int cores_;
   i64 granule_;
+  bool has_codes_ = false;
+  bool all_half_ = true;
   std::vector<AxisRole> roles_;
 };
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "algebra/build.h"
+#include "algebra/contraction.h"
 #include "algebra/packed.h"
 
 namespace fw {
@@ -23,8 +24,9 @@ std::vector<Index> indices_of(const Nest& nest, const std::vector<Expr>& others)
   return indices;
 }
 
-/// Gives each axis the list of extents at its id in place of its own, outermost first. An axis with none becomes 0.
-void replace_axes(Nest& nest, std::vector<Expr>& others, const std::vector<Shape>& extents) {
+/// Gives each axis the list of extents at its id in place of its own, outermost first. An axis with none becomes 0,
+/// unless it is the first of `digits`: it is then the upper digit of what the second becomes.
+void replace_axes(Nest& nest, std::vector<Expr>& others, const std::vector<Shape>& extents, const Axes& digits = {}) {
   Axes axes;
   Substitution substitution;
   int output_rank = 0;
@@ -33,6 +35,11 @@ void replace_axes(Nest& nest, std::vector<Expr>& others, const std::vector<Shape
     for (const i64 extent : extents[old.id]) index = (index * extent) + axes.emplace_back(Axis{count_of(axes), extent});
     substitution.emplace_back(old, index);
     if (old.id < nest.output_rank) output_rank = count_of(axes);
+  }
+  if (!digits.empty()) {
+    Index& inner = substitution[digits[1].id].second;
+    substitution[digits[0].id].second = inner / digits[1].extent;
+    inner = inner % digits[1].extent;
   }
   const auto renamed = [&](const Expr& expr) {
     return rewrite(expr, [&](const Expr& node) {
@@ -130,7 +137,41 @@ bool join_one(Nest& nest, std::vector<Expr>& others) {
   return false;
 }
 
+/// The group and the place in it, if the product reads narrow codes whose groups lie end to end.
+Axes grouped_depth(const Reduction& reduction) {
+  const auto product = as_contraction(reduction.monoid, reduction.over, reduction.term);
+  if (reduction.over.size() != 2 || !product || !product->half_type) return {};
+  std::vector<Expr> codes = nodes_of({reduction.term}, Op::Load);
+  std::erase_if(codes, [](const Expr& load) { return bytes_of(load->dtype) != 1; });
+  for (const BitField& field : bit_fields_of({reduction.term})) codes.push_back(field.word);
+  for (const Axes& order : {reduction.over, Axes{reduction.over[1], reduction.over[0]}}) {
+    const Axis depth{order[0].id, volume(order)};
+    const Substitution joined{{order[0], Index(depth) / order[1].extent}, {order[1], Index(depth) % order[1].extent}};
+    for (const Expr& load : codes) {
+      if (!depends_on(load, order[0]) || !depends_on(load, order[1]) || !is_pow2(order[1].extent)) continue;
+      const Index offset = load->indices[0].substitute(joined);
+      if (offset.terms().size() < load->indices[0].terms().size()) return order;
+    }
+  }
+  return {};
+}
+
 }  // namespace
+
+void join_groups(Nest& nest, std::vector<Expr>& others) {
+  for (std::size_t id = 0; id < nest.reductions.size(); ++id) {
+    const Axes digits = grouped_depth(nest.reductions[id]);
+    const auto takes_both = [&](const Reduction& each) {
+      return contains(each.over, digits[0]) == contains(each.over, digits[1]) && !contains(each.axes, digits[0]) &&
+             !contains(each.axes, digits[1]);
+    };
+    if (digits.empty() || !std::ranges::all_of(nest.reductions, takes_both)) continue;
+    std::vector<Shape> extents = unchanged_extents(nest);
+    extents[digits[0].id] = {};
+    extents[digits[1].id] = {volume(digits)};
+    replace_axes(nest, others, extents, digits);
+  }
+}
 
 void reshape_axes(Nest& nest, std::vector<Expr>& others) {
   while (count_of(nest.axes) < max_axes_to_split && split_one(nest, others)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tile/gpu_access.h"
 #include "tile/gpu_products.h"
 #include "tile/gpu_rings.h"
 #include "tile/step_limits.h"
@@ -103,7 +104,9 @@ class Placer {
       if (result_.find_staged(load, site.rings) >= 0) continue;
       if (!site.walked.empty() && use.unit != MatrixUnit::None && !depends_on(facts_.loads[load], site.walked))
         continue;
-      fetched += per_thread(access.axes) * access.element_bytes / (access.alignment_bytes < 8 ? 2 : 4);
+      i64 points = per_thread(access.axes);
+      for (const Axis axis : access.axes) points = ceil_div(points, run_of(access, axis));
+      fetched += points * access.element_bytes / (access.alignment_bytes < 8 ? 2 : 4);
     }
     working_registers_ = std::max(working_registers_, held_at_once(fetched, work) * (site.loop->axes.empty() ? 1 : 2));
   }
@@ -117,9 +120,9 @@ class Placer {
     for (const MatrixOperand* operand : {&use.a, &use.b}) {
       if (operand->feed == Feed::Ring) continue;
       const i64 points = per_thread(operand->value->axes);
-      if (points > 2 * max_points_per_thread) refuse_size();
+      if (points > (use.word_points > 0 ? max_products_per_thread : 2 * max_points_per_thread)) refuse_size();
       if (operand->feed == Feed::Registers) {
-        working_registers_ = std::max(working_registers_, points / 2);
+        working_registers_ = std::max(working_registers_, use.word_points > 0 ? 32 + (points / 8) : points / 2);
       } else {
         result_.shared_bytes += (operand->feed == Feed::Written ? 2 : 1) * operand->tile.bytes();
       }
@@ -128,6 +131,7 @@ class Placer {
       working_registers_ = std::max(working_registers_, std::min<i64>(registers / 2, 48));
     // With 64 lanes each sum is stored alone, from an address of its own, and more than four warps share registers.
     if (lanes_ == 64 && mapping_.warps > 4) working_registers_ = std::max(working_registers_, 3 * registers);
+    if (use.is_fp8) working_registers_ = std::max(working_registers_, registers);
     if (use.depth_warps > 1) result_.shared_bytes += tile(use.a.axis) * tile(use.b.axis) * use.depth_warps * 4;
     return registers;
   }
@@ -274,7 +278,8 @@ int GpuPlacement::ring_of(const Loop& loop) const {
 }
 
 bool GpuPlacement::chains_products(const Loop& loop) const {
-  return std::ranges::any_of(loop.reductions, [&](int id) { return uses[id].a.feed == Feed::Registers; });
+  return std::ranges::any_of(loop.reductions,
+                             [&](int id) { return uses[id].a.feed == Feed::Registers && uses[id].word_points == 0; });
 }
 
 GpuPlacement place_on_gpu(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, int lanes) {

@@ -37,6 +37,9 @@ struct SharedTile {
   i64 row_elements = 1;
   i64 rows = 1;
   int element_bytes = 2;
+  /// The points along each axis that share an element.
+  i64 inner_run = 1;
+  i64 outer_run = 1;
 
   static SharedTile of(const TileProgram& program, Axis inner, std::optional<Axis> outer, int element_bytes) {
     return {inner, outer, padded_tile(program, inner), padded_tile(program, outer), element_bytes};
@@ -79,6 +82,8 @@ struct StagedTile {
   /// The part of the tile that the copy engine fills. The padding holds anything.
   i64 copied_rows = 1;
   i64 copied_elements = 1;
+  /// A row of fewer than 16 bytes is copied with its neighbours, from the last multiple of 16 on.
+  bool widened = false;
   /// Set for a load that is only used as `select(guard, load, 0)`, where the guard fails on few steps. On those, the
   /// threads write the zeros into the ring.
   Expr guard;
@@ -126,6 +131,13 @@ struct MatrixUse {
   int depth_warps = 1;
   /// The columns of `b` that a warp multiplies. Warp groups leave out padding where they can.
   i64 columns = 8;
+  /// Above 0 where `a` is decoded from words of this many points. Each lane then takes whole words, and the depth of
+  /// both operands is in the order that suits them.
+  int word_points = 0;
+  /// Both operands are FP8 and stay so, which doubles an instruction's depth.
+  bool is_fp8 = false;
+
+  [[nodiscard]] i64 instruction_depth() const { return is_fp8 ? 32 : 16; }
 };
 
 /// Where a reduction runs.

@@ -2,10 +2,16 @@
 
 #include <algorithm>
 
+#include "tile/gpu_access.h"
 #include "tile/gpu_masks.h"
 
 namespace fw {
 namespace {
+
+/// What one warp takes of a product whose operand it decodes. It reads all the columns for itself, and decodes each
+/// word once.
+constexpr i64 decoded_rows = 64;
+constexpr i64 decoded_columns = 64;
 
 class ProductPlacer {
  public:
@@ -79,10 +85,61 @@ class ProductPlacer {
     const std::optional<GuardedLoad> guarded = as_guarded_load(program_, operand.value);
     const auto load = std::ranges::find(facts_.loads, guarded ? guarded->load : operand.value);
     const int staged = result_.find_staged(static_cast<int>(load - facts_.loads.begin()), site.rings);
-    if (staged < 0 || result_.staged[staged].tile.inner != operand.tile.inner) return;
+    if (staged < 0 || !lies_as_operand(staged, operand.tile.inner)) return;
     operand.feed = Feed::Ring;
     operand.staged = staged;
     if (guarded) result_.staged[staged].guard = guarded->guard;
+  }
+
+  [[nodiscard]] bool lies_as_operand(int staged, Axis inner) const {
+    const StagedTile& own = result_.staged[staged];
+    return own.tile.inner == inner && facts_.accesses[own.load].offset.is_affine();
+  }
+
+  /// The staged tile of an operand that is a load of FP8 with the depth along its rows, or -1.
+  [[nodiscard]] int staged_fp8(const MatrixOperand& operand, int id) const {
+    if (operand.value->op != Op::Round) return -1;
+    const Expr& loaded = operand.value->operands[0];
+    if (loaded->op != Op::Load || loaded->dtype != DType::Float8E4M3) return -1;
+    const int staged = result_.find_staged(operand.work->loads[0], result_.sites[id].rings);
+    return staged >= 0 && lies_as_operand(staged, result_.uses[id].depth) ? staged : -1;
+  }
+
+  bool divide_fp8(int id) {
+    MatrixUse use = result_.uses[id];
+    use.is_fp8 = true;
+    for (MatrixOperand* operand : {&use.a, &use.b}) {
+      operand->staged = staged_fp8(*operand, id);
+      if (operand->staged < 0) return false;
+      operand->feed = Feed::Ring;
+      operand->tile = result_.staged[operand->staged].tile;
+    }
+    if (!divide_among_groups(use)) return false;
+    result_.uses[id] = use;
+    return true;
+  }
+
+  /// Narrow codes go from their words straight into a warp's fragments. The warps divide the depth before the rows, so
+  /// that each reads the other operand for many of them.
+  bool divide_decoded(int id) {
+    MatrixUse& use = result_.uses[id];
+    const Access* codes = use.a.feed == Feed::Written ? largest_access(facts_, *use.a.work) : nullptr;
+    const int points = codes == nullptr ? 0 : points_per_word(*codes, use.depth);
+    if (points == 0 || lanes_ != 32 || tile(use.depth) < 4LL * points || tile(use.b.axis) > decoded_columns)
+      return false;
+    if (use.b.feed == Feed::Ring && result_.staged[use.b.staged].guard) return false;
+    use.word_points = points;
+    use.a.feed = use.b.feed = Feed::Registers;
+    use.columns = std::max<i64>(tile(use.b.axis), 8);
+    for (int warps = 1; warps < mapping_.warps; warps *= 2) {
+      const i64 rows = tile(use.a.axis) / use.a_warps;
+      if (rows <= decoded_rows && rows * use.columns <= 2048 && tile(use.depth) / use.depth_warps > 8LL * points) {
+        use.depth_warps *= 2;
+      } else if (rows > 16) {
+        use.a_warps *= 2;
+      }
+    }
+    return true;
   }
 
   /// Where an operand is made from the sums of other products, and there are rows enough for every warp, each warp
@@ -109,10 +166,19 @@ class ProductPlacer {
     MatrixUse& use = result_.uses[id];
     // When either would do, the inner axis runs along a thread's registers, which widens its stores.
     const bool both_wide = std::min(tile(use.a.axis), tile(use.b.axis)) >= 64;
-    const bool prefers_b = both_wide ? use.b.axis < use.a.axis : tile(use.b.axis) > tile(use.a.axis);
+    const auto is_coded = [&](const MatrixOperand& operand) {
+      const Access* largest = largest_access(facts_, *operand.work);
+      return mapping_.unit == MatrixUnit::Warp && largest != nullptr && points_per_word(*largest, use.depth) > 0;
+    };
+    const bool by_codes = is_coded(use.a) != is_coded(use.b) && std::min(tile(use.a.axis), tile(use.b.axis)) >= 16;
+    const bool prefers_b = by_codes    ? is_coded(use.b)
+                           : both_wide ? use.b.axis < use.a.axis
+                                       : tile(use.b.axis) > tile(use.a.axis);
     if (rows_[id] ? use.b.axis == rows_[id] : prefers_b) std::swap(use.a, use.b);
-    if (mapping_.unit != MatrixUnit::WarpGroup || !divide_among_groups(use))
-      divide_among_warps(use, rows_[id].has_value());
+    const bool in_groups = mapping_.unit == MatrixUnit::WarpGroup;
+    if (in_groups && (divide_fp8(id) || divide_among_groups(use))) return;
+    if (!rows_[id] && divide_decoded(id)) return;
+    divide_among_warps(use, rows_[id].has_value());
   }
 
   bool divide_among_groups(MatrixUse& use) const {
@@ -120,7 +186,7 @@ class ProductPlacer {
     const i64 a_warps = std::min<i64>(mapping_.warps, tile(use.a.axis) / 16);
     const i64 b_warps = std::clamp<i64>(tile(use.b.axis) / 64, 1, mapping_.warps / a_warps);
     const i64 depth_warps = mapping_.warps / a_warps / b_warps;
-    if (depth_warps * 16 > tile(use.depth)) return false;
+    if (depth_warps * use.instruction_depth() > tile(use.depth)) return false;
     use.unit = MatrixUnit::WarpGroup;
     use.a_warps = static_cast<int>(a_warps);
     use.b_warps = static_cast<int>(b_warps);
@@ -164,7 +230,7 @@ class ProductPlacer {
       const auto is_own = [&](const MatrixOperand& operand) {
         return operand.feed == Feed::Ring && result_.rings[result_.staged[operand.staged].ring].loop == &loop;
       };
-      if (!is_own(use.a) || !is_own(use.b) || program_.runs_with_leaders(id)) return false;
+      if (!is_own(use.a) || !is_own(use.b) || use.is_fp8 || program_.runs_with_leaders(id)) return false;
       elements += tile(use.a.axis) * tile(use.b.axis);
     }
     return loop.inner.empty() && elements >= 64LL * 64;

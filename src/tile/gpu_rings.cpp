@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "support/kernel_source.h"
+#include "tile/gpu_access.h"
 
 namespace fw {
 namespace {
@@ -11,14 +11,6 @@ constexpr i64 swizzle_period_bytes = 1024;
 constexpr int max_rings = 4;
 /// A step of a loop around another ring is long, so its next tiles have time to arrive.
 constexpr int outer_stages = 2;
-
-/// Whether a tensor map can describe the access.
-bool is_box(const Access& access) {
-  return count_of(access.axes) <= map_rank && std::ranges::all_of(access.offset.terms(), [](const Term& term) {
-           return term.atom.is_axis() && term.atom.axis.extent < (1LL << 30) && term.coefficient > 0 &&
-                  term.coefficient < (1LL << 36);
-         });
-}
 
 class RingPlacer {
  public:
@@ -75,15 +67,24 @@ class RingPlacer {
 
   void stage(int load, const Loop& loop) {
     const Access& access = facts_.accesses[load];
-    if (!access.contiguous || access.alignment_bytes < 16 || !access.in_bounds || result_.find_staged(load) >= 0)
-      return;
-    if (padded_tile(program_, *access.contiguous) * access.element_bytes < 16) return;
+    const std::optional<Row> row = row_of(access);
+    if (!row || row->alignment_bytes < 16 || !access.in_bounds || result_.find_staged(load) >= 0) return;
     const auto uses = [&](Axis axis) { return contains(access.axes, axis); };
     if (!loop.axes.empty() && std::ranges::none_of(loop.axes, uses)) return;
     std::optional<Axis> outer;
-    if (!find_wide(program_, set_difference(access.axes, {*access.contiguous}), outer) || !is_box(access)) return;
-    const SharedTile tile = SharedTile::of(program_, *access.contiguous, outer, access.element_bytes);
-    const i64 rows = outer && tile.rows <= max_box_rows ? program_.tile(*outer) : tile.rows;
+    if (!find_wide(program_, set_difference(access.axes, {row->axis}), outer) || !is_box(access)) return;
+    const auto keeps_runs = [&](Axis axis) { return run_of(access, axis) == 1 || is_pow2(program_.tile(axis)); };
+    if (!access.offset.is_affine() && (mapping_.copy != Copy::Engine || !std::ranges::all_of(access.axes, keeps_runs)))
+      return;
+    SharedTile tile = SharedTile::of(program_, row->axis, outer, access.element_bytes);
+    tile.inner_run = row->run;
+    tile.outer_run = outer ? run_of(access, *outer) : 1;
+    tile.rows = ceil_div(tile.rows, tile.outer_run);
+    const bool widened = tile.row_elements * access.element_bytes < 16 * row->run;
+    if (widened && row->run == 1) return;
+    tile.row_elements = widened ? 16 / access.element_bytes : tile.row_elements / row->run;
+    const i64 rows = outer && tile.rows <= max_box_rows ? ceil_div(program_.tile(*outer), tile.outer_run) : tile.rows;
+    const i64 elements = ceil_div(program_.tile(tile.inner), row->run);
     // Each share starts on the swizzle's first row.
     const bool is_shared = mapping_.sharers > 1 && !result_.grid.empty() && !uses(result_.grid.back()) &&
                            rows % (8LL * mapping_.sharers) == 0 &&
@@ -92,10 +93,11 @@ class RingPlacer {
         {.load = load,
          .ring = count_of(result_.rings),
          .tile = tile,
-         .exclusive = program_.tile(tile.inner) % tile.span_elements() == 0 && std::ranges::all_of(result_.grid, uses),
+         .exclusive = elements % tile.span_elements() == 0 && std::ranges::all_of(result_.grid, uses),
          .sharers = is_shared ? mapping_.sharers : 1,
          .copied_rows = rows,
-         .copied_elements = round_up(program_.tile(tile.inner), tile.span_elements())});
+         .copied_elements = round_up(elements, tile.span_elements()),
+         .widened = widened});
   }
 
   const TileProgram& program_;

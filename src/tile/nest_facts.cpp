@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "algebra/packed.h"
+
 namespace fw {
 namespace {
 
@@ -96,7 +98,10 @@ NestFacts facts_of(const Nest& nest) {
 
 const Access* largest_access(const NestFacts& facts, const Work& work) {
   const auto largest = std::ranges::max_element(work.loads, {}, [&](int load) {
-    return static_cast<double>(volume(facts.accesses[load].axes)) * facts.accesses[load].element_bytes;
+    const Access& access = facts.accesses[load];
+    const double points =
+        access.offset.is_affine() ? static_cast<double>(volume(access.axes)) : distinct_points(facts.loads[load]);
+    return points * access.element_bytes;
   });
   return largest == work.loads.end() ? nullptr : &facts.accesses[*largest];
 }

@@ -2,6 +2,8 @@
 
 #include <bit>
 #include <cstring>
+#include <functional>
+#include <span>
 
 #include "emulator/cluster.h"
 #include "support/dtype.h"
@@ -24,6 +26,8 @@ float float_of_f16(u16 bits) {
   }();
   return table[bits];
 }
+
+float float_of_f8(u8 bits) { return static_cast<float>(read_element(DType::Float8E4M3, &bits, 0)); }
 
 float widen(u16 bits, bool bfloat) { return bfloat ? std::bit_cast<float>(u32{bits} << 16U) : float_of_f16(bits); }
 
@@ -170,9 +174,12 @@ Descriptor decode(u64 bits, bool transposed, int extent) {
   return descriptor;
 }
 
+/// What a 16-bit unit of an operand stands for.
+using Widen = std::function<float(u16)>;
+
 /// Lines [first, first + count) of an operand that has `extent` of them.
-std::vector<Line> read_operand(const Thread& thread, u64 bits, bool transposed, bool bfloat, int extent, int first,
-                               int count) {
+std::vector<Line> read_operand(const Thread& thread, u64 bits, bool transposed, const Widen& widen, int extent,
+                               int first, int count) {
   const Descriptor descriptor = decode(bits, transposed, extent);
   const Moment moment = {thread.view.own[View::Products].agent, thread.committed_products + 1};
   // A descriptor has no room for the rank, and always means the block's own memory.
@@ -183,7 +190,7 @@ std::vector<Line> read_operand(const Thread& thread, u64 bits, bool transposed, 
       const u32 plain = transposed ? descriptor.mn_major(first + mn, k) : descriptor.k_major(first + mn, k);
       const u32 address = window + swizzled(plain, static_cast<int>(descriptor.swizzle_bytes));
       const Row row = read_row(thread, address, Instruction::Product, moment);
-      for (int i = 0; i < 8; ++i) (transposed ? lines[mn + i][k] : lines[mn][k + i]) = widen(row[i], bfloat);
+      for (int i = 0; i < 8; ++i) (transposed ? lines[mn + i][k] : lines[mn][k + i]) = widen(row[i]);
     }
   }
   return lines;
@@ -219,23 +226,53 @@ struct GroupProduct {
   u64 b;
 };
 
-void group_multiply(int line, float* d, const u32* held, unsigned long long a, unsigned long long b, int n, bool bfloat,
-                    bool transpose_a, bool transpose_b) {
-  Thread& thread = enter("group_multiply", line);
+/// Takes the accumulators and waits for the warp. True in the lane that acts for all.
+bool start_group_product(Thread& thread, float* d, int n, GroupProduct& mine) {
   check(round_up(thread.index + 1, 128) <= cluster().grid.launch.threads, "its group of four warps is incomplete");
   Accumulator& accumulator = claim(thread, d, n / 2);
   accumulator.last_group = thread.committed_products + 1;
-  GroupProduct mine{accumulator.values.data(), held, a, b};
-  if (!gather_for_matrix(thread, &mine)) return;
-  thread.warp->products_issued = hash_of(thread.warp->products_issued, line, a, b);
-  const auto rows = held != nullptr
-                        ? held_rows<GroupProduct>(thread, bfloat)
-                        : read_operand(thread, a, transpose_a, bfloat, 64, thread.index % 128 / matrix_lanes * 16, 16);
-  const auto columns = read_operand(thread, b, transpose_b, bfloat, n, 0, n);
+  mine.sums = accumulator.values.data();
+  if (!gather_for_matrix(thread, &mine)) return false;
+  thread.warp->products_issued = hash_of(thread.warp->products_issued, thread.line, mine.a, mine.b);
+  return true;
+}
+
+int first_row(const Thread& thread) { return thread.index % 128 / matrix_lanes * 16; }
+
+void accumulate_group(const Thread& thread, const GroupProduct& mine, const std::vector<Line>& rows,
+                      const std::vector<Line>& columns) {
   for (int lane = 0; lane < matrix_lanes; ++lane) {
     const auto& given = operands_of<GroupProduct>(thread, lane);
-    check(given.a == a && given.b == b, "lane {} gives other descriptors", lane);
-    accumulate(given.sums, lane, rows.data(), columns.data(), n);
+    check(given.a == mine.a && given.b == mine.b, "lane {} gives other descriptors", lane);
+    accumulate(given.sums, lane, rows.data(), columns.data(), count_of(columns));
+  }
+}
+
+void group_multiply(int line, float* d, const u32* held, unsigned long long a, unsigned long long b, int n, bool bfloat,
+                    bool transpose_a, bool transpose_b) {
+  Thread& thread = enter("group_multiply", line);
+  GroupProduct mine{nullptr, held, a, b};
+  if (!start_group_product(thread, d, n, mine)) return;
+  const Widen number = [&](u16 bits) { return widen(bits, bfloat); };
+  accumulate_group(thread, mine,
+                   held != nullptr ? held_rows<GroupProduct>(thread, bfloat)
+                                   : read_operand(thread, a, transpose_a, number, 64, first_row(thread), 16),
+                   read_operand(thread, b, transpose_b, number, n, 0, n));
+}
+
+/// Its 32 bytes of depth lie as 16 wider elements do. The sums keep 14 bits, as the card's are reported to.
+void group_multiply_fp8(int line, float* d, unsigned long long a, unsigned long long b, int n) {
+  Thread& thread = enter("group_multiply_fp8", line);
+  GroupProduct mine{nullptr, nullptr, a, b};
+  if (!start_group_product(thread, d, n, mine)) return;
+  for (const unsigned shift : {0U, 8U}) {
+    const Widen number = [&](u16 bits) { return float_of_f8(static_cast<u8>(bits >> shift)); };
+    accumulate_group(thread, mine, read_operand(thread, a, false, number, 64, first_row(thread), 16),
+                     read_operand(thread, b, false, number, n, 0, n));
+  }
+  for (int lane = 0; lane < matrix_lanes; ++lane) {
+    for (float& sum : std::span(operands_of<GroupProduct>(thread, lane).sums, n / 2))
+      sum = std::bit_cast<float>(std::bit_cast<u32>(sum) & ~0x3ffU);
   }
 }
 
@@ -274,12 +311,14 @@ void wait_products(int line, int pending) {
 
 void install_matrices(Hooks& hooks) {
   hooks.float_of_f16 = float_of_f16;
+  hooks.float_of_f8 = float_of_f8;
   hooks.f16_of_float = narrow<DType::Float16>;
   hooks.bf16_of_float = narrow<DType::BFloat16>;
   hooks.load_matrices = load_matrices;
   hooks.warp_multiply = warp_multiply;
   hooks.begin_products = begin_products;
   hooks.group_multiply = group_multiply;
+  hooks.group_multiply_fp8 = group_multiply_fp8;
   hooks.commit_products = commit_products;
   hooks.wait_products = wait_products;
 }

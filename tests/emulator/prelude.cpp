@@ -59,6 +59,18 @@ u32 pair_of(float low, float high) {
   const auto narrow = BFloat ? bf16_of_float : f16_of_float;
   return narrow(low) | u32(narrow(high)) << 16;
 }
+template <bool BFloat>
+float half_of(u32 pair, int half) {
+  return BFloat ? float_of_bits(pair >> 16 * half << 16) : float_of_f16(u16(pair >> 16 * half));
+}
+template <bool B>
+u32 subtract_pairs(u32 a, u32 b) {
+  return pair_of<B>(half_of<B>(a, 0) - half_of<B>(b, 0), half_of<B>(a, 1) - half_of<B>(b, 1));
+}
+template <bool B>
+u32 multiply_pairs(u32 a, u32 b) {
+  return pair_of<B>(half_of<B>(a, 0) * half_of<B>(b, 0), half_of<B>(a, 1) * half_of<B>(b, 1));
+}
 
 template <int N, class T>
 Pack<T, N> load_global(const T* from, FW_LINE) {
@@ -113,6 +125,10 @@ void warp_multiply(float* d, const u32* a, const u32* b, FW_LINE) { fw_hooks.war
 constexpr const char* hopper_wrappers = R"(
 namespace fw {
 
+inline u32 pair_of_f8(u32 codes) {
+  return pair_of<false>(fw_hooks.float_of_f8(u8(codes)), fw_hooks.float_of_f8(u8(codes >> 8)));
+}
+
 inline void release_next_kernel() {}
 inline void wait_for_previous_kernel(FW_LINE) { fw_hooks.wait_for_previous_kernel(line); }
 
@@ -166,6 +182,8 @@ void group_multiply(float* d, u64 a, u64 b, FW_LINE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");
   fw_hooks.group_multiply(line, d, nullptr, a, b, N, BFloat, TransposeA, TransposeB);
 }
+template <int N>
+void group_multiply_fp8(float* d, u64 a, u64 b, FW_LINE) { fw_hooks.group_multiply_fp8(line, d, a, b, N); }
 template <int N, bool BFloat, bool TransposeB>
 void group_multiply_held(float* d, const u32* a, u64 b, FW_LINE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");

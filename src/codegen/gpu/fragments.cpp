@@ -14,13 +14,37 @@ Bits Fragments::column_repeats(i64 from) const {
   return columns(from > 0 ? from : instruction_columns(emitter_.chip.lanes), columns_per_warp());
 }
 
+// A sum may take its terms in any order, if both operands agree. A lane's two neighbours are the two halves of a word,
+// a quad's lanes take words that follow one another, and the word's other points go to further instructions.
+Bits Fragments::depths(i64 low, i64 high) const {
+  Bits all = bits(use_.depth, low, high);
+  const i64 word = use_.word_points;
+  for (Bit& bit : all) {
+    if (bit.axis >= 0 && bit.weight < 4 * word) bit.weight = bit.weight < 8 ? bit.weight * word / 2 : bit.weight / 8;
+  }
+  return all;
+}
+
+// Warps that decode take a stretch of the depth each, so as to need few groups' scales. Others take turns along it.
+Bits Fragments::depth_warps() const {
+  const i64 first = use_.word_points > 0 ? tile(use_.depth) / use_.depth_warps : use_.instruction_depth();
+  return depths(first, first * use_.depth_warps);
+}
+
+Bits Fragments::depth_repeats() const {
+  Bits repeats = depths(use_.instruction_depth(), tile(use_.depth));
+  for (const Bit taken : depth_warps()) std::erase(repeats, taken);
+  return repeats;
+}
+
 i64 Fragments::live_depths() const {
-  return ceil_div(std::min(tile(use_.depth), use_.depth.extent), 16LL * use_.depth_warps);
+  const i64 depth = use_.word_points > 0 ? tile(use_.depth) : std::min(tile(use_.depth), use_.depth.extent);
+  return ceil_div(depth, use_.instruction_depth() * use_.depth_warps);
 }
 
 Bits Fragments::threads(const Bits& lanes) const {
-  Bits all = joined({lanes, rows(16, 16LL * use_.a_warps), columns(columns_per_warp(), tile(use_.b.axis)),
-                     depths(16, 16LL * use_.depth_warps)});
+  Bits all =
+      joined({lanes, rows(16, 16LL * use_.a_warps), columns(columns_per_warp(), tile(use_.b.axis)), depth_warps()});
   all.resize(log2_of(emitter_.placement.threads));
   return all;
 }

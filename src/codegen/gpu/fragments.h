@@ -4,7 +4,7 @@
 
 namespace fw::gpu {
 
-/// How a product's tile is divided into a warp's instructions: 16 rows, `instruction_columns` and a depth of 16.
+/// How a product's tile is divided into a warp's instructions: 16 rows, `instruction_columns` and `instruction_depth`.
 class Fragments {
  public:
   Fragments(const Emitter& emitter, const MatrixUse& use) : emitter_(emitter), use_(use) {}
@@ -12,13 +12,14 @@ class Fragments {
   /// Bits of each dimension. One past the tile repeats, so a tile may be smaller than an instruction.
   [[nodiscard]] Bits rows(i64 low, i64 high) const { return bits(use_.a.axis, low, high); }
   [[nodiscard]] Bits columns(i64 low, i64 high) const { return bits(use_.b.axis, low, high); }
-  [[nodiscard]] Bits depths(i64 low, i64 high) const { return bits(use_.depth, low, high); }
+  /// These count along the instructions' depth, which for decoded operands is not the order of the axis.
+  [[nodiscard]] Bits depths(i64 low, i64 high) const;
 
   [[nodiscard]] i64 columns_per_warp() const { return ceil_pow2(use_.columns); }
   [[nodiscard]] Bits row_repeats() const { return rows(16LL * use_.a_warps, tile(use_.a.axis)); }
   /// For instructions that are `from` columns wide; 0 stands for a warp's.
   [[nodiscard]] Bits column_repeats(i64 from = 0) const;
-  [[nodiscard]] Bits depth_repeats() const { return depths(16LL * use_.depth_warps, tile(use_.depth)); }
+  [[nodiscard]] Bits depth_repeats() const;
   /// How many of those hold any terms.
   [[nodiscard]] i64 live_depths() const;
 
@@ -32,6 +33,7 @@ class Fragments {
 
  private:
   [[nodiscard]] i64 tile(const std::optional<Axis>& axis) const { return padded_tile(emitter_.program, axis); }
+  [[nodiscard]] Bits depth_warps() const;
   [[nodiscard]] bool is_wide() const { return emitter_.chip.lanes == 64; }
   [[nodiscard]] Bits bits(const std::optional<Axis>& axis, i64 low, i64 high) const;
 

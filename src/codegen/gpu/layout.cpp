@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "algebra/packed.h"
 #include "support/format.h"
+#include "tile/gpu_access.h"
 
 namespace fw::gpu {
 namespace {
@@ -66,10 +68,19 @@ Layout project(const Layout& layout, const Axes& axes) {
   return projected;
 }
 
-i64 run_length(const Layout& layout, Axis axis) {
+Layout project(const TileProgram& program, const Layout& layout, const Expr& value) {
+  Layout projected = project(layout, value->axes);
+  for (const Axis axis : value->axes) {
+    const i64 run = is_pow2(program.tile(axis)) && !projected.registers.empty() ? run_length(value, axis) : 1;
+    std::erase_if(projected.registers, [&](Bit bit) { return bit.axis == axis.id && run % (2 * bit.weight) == 0; });
+  }
+  return projected;
+}
+
+i64 run_length(const Layout& layout, Axis axis, i64 run) {
   i64 length = 1;
   for (const Bit bit : layout.registers) {
-    if (bit != Bit{axis.id, length}) break;
+    if (bit != Bit{axis.id, length * run}) break;
     length *= 2;
   }
   return length;
@@ -127,9 +138,10 @@ std::string is_owner(const Layout& layout) {
 
 std::string plain_offset(const SharedTile& tile, const Layout& layout) {
   return weighted_position(layout, [&](Bit bit) -> i64 {
-    if (tile.outer && bit.axis == tile.outer->id) return bit.weight * tile.span_bytes();
+    if (tile.outer && bit.axis == tile.outer->id) return bit.weight / tile.outer_run * tile.span_bytes();
     if (bit.axis != tile.inner.id) return 0;
-    return bit.weight * tile.element_bytes * (bit.weight < tile.span_elements() ? 1 : tile.rows);
+    const i64 elements = bit.weight / tile.inner_run;
+    return elements * tile.element_bytes * (elements < tile.span_elements() ? 1 : tile.rows);
   });
 }
 
@@ -144,9 +156,10 @@ Layout blocked_layout(const TileProgram& program, int threads, const BlockedRequ
     const i64 tile = padded_tile(program, axis);
     if (tile > 1) divisions.push_back({axis, tile, contains(request.over, axis)});
   }
-  if (request.lead != nullptr && !divisions.empty() && divisions[0].axis == request.lead->contiguous) {
-    divisions[0].vector =
-        std::min({request.vector, divisions[0].tile, ceil_div(padded_volume(program, request.axes), threads)});
+  const std::optional<Row> row = request.lead != nullptr ? row_of(*request.lead) : std::nullopt;
+  if (row && !divisions.empty() && divisions[0].axis == row->axis) {
+    divisions[0].vector = std::min({std::max(request.vector, std::min<i64>(request.vector * row->run, 32)),
+                                    divisions[0].tile, ceil_div(padded_volume(program, request.axes), threads)});
   }
   i64 unplaced = threads;
   const auto give = [&](Division& division, i64 most) {

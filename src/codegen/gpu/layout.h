@@ -39,8 +39,11 @@ Bits joined(std::initializer_list<Bits> parts);
 /// The layout of a value that has only these axes.
 Layout project(const Layout& layout, const Axes& axes);
 
-/// How many registers in a row hold neighbours along an axis, from the first on.
-i64 run_length(const Layout& layout, Axis axis);
+/// That of this value, which also holds only one of each run of points along which it does not change.
+Layout project(const TileProgram& program, const Layout& layout, const Expr& value);
+
+/// How many registers in a row hold neighbours along an axis, from the first on. Neighbours are `run` points apart.
+i64 run_length(const Layout& layout, Axis axis, i64 run = 1);
 
 /// The bits from `low` up to, and without, `high` of an axis.
 Bits bits_of(Axis axis, i64 low, i64 high);

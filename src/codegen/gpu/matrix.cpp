@@ -4,6 +4,7 @@
 
 #include "codegen/gpu/fragments.h"
 #include "codegen/gpu/memory.h"
+#include "codegen/gpu/values.h"
 
 namespace fw::gpu {
 namespace {
@@ -58,7 +59,9 @@ void multiply_in_warps(Emitter& emitter, const FedProduct& product) {
     const Layout b_rows{joined({fragments.column_repeats(16), fragments.depth_repeats()}), fragments.threads(b_lanes)};
     a = use.a.feed == Feed::Registers ? from_words(emitter, product.a, a_words * row_count)
                                       : by_matrix_loads(emitter, use.a, product.a, a_rows, row_count, 4);
-    b = by_matrix_loads(emitter, use.b, product.b, b_rows, in_pairs ? column_count / 2 : 1, in_pairs ? 4 : 2);
+    b = use.b.feed == Feed::Registers
+            ? from_words(emitter, product.b, 2 * column_count)
+            : by_matrix_loads(emitter, use.b, product.b, b_rows, in_pairs ? column_count / 2 : 1, in_pairs ? 4 : 2);
   } else {
     a = by_plain_loads(emitter, use.a, product.a, fragments.a(), a_words * row_count);
     b = by_plain_loads(emitter, use.b, product.b, fragments.b(), 2 * column_count);
@@ -84,7 +87,8 @@ std::string descriptor(const MatrixOperand& operand, const std::string& address,
   return format("{}ULL | (({} + {}) & 0x3ffff) >> 4", fields, address, plain_offset(tile, layout));
 }
 
-void multiply_in_groups(Emitter& emitter, const FedProduct& product) {
+/// Adds the instructions of these repeats of the depth to the array `sums`.
+void multiply_in_groups(Emitter& emitter, const FedProduct& product, const std::string& sums, i64 first, i64 last) {
   const MatrixUse& use = emitter.placement.uses[product.id];
   const Fragments fragments(emitter, use);
   const i64 columns = std::min(fragments.columns_per_warp(), max_group_columns);
@@ -93,7 +97,7 @@ void multiply_in_groups(Emitter& emitter, const FedProduct& product) {
   std::fill_n(layout.threads.begin(), 7, Bit{});  // A group's four warps give the same descriptors.
   Code& code = emitter.code;
   const bool holds_a = use.a.feed == Feed::Registers;
-  code.open("FW_EACH(r, {})", fragments.live_depths() << repeats.size());
+  code.open("FW_UNROLL for (int r = {}; r < {}; ++r)", first << repeats.size(), last << repeats.size());
   if (holds_a) {
     code.line("const u32* a = {} + r / {} * 4;", product.a, fragments.columns_per_warp() / columns);
   } else {
@@ -101,48 +105,73 @@ void multiply_in_groups(Emitter& emitter, const FedProduct& product) {
   }
   code.line("const u64 b = {};", descriptor(use.b, product.b, layout));
   const GroupProduct instruction{std::min(columns, use.columns), is_bfloat(use), !holds_a && is_transposed(use.a),
-                                 is_transposed(use.b), holds_a};
+                                 is_transposed(use.b),           holds_a,        use.is_fp8};
   emitter.group_products.insert(instruction);
-  code.line("{}({} + r % {} * {}, a, b);", instruction, emitter.states[product.id].name, 1 << repeats.size(),
-            columns / 2);
+  code.line("{}({} + r % {} * {}, a, b);", instruction, sums, 1 << repeats.size(), columns / 2);
   code.close();
 }
 
-std::vector<int> on_unit(const Emitter& emitter, const Loop& loop, MatrixUnit unit) {
+/// Those that run while the threads go on.
+std::vector<int> in_background(const Emitter& emitter, const Loop& loop) {
   std::vector<int> ids = loop.reductions;
-  std::erase_if(ids, [&](int id) { return emitter.placement.uses[id].unit != unit; });
+  std::erase_if(ids, [&](int id) {
+    return emitter.placement.uses[id].unit != MatrixUnit::WarpGroup || emitter.placement.uses[id].is_fp8;
+  });
   return ids;
 }
 
 /// Leaves out the registers of padding, so that the compiler can drop them.
+void pin(Emitter& emitter, int id, const std::string& sums) {
+  const i64 columns = emitter.placement.uses[id].columns;
+  emitter.code.line("FW_EACH(r, {}) if (r % {} < {}) pin({}[r]);", emitter.states[id].layout.register_count(),
+                    ceil_pow2(columns) / 2, columns / 2, sums);
+}
+
 void pin(Emitter& emitter, const std::vector<int>& ids) {
-  for (const int id : ids) {
-    const State& state = emitter.states[id];
-    const i64 columns = emitter.placement.uses[id].columns;
-    emitter.code.line("FW_EACH(r, {}) if (r % {} < {}) pin({}[r]);", state.layout.register_count(),
-                      ceil_pow2(columns) / 2, columns / 2, state.name);
+  for (const int id : ids) pin(emitter, id, emitter.states[id].name);
+}
+
+/// The FP8 unit keeps fewer bits than fp32 has, so its sums move to the state after each 128 terms.
+void multiply_fp8(Emitter& emitter, const FedProduct& product) {
+  constexpr i64 depths_at_once = 128 / 32;
+  const State& state = emitter.states[product.id];
+  const i64 depths = Fragments(emitter, emitter.placement.uses[product.id]).live_depths();
+  for (i64 first = 0; first < depths; first += depths_at_once) {
+    const std::string sums = emitter.fresh("short_sums");
+    declare(emitter, sums, Kind::Real, state.layout, "0");
+    pin(emitter, product.id, sums);
+    emitter.code.line("begin_products();");
+    multiply_in_groups(emitter, product, sums, first, std::min(depths, first + depths_at_once));
+    emitter.code.line("commit_products();");
+    emitter.code.line("wait_products<0>();");
+    pin(emitter, product.id, sums);
+    emitter.code.line("FW_EACH(r, {}) {}[r] += {}[r];", state.layout.register_count(), state.name, sums);
   }
 }
 
 }  // namespace
 
 void start_products(Emitter& emitter, const Loop& loop, const std::vector<FedProduct>& products) {
-  const auto unit_of = [&](const FedProduct& product) { return emitter.placement.uses[product.id].unit; };
-  if (const std::vector<int> in_groups = on_unit(emitter, loop, MatrixUnit::WarpGroup); !in_groups.empty()) {
+  for (const FedProduct& product : products) {
+    if (emitter.placement.uses[product.id].is_fp8) multiply_fp8(emitter, product);
+  }
+  if (const std::vector<int> in_groups = in_background(emitter, loop); !in_groups.empty()) {
     pin(emitter, in_groups);
     emitter.code.line("begin_products();");
     for (const FedProduct& product : products) {
-      if (unit_of(product) == MatrixUnit::WarpGroup) multiply_in_groups(emitter, product);
+      if (std::ranges::count(in_groups, product.id) == 0) continue;
+      multiply_in_groups(emitter, product, emitter.states[product.id].name, 0,
+                         Fragments(emitter, emitter.placement.uses[product.id]).live_depths());
     }
     emitter.code.line("commit_products();");
   }
   for (const FedProduct& product : products) {
-    if (unit_of(product) == MatrixUnit::Warp) multiply_in_warps(emitter, product);
+    if (emitter.placement.uses[product.id].unit == MatrixUnit::Warp) multiply_in_warps(emitter, product);
   }
 }
 
 void finish_products(Emitter& emitter, const Loop& loop, int pending_steps) {
-  const std::vector<int> in_groups = on_unit(emitter, loop, MatrixUnit::WarpGroup);
+  const std::vector<int> in_groups = in_background(emitter, loop);
   if (in_groups.empty()) return;
   emitter.code.line("wait_products<{}>();", pending_steps);
   pin(emitter, in_groups);

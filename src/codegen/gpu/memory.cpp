@@ -3,26 +3,18 @@
 #include <algorithm>
 
 #include "codegen/gpu/scalar.h"
+#include "tile/gpu_access.h"
 
 namespace fw::gpu {
 namespace {
 
 i64 run_length(const Access& access, const Layout& layout) {
-  return access.contiguous ? run_length(layout, *access.contiguous) : 1;
+  const std::optional<Row> row = row_of(access);
+  return row ? run_length(layout, row->axis, row->run) : 1;
 }
 
 std::string element_of(const std::string& vectors, i64 width) {
   return width == 1 ? format("{}[r].get(0)", vectors) : format("{}[r / {}].get(r % {})", vectors, width, width);
-}
-
-/// Gathers the elements of a thread's registers into an array of vectors, and returns its name.
-std::string pack(Emitter& emitter, const std::string& type, i64 width, const std::string& element,
-                 const Layout& layout) {
-  std::string vectors = emitter.fresh("packed");
-  emitter.code.line("Vector<{}, {}> {}[{}] = {};", type, width, vectors, layout.register_count() / width, "{}");
-  emitter.code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width,
-                    element);
-  return vectors;
 }
 
 /// The reads of one tile from global memory.
@@ -110,7 +102,7 @@ class Fetch {
 };
 
 void write_elements(Emitter& emitter, const Access& access, const std::string& element, const Layout& layout) {
-  const i64 width = std::min(run_length(access, layout), vector_width(access, false));
+  const i64 width = access.contiguous ? std::min(run_length(access, layout), vector_width(access, false)) : 1;
   std::vector<std::string> conditions = emitter.inside(access.axes, layout, emitter.origins);
   conditions.push_back(is_owner(layout));
   for (const std::string& first : emitter.is_first_reader(access.axes)) conditions.push_back(first);
@@ -209,9 +201,19 @@ std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, 
 
 }  // namespace
 
+std::string pack(Emitter& emitter, const std::string& type, i64 width, const std::string& element,
+                 const Layout& layout) {
+  std::string vectors = emitter.fresh("packed");
+  emitter.code.line("Vector<{}, {}> {}[{}] = {};", type, width, vectors, layout.register_count() / width, "{}");
+  emitter.code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width,
+                    element);
+  return vectors;
+}
+
 i64 vector_width(const Access& access, bool may_shift) {
   const bool shifts = may_shift && access.contiguous && access.element_bytes < 4 && access.alignment_bytes < 8;
-  return (shifts ? 16 : access.alignment_bytes) / access.element_bytes;
+  const std::optional<Row> row = row_of(access);
+  return row ? (shifts ? 16 : row->alignment_bytes) / access.element_bytes : 1;
 }
 
 void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps) {
@@ -227,8 +229,12 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
   const auto position = std::ranges::find(emitter.facts.loads, load) - emitter.facts.loads.begin();
   const int staged = emitter.placement.find_staged(static_cast<int>(position), emitter.open_rings);
   if (staged >= 0 && !layout.one_point) {
-    return read_shared_tile(emitter, emitter.placement.staged[staged].tile, emitter.read_staged(staged),
-                            element_type(load->dtype), layout);
+    const SharedTile& tile = emitter.placement.staged[staged].tile;
+    std::string address = emitter.read_staged(staged);
+    if (emitter.placement.staged[staged].widened)
+      address +=
+          format(" + int({} / {} * {} & 15)", emitter.origins[tile.inner.id], tile.inner_run, tile.element_bytes);
+    return read_shared_tile(emitter, tile, address, element_type(load->dtype), layout);
   }
   const Fetch fetch(emitter, load, layout);
   return emitter.once(fetch.source(), [&] { return read_global(emitter, fetch, load, layout); });
@@ -236,7 +242,7 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) 
 
 std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,
                              const std::string& type, const Layout& layout) {
-  const i64 width = std::min<i64>(run_length(layout, tile.inner), 16 / tile.element_bytes);
+  const i64 width = std::min<i64>(run_length(layout, tile.inner, tile.inner_run), 16 / tile.element_bytes);
   const std::string name = emitter.fresh("staged");
   emitter.code.line("Vector<{}, {}> {}[{}];", type, width, name, layout.register_count() / width);
   emitter.code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = load_shared_vector<{}, {}>({} + {});", layout.register_count(),

@@ -15,6 +15,10 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout);
 /// asks.
 void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps);
 
+/// Gathers the elements of a thread's registers into an array of vectors, and returns its name.
+std::string pack(Emitter& emitter, const std::string& type, i64 width, const std::string& element,
+                 const Layout& layout);
+
 /// Returns source for the element of register `r`.
 std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,
                              const std::string& type, const Layout& layout);

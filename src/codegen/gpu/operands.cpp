@@ -4,17 +4,11 @@
 
 #include "codegen/gpu/fragments.h"
 #include "codegen/gpu/memory.h"
+#include "codegen/gpu/pairs.h"
 #include "codegen/gpu/values.h"
 
 namespace fw::gpu {
 namespace {
-
-/// An element, with `zero` at the points past the end of the depth.
-std::string within_depth(const Emitter& emitter, Axis depth, const Layout& layout, const std::string& element,
-                         std::string_view zero) {
-  const std::vector<std::string> inside = emitter.counts({depth}, layout);
-  return inside.empty() ? element : format("{} ? {} : {}", inside[0], element, zero);
-}
 
 /// Computes an operand, and writes it at the address that `place` then gives.
 std::string write(Emitter& emitter, const MatrixOperand& operand, Axis depth,
@@ -23,11 +17,12 @@ std::string write(Emitter& emitter, const MatrixOperand& operand, Axis depth,
   const BlockedRequest request{.axes = value->axes, .lead = largest_access(emitter.facts, *operand.work), .vector = 8};
   const Layout layout = layout_of_state(emitter, *operand.work, value->axes)
                             .value_or(blocked_layout(emitter.program, emitter.placement.threads, request));
-  const std::string element = value->op == Op::Load
-                                  ? read_tile(emitter, value, layout)
-                                  : encoded(value->dtype, evaluate(emitter, value, layout).at(layout));
+  std::string element = value->op == Op::Load ? read_tile(emitter, value, layout)
+                                              : encoded(value->dtype, evaluate(emitter, value, layout).at(layout));
+  const std::vector<std::string> inside = emitter.counts({depth}, layout);
+  if (!inside.empty()) element = format("{} ? {} : u16(0)", inside[0], element);
   std::string address = place();
-  write_shared_tile(emitter, operand.tile, address, within_depth(emitter, depth, layout, element, "u16(0)"), layout);
+  write_shared_tile(emitter, operand.tile, address, element, layout);
   return address;
 }
 
@@ -59,7 +54,7 @@ class StepOperands {
 
   std::string feed(const MatrixUse& use, const MatrixOperand& operand) {
     const std::tuple key(operand.value, operand.tile.inner, use.depth);
-    if (operand.feed == Feed::Registers) return hold(use);
+    if (operand.feed == Feed::Registers) return hold(use, operand);
     if (operand.feed == Feed::WrittenOnce) return emitter_.written_once.at(key);
     if (operand.feed == Feed::Ring) {
       return use.unit == MatrixUnit::Warp ? emitter_.read_staged(operand.staged)
@@ -73,14 +68,13 @@ class StepOperands {
   [[nodiscard]] bool has_written() const { return !written_.empty(); }
 
  private:
-  std::string hold(const MatrixUse& use) {
-    const Layout layout = Fragments(emitter_, use).a();
-    const std::string element = evaluate(emitter_, use.a.value, layout).at(layout);
-    const Value value = define(emitter_, Kind::Real, layout, within_depth(emitter_, use.depth, layout, element, "0"));
+  std::string hold(const MatrixUse& use, const MatrixOperand& operand) {
+    const Fragments fragments(emitter_, use);
+    const Layout layout = &operand == &use.a ? fragments.a() : fragments.b();
+    const std::string pair = pairs_of(emitter_, use, operand.value, layout);
     std::string words = emitter_.fresh("held");
     emitter_.code.line("u32 {}[{}];", words, layout.register_count() / 2);
-    emitter_.code.line("FW_EACH(r, {}) {}[r] = pair_of<{}>({}[2 * r], {}[2 * r + 1]);", layout.register_count() / 2,
-                       words, is_bfloat(use), value.name, value.name);
+    emitter_.code.line("FW_EACH_BY(r, {}, 2) {}[r / 2] = {};", layout.register_count(), words, pair);
     if (use.unit == MatrixUnit::WarpGroup)
       emitter_.code.line("FW_EACH(r, {}) pin({}[r]);", layout.register_count() / 2, words);
     return words;

@@ -23,8 +23,9 @@ void sum_exact_terms(Emitter& emitter, int id, const Loop& loop, const StepRange
   code.open("FW_ROLLED for (int depth = 0; depth < {}; ++depth)", emitter.program.tile(use.depth));
   const Origins outer = std::exchange(emitter.origins, emitter.origins_at(loop, "again"));
   std::vector<std::string> mine = emitter.inside(reduction.over, point, emitter.origins);
-  if (use.depth_warps > 1)
-    mine.push_back(format("(depth & {}) == {}", 16 * (use.depth_warps - 1), local_coordinate(held, use.depth)));
+  i64 warp_bits = 0;
+  for (const Bit bit : held.threads) warp_bits += bit.axis == use.depth.id ? bit.weight : 0;
+  if (warp_bits > 0) mine.push_back(format("(depth & {}) == {}", warp_bits, local_coordinate(held, use.depth)));
   code.line("if (!({})) continue;", all_of(mine));
   emitter.in_branch([&] { code.line("sum += {};", evaluate(emitter, reduction.exact_term, point).at(point)); });
   emitter.origins = outer;

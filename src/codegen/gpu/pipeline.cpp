@@ -5,6 +5,7 @@
 #include "codegen/gpu/memory.h"
 #include "codegen/gpu/steps.h"
 #include "codegen/gpu/values.h"
+#include "tile/gpu_access.h"
 
 namespace fw::gpu {
 
@@ -63,8 +64,8 @@ std::vector<TensorMapLayout> Pipeline::maps() const {
                         .box = {staged.tile.span_elements(), box_rows(staged), 1, 1},
                         .swizzle_bytes = staged.tile.swizzled() ? static_cast<int>(staged.tile.span_bytes()) : 16};
     for (const Axis axis : map_axes(staged)) {
-      map.extents.push_back(axis.extent);
-      map.stride_bytes.push_back(access.offset.stride(axis) * access.element_bytes);
+      map.extents.push_back(axis.extent / run_of(access, axis));
+      map.stride_bytes.push_back(stride_of(access, axis) * access.element_bytes);
     }
     map.stride_bytes.resize(map_rank, round_up(map.stride_bytes.back() * map.extents.back(), 16));
     map.extents.resize(map_rank, 1);
@@ -80,7 +81,11 @@ void Pipeline::each_box(const StagedTile& staged,
   for (i64 column = 0; column < staged.copied_elements; column += tile.span_elements()) {
     for (i64 row = 0; row < share; row += box_rows(staged)) {
       std::vector<std::string> coordinates;
-      for (const Axis axis : map_axes(staged)) coordinates.push_back(emitter_.origins[axis.id]);
+      for (const Axis axis : map_axes(staged)) {
+        const i64 run = run_of(emitter_.facts.accesses[staged.load], axis);
+        coordinates.push_back(emitter_.origins[axis.id] + (run > 1 ? format(" / {}", run) : ""));
+      }
+      if (staged.widened) coordinates[0] = format("({} & -{})", coordinates[0], tile.row_elements);
       coordinates.resize(map_rank, "0");
       std::string offset = text_of((column * tile.rows * tile.element_bytes) + (row * tile.span_bytes()));
       if (column > 0) coordinates[0] += format(" + {}", column);

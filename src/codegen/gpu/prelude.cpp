@@ -22,16 +22,22 @@ std::string definition_of(const GroupProduct& product) {
     constraints.push_back(format(R"("+f"(d[{}]))", r));
   }
   const int next = count_of(operands);
-  const std::string_view type = product.bfloat ? "bf16" : "f16";
-  const std::string inputs =
-      product.a_in_registers
-          ? format("{%{}, %{}, %{}, %{}}, %{}, 1, 1, 1", next, next + 1, next + 2, next + 3, next + 4)
-          : format("%{}, %{}, 1, 1, 1, {}", next, next + 1, product.transpose_a ? 1 : 0);
+  const int transpose_b = product.transpose_b ? 1 : 0;
+  std::string kind = product.bfloat ? "k16.f32.bf16.bf16" : "k16.f32.f16.f16";
+  std::string inputs = format("%{}, %{}, 1, 1, 1", next, next + 1);
+  if (product.fp8) {
+    kind = "k32.f32.e4m3.e4m3";
+  } else if (product.a_in_registers) {
+    inputs =
+        format("{%{}, %{}, %{}, %{}}, %{}, 1, 1, 1, {}", next, next + 1, next + 2, next + 3, next + 4, transpose_b);
+  } else {
+    inputs += format(", {}, {}", product.transpose_a ? 1 : 0, transpose_b);
+  }
   Code code;
   code.line("template <>");
   code.open("FW_DEVICE void fw::{}(float* d, {} a, u64 b)", product, product.a_in_registers ? "const u32*" : "u64");
-  code.line(R"(asm volatile("wgmma.mma_async.sync.aligned.m64n{}k16.f32.{}.{} {{}}, {}, {};")", product.columns, type,
-            type, join(operands), inputs, product.transpose_b ? 1 : 0);
+  code.line(R"(asm volatile("wgmma.mma_async.sync.aligned.m64n{}{} {{}}, {};")", product.columns, kind, join(operands),
+            inputs);
   code.line(R"(             : {} : {}, "l"(b));)", join(constraints),
             product.a_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
   code.close();
@@ -41,6 +47,7 @@ std::string definition_of(const GroupProduct& product) {
 }  // namespace
 
 std::string to_string(const GroupProduct& product) {
+  if (product.fp8) return format("group_multiply_fp8<{}>", product.columns);
   if (product.a_in_registers)
     return format("group_multiply_held<{}, {}, {}>", product.columns, product.bfloat, product.transpose_b);
   return format("group_multiply<{}, {}, {}, {}>", product.columns, product.bfloat, product.transpose_a,

@@ -15,6 +15,7 @@ struct GroupProduct {
   bool transpose_a = false;
   bool transpose_b = false;
   bool a_in_registers = false;
+  bool fp8 = false;
   auto operator<=>(const GroupProduct&) const = default;
 };
 

@@ -150,7 +150,8 @@ std::string operation_source(const Expr& operation, const Input& input, bool rou
     case Op::Sub: return arithmetic(operation, " - ", input, rough);
     case Op::Max:
     case Op::Min: return format("{}_of({}, {})", name_of(operation->op), at(0), at(1));
-    case Op::Pow: return format("powf({}, {})", at(0), at(1));
+    case Op::Pow:
+      return is_constant(operation->operands[0], 2) ? format("exp2f({})", at(1)) : format("powf({}, {})", at(0), at(1));
     case Op::Recip: return quotient("1.0f", at(0), rough);
     case Op::Exp: return format(rough ? "rough_exp({})" : "expf({})", at(0));
     case Op::Log:

@@ -167,7 +167,7 @@ void declare(Emitter& emitter, const std::string& name, Kind kind, const Layout&
 }
 
 Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout) {
-  const std::pair key(expr, project(layout, expr->axes));
+  const std::pair key(expr, project(emitter.program, layout, expr));
   for (const Scope& scope : emitter.scopes) {
     if (const auto found = scope.values.find(key); found != scope.values.end()) return found->second;
   }

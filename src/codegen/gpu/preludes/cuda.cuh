@@ -61,6 +61,28 @@ FW_DEVICE u32 pair_of(float low, float high) {
   return pair;
 }
 
+// Arithmetic on both halves of a word. Before sm_90, bfloat16 has only the fused form.
+
+template <bool BFloat>
+FW_DEVICE u32 subtract_pairs(u32 a, u32 b) {
+  if constexpr (BFloat) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(a) : "r"(b), "r"(0xbf80bf80U));
+  } else {
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  }
+  return a;
+}
+
+template <bool BFloat>
+FW_DEVICE u32 multiply_pairs(u32 a, u32 b) {
+  if constexpr (BFloat) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000U));
+  } else {
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  }
+  return a;
+}
+
 /// Passes a NaN on.
 FW_DEVICE float max_of(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

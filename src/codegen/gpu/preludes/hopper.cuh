@@ -2,6 +2,13 @@
 
 namespace fw {
 
+/// The two FP8 numbers in the lower half of a word, as float16.
+FW_DEVICE u32 pair_of_f8(u32 codes) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(codes)));
+  return pair;
+}
+
 // Dependent launch. A kernel may touch global memory only after `wait_for_previous_kernel`.
 
 FW_DEVICE void release_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
@@ -118,6 +125,10 @@ FW_DEVICE void pin(u32& fragment) { asm volatile("" : "+r"(fragment)::"memory");
 /// registers, so the generator appends a definition for each width that it uses.
 template <int N, bool BFloat, bool TransposeA, bool TransposeB>
 FW_DEVICE void group_multiply(float* d, u64 a, u64 b);
+
+/// The same for a 64xNx32 product of FP8, with the depth contiguous. Its sums keep about 14 bits.
+template <int N>
+FW_DEVICE void group_multiply_fp8(float* d, u64 a, u64 b);
 
 /// The same where each warp holds its 16 rows of A in a[4], as for `warp_multiply`.
 template <int N, bool BFloat, bool TransposeB>

@@ -1,0 +1,239 @@
+#include "codegen/gpu/pairs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "algebra/build.h"
+#include "algebra/packed.h"
+#include "codegen/gpu/fragments.h"
+#include "codegen/gpu/memory.h"
+#include "codegen/gpu/values.h"
+#include "tile/gpu_access.h"
+
+namespace fw::gpu {
+namespace {
+
+/// The same points, with registers in the order of memory.
+Layout in_order(Layout layout, Axis depth) {
+  std::ranges::stable_sort(layout.registers, {}, [&](Bit bit) { return std::pair(bit.axis != depth.id, bit.weight); });
+  return layout;
+}
+
+/// Source that is given for register `r`, for the one after it.
+std::string next_register(const std::string& element) { return format("[&](int r) { return {}; }(r + 1)", element); }
+
+/// Source for a word of two 16-bit numbers, which stand for `(number - offset) * scale`.
+struct Pair {
+  std::string word;
+  double offset = 0;
+  double scale = 1;
+};
+
+bool is_power_of_two(const Expr& value) {
+  if (value->op == Op::Constant) return std::isnan(value->value);
+  if (value->op == Op::Select) return is_power_of_two(value->operands[1]) && is_power_of_two(value->operands[2]);
+  if (value->op != Op::Pow || !is_constant(value->operands[0], 2)) return false;
+  const auto is_whole = [](const Expr& part) {
+    return part->op == Op::Constant ? part->value == std::floor(part->value)
+                                    : part->op == Op::Cast && part->operands[0]->kind == Kind::Integer;
+  };
+  const Expr& exponent = value->operands[1];
+  return is_whole(exponent) || (exponent->op == Op::Sub && std::ranges::all_of(exponent->operands, is_whole));
+}
+
+class PairDecoder {
+ public:
+  PairDecoder(Emitter& emitter, const MatrixUse& use, const Layout& fragments)
+      : emitter_(emitter), use_(use), fragments_(fragments), type_(use.a.value->dtype), bfloat_(is_bfloat(use)) {}
+
+  std::optional<std::string> decode(const Expr& value) {
+    const std::optional<Pair> pair = pair_of(value);
+    return pair ? std::optional(settled(*pair)) : std::nullopt;
+  }
+
+ private:
+  /// The number whose last bit is worth 1.
+  [[nodiscard]] double magic() const { return bfloat_ ? 128 : 1024; }
+
+  [[nodiscard]] std::string both(double value) const {
+    std::uint16_t bits = 0;
+    write_element(type_, &bits, 0, value);
+    return format("{}U", bits * 0x10001LL);
+  }
+
+  [[nodiscard]] std::string call(std::string_view name, const std::string& a, const std::string& b) const {
+    return format("{}_pairs<{}>({}, {})", name, bfloat_, a, b);
+  }
+
+  [[nodiscard]] std::string centred(const Pair& pair) const {
+    return pair.offset == 0 ? pair.word : call("subtract", pair.word, both(pair.offset));
+  }
+
+  [[nodiscard]] std::string settled(const Pair& pair) const {
+    return pair.scale == 1 ? centred(pair) : call("multiply", centred(pair), both(pair.scale));
+  }
+
+  /// Whether a value is the same for both halves of a word, and has no more bits than they.
+  [[nodiscard]] bool is_shared(const Expr& value) const {
+    if (depends_on(value, use_.depth) && run_length(value, use_.depth) % use_.word_points != 0) return false;
+    if (value->op == Op::Constant) return round_to(type_, value->value) == value->value;
+    if (value->op == Op::Load) return value->dtype == type_ || value->dtype == DType::Float8E4M3;
+    if (value->op != Op::Cast || value->dtype != DType::Float32) return is_power_of_two(value);
+    const Expr& whole = value->operands[0];
+    return as_bit_field(whole) || (whole->op == Op::Load && bytes_of(whole->dtype) == 1);
+  }
+
+  std::string shared(const Expr& value) {
+    const std::string element = evaluate(emitter_, value, in_order(fragments_, use_.depth)).at(fragments_);
+    return format("pair_of<{}>({}, {})", bfloat_, element, element);
+  }
+
+  /// The 32-bit word of memory that holds the point of register `r`, if the fragments' depth is in its order.
+  std::optional<std::string> word_of(const Expr& load) {
+    const Access access = access_of(emitter_.nest, load);
+    if (points_per_word(access, use_.depth) != use_.word_points) return std::nullopt;
+    const Layout layout = project(emitter_.program, in_order(fragments_, use_.depth), load);
+    const i64 width = 4 / access.element_bytes;
+    const std::string words =
+        pack(emitter_, element_type(load->dtype), width, read_tile(emitter_, load, layout), layout);
+    return format("u32({}[({}) / {}].words.at[0])", words, register_for(fragments_, layout.registers), width);
+  }
+
+  /// The point's place in the lower half of its word.
+  [[nodiscard]] std::string place() const {
+    return weighted_bits("r", fragments_.registers, [&](Bit bit) {
+      return bit.axis == use_.depth.id && bit.weight < use_.word_points / 2 ? bit.weight : 0;
+    });
+  }
+
+  /// A word shifted so that the field of register `r` is lowest, and that of the next 16 bits above it.
+  std::optional<std::string> fields_of(const BitField& field) {
+    const std::optional<Packing> packing = packing_of(field);
+    if (!packing || packing->axis != use_.depth || field.bits * use_.word_points != 32) return std::nullopt;
+    const int count = count_of(packing->shifts);
+    const auto shift_of = [&](int point) { return (point / count * 8) + packing->shifts[point % count]; };
+    i64 shifts = 0;
+    for (int point = 0; point < use_.word_points / 2; ++point) {
+      if (shift_of(point + (use_.word_points / 2)) != shift_of(point) + 16) return std::nullopt;
+      shifts += i64{shift_of(point)} << (4 * point);
+    }
+    const std::optional<std::string> word = word_of(field.word);
+    return word ? std::optional(format("({} >> ({} >> ({}) * 4 & 15))", *word, shifts, place())) : std::nullopt;
+  }
+
+  /// Codes that count up from `first`, after `flipped` bits are inverted, become the low bits of the magic number.
+  [[nodiscard]] Pair counting(const std::string& fields, i64 mask, i64 flipped, double first) const {
+    return {format("({} & {}U ^ {}U ^ {})", fields, mask * 0x10001, flipped * 0x10001, both(magic())), magic() - first};
+  }
+
+  std::optional<Pair> from_table(const CodeTable& table) {
+    const std::vector<double>& values = table.values;
+    const auto holds = [&](const auto& rule) {
+      return std::ranges::all_of(std::views::iota(0, count_of(values)),
+                                 [&](int code) { return values[code] == rule(code); });
+    };
+    for (const int flipped : {0, 8}) {
+      const double first = values[flipped % values.size()];
+      if (std::abs(first) > 64 || first != std::floor(first) ||
+          !holds([&](int code) { return first + (code ^ flipped); }))
+        continue;
+      const std::optional<std::string> fields = fields_of(table.field);
+      return fields ? std::optional(counting(*fields, 15, flipped, first)) : std::nullopt;
+    }
+    // A sign and three bits that, at some place of a 16-bit number, give the values but for a power of two.
+    for (int shift = 0; shift <= 11 && values.size() == 16; ++shift) {
+      const auto number = [&](int code) {
+        const auto bits = static_cast<std::uint16_t>(((code / 8) << 15) | ((code % 8) << shift));
+        return read_element(type_, &bits, 0);
+      };
+      const double scale = values[1] / number(1);
+      int exponent = 0;
+      if (scale < 1 || std::frexp(scale, &exponent) != 0.5 || round_to(type_, scale) != scale) continue;
+      if (!holds([&](int code) { return scale * number(code); })) continue;
+      const std::optional<std::string> fields = fields_of(table.field);
+      if (!fields) return std::nullopt;
+      return Pair{format("(({} & 0x70007U) << {} | ({} & 0x80008U) << 12)", *fields, shift, *fields), 0, scale};
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Pair> from_bytes(const Expr& load) {
+    const bool is_real = load->dtype == DType::Float8E4M3;
+    if (is_real ? bfloat_ || !emitter_.chip.has_warp_group_matrix : load->dtype == DType::Bool) return std::nullopt;
+    if (bytes_of(load->dtype) != 1) return std::nullopt;
+    const Layout layout = project(emitter_.program, in_order(fragments_, use_.depth), load);
+    const Access access = access_of(emitter_.nest, load);
+    if (run_of(access, use_.depth) != 1) return std::nullopt;
+    const std::string bytes = pack(emitter_, "u8", 4, read_tile(emitter_, load, layout), layout);
+    const std::string at = register_for(fragments_, layout.registers);
+    const std::string byte = format("u32({}[({}) / 4].get(({}) % 4))", bytes, at, at);
+    if (is_real) return Pair{format("pair_of_f8({} | {} << 8)", byte, next_register(byte))};
+    const std::string fields = format("({} | {} << 16)", byte, next_register(byte));
+    const bool is_signed = load->dtype == DType::Int8;
+    if (!bfloat_) return counting(fields, 255, is_signed ? 128 : 0, is_signed ? -128 : 0);
+    // Seven bits fit beside the magic number's first. The eighth doubles it, which takes 128 away.
+    const std::string low = counting(fields, 127, 0, 0).word;
+    return Pair{call("subtract", low, counting(fields, 128, is_signed ? 0 : 128, 0).word), is_signed ? 0.0 : -128.0};
+  }
+
+  std::optional<Pair> difference(const Expr& left, const Expr& right) {
+    const std::optional<Pair> pair = is_shared(right) && !is_power_of_two(right) ? pair_of(left) : std::nullopt;
+    if (!pair) return std::nullopt;
+    // A whole number joins the offset, if their sum is still exact.
+    const bool joins = right->op == Op::Cast && pair->scale == 1 && pair->offset != 0 &&
+                       (!bfloat_ || as_code_table(right).has_value());
+    if (joins) return Pair{call("subtract", pair->word, shared(add({right, constant(pair->offset)})))};
+    return Pair{call("subtract", settled(*pair), shared(right))};
+  }
+
+  std::optional<Pair> product(std::vector<Expr> factors) {
+    const auto scale = std::ranges::find_if(factors, [&](const Expr& factor) { return is_shared(factor); });
+    if (factors.size() != 2 || scale == factors.end()) return std::nullopt;
+    const std::optional<Pair> pair = pair_of(factors[scale == factors.begin() ? 1 : 0]);
+    // A power of two that float16 lacks leaves a product that it lacks too, or has to a bit or two.
+    return pair ? std::optional(Pair{call("multiply", settled(*pair), shared(*scale))}) : std::nullopt;
+  }
+
+  std::optional<Pair> pair_of(const Expr& value) {
+    if (value->op == Op::Round) return pair_of(value->operands[0]);
+    if (const std::optional<CodeTable> table = as_code_table(value); table && value->kind == Kind::Real) {
+      if (std::optional<Pair> pair = from_table(*table)) return pair;
+    }
+    if (value->op == Op::Load) return from_bytes(value);
+    if (value->op == Op::Cast && value->dtype == DType::Float32 && value->operands[0]->op == Op::Load)
+      return from_bytes(value->operands[0]);
+    if (value->op == Op::Sub) return difference(value->operands[0], value->operands[1]);
+    return value->op == Op::Mul ? product(value->operands) : std::nullopt;
+  }
+
+  Emitter& emitter_;
+  const MatrixUse& use_;
+  const Layout& fragments_;
+  DType type_;
+  bool bfloat_;
+};
+
+}  // namespace
+
+std::string pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand, const Layout& fragments) {
+  const Layout layout = use.word_points > 0 ? in_order(fragments, use.depth) : fragments;
+  const std::vector<std::string> inside = emitter.counts({use.depth}, fragments);
+  const auto masked = [&](const std::string& value) {
+    return inside.empty() ? value : format("({} ? {} : 0)", inside[0], value);
+  };
+  if (use.word_points > 0 && operand->op == Op::Load) {
+    const Layout own = project(emitter.program, layout, operand);
+    const std::string all = pack(emitter, "u16", 1, read_tile(emitter, operand, own), own);
+    const std::string half = format("u32({}[{}].get(0))", all, register_for(fragments, own.registers));
+    return masked(format("({} | {} << 16)", half, next_register(half)));
+  }
+  if (use.word_points > 0) {
+    if (const auto decoded = PairDecoder(emitter, use, fragments).decode(operand)) return masked(*decoded);
+  }
+  const std::string element = evaluate(emitter, operand, layout).at(fragments);
+  const std::string values = define(emitter, Kind::Real, fragments, masked(element)).name;
+  return format("pair_of<{}>({}[r], {}[r + 1])", is_bfloat(use), values, values);
+}
+
+}  // namespace fw::gpu
