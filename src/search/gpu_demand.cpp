@@ -43,7 +43,7 @@ constexpr double direct_steps_in_flight = 1.5;
 constexpr double merge_bytes_per_cycle = 15;
 
 /// Not fitted: what the compiled code takes to decode one narrow code in a pair, and to hand it to the unit.
-constexpr double decode_instructions = 2.4;
+constexpr double decode_instructions = 2.6;
 
 /// The work of one step of one block.
 struct StepWork {

@@ -133,10 +133,11 @@ class ProductPlacer {
     use.columns = std::max<i64>(tile(use.b.axis), 8);
     for (int warps = 1; warps < mapping_.warps; warps *= 2) {
       const i64 rows = tile(use.a.axis) / use.a_warps;
-      if (rows <= decoded_rows && rows * use.columns <= 2048 && tile(use.depth) / use.depth_warps > 8LL * points) {
-        use.depth_warps *= 2;
-      } else if (rows > 16) {
+      const i64 depth = tile(use.depth) / use.depth_warps;
+      if (rows > 16 && (rows > decoded_rows || rows * use.columns > 2048 || depth <= 16LL * points)) {
         use.a_warps *= 2;
+      } else if (depth > 4LL * points) {
+        use.depth_warps *= 2;
       }
     }
     return true;

@@ -2,52 +2,17 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "algebra/parse.h"
-#include "codegen/cpu_kernels.h"
 #include "codegen/generate.h"
-#include "driver/loaded_plan.h"
-#include "emulator/emulated_device.h"
+#include "codegen/gpu_kernels.h"
 #include "search/partition.h"
 #include "search/schedule_space.h"
 #include "support/error.h"
-#include "tile/gpu_placement.h"
-#include "verify/reference.h"
 
 namespace fw {
 namespace {
-
-const Chip hopper = chip_for_target("sm_90a");
-const Chip ampere = chip_for_target("sm_80");
-
-/// Returns the last kernel.
-KernelSource expect_steps_right(const Plan& plan, const std::vector<Schedule>& schedules, const Chip& chip = hopper) {
-  const auto device = emulated_device({.target = chip.target, .lanes = chip.lanes});
-  const LoadedPlan loaded(plan, schedules, *device, chip);
-  const CheckData data = make_check_data(plan.form);
-  std::vector<HostTensor> outputs;
-  for (const Output& output : plan.form.outputs) outputs.emplace_back(output.type);
-  loaded.run(const_addresses_of(data.inputs), addresses_of(outputs));
-  const Comparison comparison = data.reference.compare(const_addresses_of(outputs), Tolerance::Tuning);
-  EXPECT_TRUE(comparison) << comparison.reason << "\n" << text_of(schedules);
-  return loaded.sources().back();
-}
-
-KernelSource expect_right(const Plan& plan, const Tiling& tiling, const GpuMapping& mapping,
-                          const Chip& chip = hopper) {
-  return expect_steps_right(plan, {Schedule{tiling, mapping}}, chip);
-}
-
-/// Only its values may be read: what it points to is gone.
-GpuPlacement placement_of(const Plan& plan, const Tiling& tiling, const GpuMapping& mapping) {
-  const Nest& nest = plan.steps[0].nest;
-  return place_on_gpu(tile_program(nest, tiling), facts_of(nest), mapping, hopper.lanes);
-}
-
-int occurrences(const KernelSource& source, std::string_view text) {
-  int count = 0;
-  for (auto at = source.body.find(text); at != std::string::npos; at = source.body.find(text, at + 1)) ++count;
-  return count;
-}
 
 /// Its axes are the rows, the columns and the depth. `p` is the product, which `more` may store in other ways.
 Plan product(i64 m, i64 n, i64 k, std::string_view more = "") {
@@ -57,9 +22,6 @@ Plan product(i64 m, i64 n, i64 k, std::string_view more = "") {
                               {})",
                            m, k, n, k, m, n, k, m, n, more));
 }
-
-constexpr GpuMapping groups{.copy = Copy::Engine, .stages = 3, .unit = MatrixUnit::WarpGroup};
-constexpr GpuMapping warps{.copy = Copy::Async, .stages = 2, .unit = MatrixUnit::Warp};
 
 TEST(GpuGenerate, TwoWarpGroupsOverlapTheirStepsAroundTheRing) {
   const Plan plan = product(130, 72, 296);
@@ -81,7 +43,7 @@ TEST(GpuGenerate, TheRingTakesAClustersStatesAndThenRegroupsTwoStores) {
 TEST(GpuGenerate, PaddingOfATileIsNotStored) {
   const Plan plan = product(50, 100, 72);
   expect_right(plan, {{24, 56, 32}}, groups);
-  expect_right(plan, {{24, 56, 32}}, warps, ampere);
+  expect_right(plan, {{24, 56, 32}}, warps, ampere());
 }
 
 TEST(GpuGenerate, MisalignedRowsAreReadAsShiftedVectorsUpToTheBuffersEnd) {
@@ -93,7 +55,78 @@ TEST(GpuGenerate, AnAsynchronousCopyStopsAtTheBuffersEnd) {
   const Plan plan = one_kernel(R"(
       input x: float16[5, 61] strides [64, 1]; input w: float16[20, 61] strides [64, 1]
       output float16[m < 5, n < 20] = sum(k < 61: x[m, k] * w[n, k]))");
-  expect_right(plan, {{16, 16, 32}}, warps, ampere);
+  expect_right(plan, {{16, 16, 32}}, warps, ampere());
+}
+
+/// So few multiprocessors that persistent blocks take several tiles of a small product.
+Chip small_hopper() {
+  Chip chip = hopper();
+  chip.cores = 2;
+  chip.local_bytes = 64 << 10;
+  return chip;
+}
+
+TEST(GpuGenerate, PersistentBlocksShareTilesAndWalkTheGridInBands) {
+  GpuMapping mapping = groups;
+  mapping.persistent = true;
+  mapping.sharers = 2;
+  mapping.band = 4;
+  const KernelSource source = expect_right(product(330, 344, 136), {{64, 128, 32}}, mapping, small_hopper());
+  EXPECT_EQ(source.launch.blocks, 2);
+  EXPECT_EQ(occurrences(source, "multicast_box<2>("), 1);
+  EXPECT_EQ(occurrences(source, "  trade_bits<"), 2);
+}
+
+std::string attention(i64 queries, i64 keys, std::string_view mask = "true") {
+  return format(R"(input q: float16[{}, 40]; input k: float16[{}, 40]; input v: float16[{}, 24]; input n: int32[]
+                   let s[i < {}, j < {}] = select({}, sum(e < 40: q[i, e] * k[j, e]) * 3, -inf)
+                   let p[i < {}, j < {}] = exp(s[i, j] - max(l < {}: s[i, l]))
+                   output float16[i < {}, c < 24] = sum(j < {}:
+                       round(p[i, j] / sum(l < {}: p[i, l]), float16) * v[j, c]))",
+                queries, keys, keys, queries, keys, mask, queries, keys, keys, queries, keys, keys);
+}
+
+TEST(GpuChain, TwoWarpGroupsKeepTheScoresInRegistersAndTakeTurns) {
+  GpuMapping mapping = groups;
+  mapping.warps = 8;
+  mapping.turns = true;
+  const KernelSource source = expect_right(fused(attention(200, 200, "j <= i")), {{128, 32, 64, 64}}, mapping);
+  EXPECT_EQ(occurrences(source, "group_multiply_held<"), 2) << "one for steps that the mask touches, one for the rest";
+  EXPECT_EQ(occurrences(source, ".limit<-64>("), 1);
+  EXPECT_EQ(source.contractions, (std::vector<std::string>{"wgmma", "wgmma"}));
+}
+
+TEST(GpuChain, EachBlockOfASplitMergesItsOwnRowsFromTheOthersFrames) {
+  GpuMapping mapping = groups;
+  mapping.scatter = true;
+  EXPECT_EQ(
+      occurrences(expect_right(fused(attention(70, 300)), {{64, 32, 32, 64}, 4}, mapping), "if (part != 0) return"), 0);
+}
+
+TEST(GpuChain, SingleWarpsChainTooAndAWindowMayLeaveABlockOfASplitNoStep) {
+  const Plan plan = fused(attention(100, 100, "j <= i & i < j + 9"));
+  EXPECT_GT(occurrences(expect_right(plan, {{64, 32, 32, 64}}, warps, ampere()), "pair_of<false>(v"), 0);
+  expect_right(plan, {{16, 32, 32, 64}, 3}, {.warps = 1, .copy = Copy::Engine, .stages = 2, .unit = MatrixUnit::Warp});
+}
+
+TEST(GpuChain, FewRowsPutTheKeysOnTheWideSideAndALengthZeroesTheRingsTail) {
+  const Plan plan = fused(attention(3, 300, "j < 170 + (n[] & 63)"));
+  const Tiling tiling{{8, 64, 128, 64}, 2};
+  EXPECT_TRUE(std::ranges::any_of(placement_of(plan, tiling, groups).staged,
+                                  [](const StagedTile& tile) { return tile.guard != nullptr; }));
+  expect_right(plan, tiling, groups);
+}
+
+TEST(GpuChain, ALoopInsideTheMainOneHasItsOwnRing) {
+  const Plan plan = fused(R"(
+      input x: float16[200, 136]; input a: float16[150, 136]; input b: float16[150, 16]
+      output float32[m < 200, c < 16] = sum(n < 150:
+          round(max(sum(k < 136: x[m, k] * a[n, k]), 0) * select(m == 70, 1e7, 1), float16) * b[n, c]) )");
+  GpuMapping mapping = groups;
+  mapping.persistent = true;
+  const Tiling tiling{{64, 16, 64, 32}};
+  EXPECT_EQ(placement_of(plan, tiling, mapping).rings.size(), 2);
+  expect_right(plan, tiling, mapping, small_hopper());
 }
 
 /// Most of its left operand is past the range of float16.
@@ -109,7 +142,7 @@ TEST(GpuGenerate, AnOverflowIsSummedAgainByEachWarpAndEachBlockOfASplit) {
 }
 
 TEST(GpuGenerate, AnOverflowInATemporaryIsSummedAgainFromItsExactCopy) {
-  const Plan plan = unfused_plan(parse_program(overflowing), hopper);
+  const Plan plan = unfused_plan(parse_program(overflowing), hopper());
   ASSERT_EQ(plan.steps.size(), 3);
   const Schedule plain{{{256}}, GpuMapping{}};
   expect_steps_right(plan, {plain, {{{16, 16, 64}}, groups}, plain});
@@ -128,7 +161,7 @@ TEST(GpuGenerate, ASmallOffsetMayBeADigitOfAnIndexPastTwoBillion) {
 }
 
 TEST(GpuGenerate, AChipWithSixtyFourLanesAndNoMatrixUnitsRunsTheSamePrograms) {
-  Chip chip = ampere;
+  Chip chip = ampere();
   chip.lanes = 64;
   chip.has_warp_matrix = false;
   const Plan plan = one_kernel(R"(
@@ -146,13 +179,13 @@ TEST(GpuGenerate, TheModelsFirstChoicesFitWhereStatesAreWideOrMany) {
                            R"(input x: bfloat16[17, 4097]; input w: bfloat16[4097, 4097]
                               output bfloat16[m < 17, n < 4097] = max(k < 4097: x[m, k] + w[k, n]))"}) {
     const Nest nest = one_kernel(text).steps[0].nest;
-    for (const RankedSchedule& ranked : schedule_space(nest, hopper)->best(3)) {
-      EXPECT_NO_THROW(generate(nest, ranked.schedule, hopper, "kernel")) << to_string(ranked.schedule);
+    for (const RankedSchedule& ranked : schedule_space(nest, hopper())->best(3)) {
+      EXPECT_NO_THROW(generate(nest, ranked.schedule, hopper(), "kernel")) << to_string(ranked.schedule);
     }
   }
 }
 
-std::string refusal_of(const Tiling& tiling, const GpuMapping& mapping, const Chip& chip = hopper, i64 depth = 4096) {
+std::string refusal_of(const Tiling& tiling, const GpuMapping& mapping, const Chip& chip = hopper(), i64 depth = 4096) {
   try {
     generate(product(256, 256, depth).steps[0].nest, {tiling, mapping}, chip, "kernel");
   } catch (const Rejection& rejection) {
@@ -165,10 +198,15 @@ TEST(GpuGenerate, RefusalsSayWhy) {
   EXPECT_EQ(refusal_of({{64, 64, 48}}, groups), "a GPU cannot have a tile of 48 along i2");
   EXPECT_EQ(refusal_of({{64, 20, 64}}, groups), "a GPU cannot have a tile of 20 along i1");
   EXPECT_EQ(refusal_of({{16, 16, 16}}, {.warps = 3}), "warps come in powers of two, not 3");
-  EXPECT_EQ(refusal_of({{64, 64, 64}}, groups, ampere),
+  EXPECT_EQ(refusal_of({{64, 64, 64}}, groups, ampere()),
             "sm_80 lacks the schedule's kind of copy, matrix unit or cluster");
-  EXPECT_EQ(refusal_of({{64, 64, 64}}, groups, hopper, 4095), "no tile of the main loop can be copied ahead");
+  EXPECT_EQ(refusal_of({{64, 64, 64}}, groups, hopper(), 4095), "no tile of the main loop can be copied ahead");
   EXPECT_EQ(refusal_of({{256, 256, 64}}, {}), "a thread would have too much of a tile");
+  EXPECT_EQ(refusal_of({{64, 64, 64}}, {.persistent = true}),
+            "persistent blocks and multicast need the copy engine, and no split");
+  EXPECT_EQ(
+      refusal_of({{64, 64, 64}}, {.warps = 8, .copy = Copy::Engine, .unit = MatrixUnit::WarpGroup, .turns = true}),
+      "only two warp groups that chain products in registers take turns");
   EXPECT_TRUE(refusal_of({{128, 128, 64}}, {.copy = Copy::Engine, .stages = 8, .unit = MatrixUnit::WarpGroup})
                   .ends_with("bytes of shared memory, and sm_90a has 232448"));
 }

@@ -8,9 +8,7 @@
 #include "algebra/contraction.h"
 #include "algebra/packed.h"
 #include "algebra/print.h"
-#include "codegen/cpu_kernels.h"
-#include "driver/loaded_plan.h"
-#include "emulator/emulated_device.h"
+#include "codegen/gpu_kernels.h"
 #include "graph/lower.h"
 #include "search/constants.h"
 #include "search/forms.h"
@@ -24,8 +22,6 @@ namespace fw {
 namespace {
 
 using fusewright::PackedType;
-
-const Chip hopper = chip_for_target("sm_90a");
 
 enum class Weights : std::uint8_t { Int4, Gptq, Awq, Mxfp4, Nvfp4, Int8, Fp8 };
 enum class Activations : std::uint8_t { Half, Fp8PerTensor, Fp8PerToken };
@@ -116,10 +112,11 @@ TEST(Quantized, TheSearchLeavesOnlyExactCodesInTheInnerSum) {
   for (Layer layer : modes) {
     layer.k = layer.n = 4096;
     const auto is_bare = [](const Form& form) {
-      const Plan plan = partition(form.program, hopper, 1)[0];
-      return !form.derivation.empty() && plan.steps.size() == 1 && has_bare_codes(plan);
+      return !form.derivation.empty() &&
+             std::ranges::any_of(partition(form.program, hopper(), 8),
+                                 [](const Plan& plan) { return plan.steps.size() == 1 && has_bare_codes(plan); });
     };
-    EXPECT_TRUE(std::ranges::any_of(derive_forms(layer.program(), hopper, 4).forms, is_bare))
+    EXPECT_TRUE(std::ranges::any_of(derive_forms(layer.program(), hopper(), 4).forms, is_bare))
         << to_string(layer.program());
   }
 }
@@ -127,7 +124,7 @@ TEST(Quantized, TheSearchLeavesOnlyExactCodesInTheInnerSum) {
 TEST(Quantized, AZeroPointStaysWhereTheOtherOperandIsRounded) {
   Graph graph;
   graph.mark_output(graph.matmul(graph.tanh(graph.new_input({8, 4096})), Layer{.k = 4096, .n = 4096}.weight(graph)));
-  const FormSearch search = derive_forms(program_of(graph), hopper, 8);
+  const FormSearch search = derive_forms(program_of(graph), hopper(), 8);
   for (const Form& form : search.forms)
     EXPECT_EQ(std::ranges::count(form.derivation, "hoist-offset", &MoveUse::name), 0);
   EXPECT_TRUE(std::ranges::any_of(search.refused, [](const RefusedMove& refused) {
@@ -136,7 +133,7 @@ TEST(Quantized, AZeroPointStaysWhereTheOtherOperandIsRounded) {
 }
 
 TEST(Quantized, AnInterleavedWordIsOneRunOfItsAxis) {
-  const Nest nest = partition(Layer{Weights::Awq}.program(), hopper, 1)[0].steps[0].nest;
+  const Nest nest = partition(Layer{Weights::Awq}.program(), hopper(), 1)[0].steps[0].nest;
   ASSERT_FALSE(bit_fields_of(nest.roots()).empty());
   for (const BitField& field : bit_fields_of(nest.roots())) {
     const Packing packing = packing_of(field).value_or(Packing{});
@@ -201,32 +198,27 @@ void expect_right(const Layer& layer, const Chip& chip, int count) {
     const Plan plan = partition(form.program, chip, 1)[0];
     std::vector<Schedule> schedules;
     for (const Step& step : plan.steps) schedules.push_back(schedule_space(step.nest, chip)->best(1).at(0).schedule);
-    std::vector<HostTensor> outputs{HostTensor(program.outputs[0].type)};
-    if (chip.kind == ChipKind::Cpu) {
-      outputs = run_on_cpu(plan, schedules, chip, data.inputs);
-    } else {
-      const auto device = emulated_device({.target = chip.target});
-      const LoadedPlan loaded(plan, schedules, *device, chip);
-      loaded.run(const_addresses_of(data.inputs), addresses_of(outputs));
-    }
+    const std::vector<HostTensor> outputs = chip.kind == ChipKind::Cpu
+                                                ? run_on_cpu(plan, schedules, chip, data.inputs)
+                                                : run_on_emulator(plan, schedules, chip, data.inputs).outputs;
     const Comparison comparison = data.reference.compare(const_addresses_of(outputs), Tolerance::Contract);
     EXPECT_TRUE(comparison) << comparison.reason << "\n" << to_string(plan);
   }
 }
 
 TEST(Quantized, EachModeRunsOnTheEmulator) {
-  for (const Layer& layer : modes) expect_right(layer, hopper, 1);
+  for (const Layer& layer : modes) expect_right(layer, hopper(), 1);
 }
 
 TEST(Quantized, ANormAGateAndAnAdapterFuseWithTheDecoding) {
-  for (const Chip& chip : {hopper, host_chip()}) expect_right({.fused = true, .k = 256}, chip, 1);
+  for (const Chip& chip : {hopper(), host_chip()}) expect_right({.fused = true, .k = 256}, chip, 1);
 }
 
 // Takes minutes. Run it with --gtest_also_run_disabled_tests.
 TEST(Quantized, DISABLED_EveryLayoutAndFormRunsEverywhere) {
   int turn = 0;
   for (int weights = 0; weights <= static_cast<int>(Weights::Fp8); ++weights) {
-    for (const Chip& chip : {hopper, chip_for_target("sm_80"), host_chip()}) {
+    for (const Chip& chip : {hopper(), ampere(), host_chip()}) {
       ++turn;
       expect_right({.weights = static_cast<Weights>(weights),
                     .activations = turn % 4 == 0 ? Activations::Fp8PerToken : Activations::Half,

@@ -261,10 +261,12 @@ void group_multiply(int line, float* d, const u32* held, unsigned long long a, u
 }
 
 /// Its 32 bytes of depth lie as 16 wider elements do. The sums keep 14 bits, as the card's are reported to.
-void group_multiply_fp8(int line, float* d, unsigned long long a, unsigned long long b, int n) {
+void group_multiply_fp8(int line, float* d, unsigned long long a, unsigned long long b, int n, bool replaces) {
   Thread& thread = enter("group_multiply_fp8", line);
   GroupProduct mine{nullptr, nullptr, a, b};
   if (!start_group_product(thread, d, n, mine)) return;
+  for (int lane = 0; lane < matrix_lanes && replaces; ++lane)
+    std::fill_n(operands_of<GroupProduct>(thread, lane).sums, n / 2, 0.0F);
   for (const unsigned shift : {0U, 8U}) {
     const Widen number = [&](u16 bits) { return float_of_f8(static_cast<u8>(bits >> shift)); };
     accumulate_group(thread, mine, read_operand(thread, a, false, number, 64, first_row(thread), 16),

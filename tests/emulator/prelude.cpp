@@ -59,6 +59,7 @@ u32 pair_of(float low, float high) {
   const auto narrow = BFloat ? bf16_of_float : f16_of_float;
   return narrow(low) | u32(narrow(high)) << 16;
 }
+inline u32 mask_and_flip(u32 word, u32 mask, u32 flipped) { return (word & mask) ^ flipped; }
 template <bool BFloat>
 float half_of(u32 pair, int half) {
   return BFloat ? float_of_bits(pair >> 16 * half << 16) : float_of_f16(u16(pair >> 16 * half));
@@ -126,7 +127,7 @@ constexpr const char* hopper_wrappers = R"(
 namespace fw {
 
 inline u32 pair_of_f8(u32 codes) {
-  return pair_of<false>(fw_hooks.float_of_f8(u8(codes)), fw_hooks.float_of_f8(u8(codes >> 8)));
+  return pair_of<false>(fw_hooks.float_of_f8(u8(codes)), fw_hooks.float_of_f8(u8(codes >> 16)));
 }
 
 inline void release_next_kernel() {}
@@ -182,8 +183,8 @@ void group_multiply(float* d, u64 a, u64 b, FW_LINE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");
   fw_hooks.group_multiply(line, d, nullptr, a, b, N, BFloat, TransposeA, TransposeB);
 }
-template <int N>
-void group_multiply_fp8(float* d, u64 a, u64 b, FW_LINE) { fw_hooks.group_multiply_fp8(line, d, a, b, N); }
+template <int N, bool Replaces>
+void group_multiply_fp8(float* d, u64 a, u64 b, FW_LINE) { fw_hooks.group_multiply_fp8(line, d, a, b, N, Replaces); }
 template <int N, bool BFloat, bool TransposeB>
 void group_multiply_held(float* d, const u32* a, u64 b, FW_LINE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");

@@ -2,6 +2,8 @@
 
 #include "codegen/gpu/fragments.h"
 
+#include <algorithm>
+
 namespace fw::gpu {
 
 Bits Fragments::bits(const std::optional<Axis>& axis, i64 low, i64 high) const {
@@ -14,13 +16,26 @@ Bits Fragments::column_repeats(i64 from) const {
   return columns(from > 0 ? from : instruction_columns(emitter_.chip.lanes), columns_per_warp());
 }
 
+// With these rows, the eight lanes that read 16 bytes each at one time find them in different banks of a swizzled tile.
+Bits Fragments::rows(i64 low, i64 high) const {
+  Bits all = bits(use_.a.axis, low, high);
+  if (use_.word_points > 0 && low == 1) std::ranges::rotate(all, all.begin() + 2);
+  return all;
+}
+
 // A sum may take its terms in any order, if both operands agree. A lane's two neighbours are the two halves of a word,
-// a quad's lanes take words that follow one another, and the word's other points go to further instructions.
+// and a quad's lanes take stretches of up to four words, whose other points go to further instructions.
 Bits Fragments::depths(i64 low, i64 high) const {
   Bits all = bits(use_.depth, low, high);
-  const i64 word = use_.word_points;
+  const i64 half_word = use_.word_points / 2;
+  const i64 stretch = std::min(8 * half_word, tile(use_.depth) / use_.depth_warps / 4);
   for (Bit& bit : all) {
-    if (bit.axis >= 0 && bit.weight < 4 * word) bit.weight = bit.weight < 8 ? bit.weight * word / 2 : bit.weight / 8;
+    if (bit.axis < 0 || bit.weight >= 4 * stretch) continue;
+    if (bit.weight < 8) {
+      bit.weight = bit.weight == 1 ? half_word : bit.weight * stretch / 2;
+    } else {
+      bit.weight /= bit.weight / 8 < half_word ? 8 : 4;
+    }
   }
   return all;
 }

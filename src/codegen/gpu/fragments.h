@@ -10,7 +10,7 @@ class Fragments {
   Fragments(const Emitter& emitter, const MatrixUse& use) : emitter_(emitter), use_(use) {}
 
   /// Bits of each dimension. One past the tile repeats, so a tile may be smaller than an instruction.
-  [[nodiscard]] Bits rows(i64 low, i64 high) const { return bits(use_.a.axis, low, high); }
+  [[nodiscard]] Bits rows(i64 low, i64 high) const;
   [[nodiscard]] Bits columns(i64 low, i64 high) const { return bits(use_.b.axis, low, high); }
   /// These count along the instructions' depth, which for decoded operands is not the order of the axis.
   [[nodiscard]] Bits depths(i64 low, i64 high) const;

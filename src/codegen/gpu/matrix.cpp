@@ -88,7 +88,8 @@ std::string descriptor(const MatrixOperand& operand, const std::string& address,
 }
 
 /// Adds the instructions of these repeats of the depth to the array `sums`.
-void multiply_in_groups(Emitter& emitter, const FedProduct& product, const std::string& sums, i64 first, i64 last) {
+void multiply_in_groups(Emitter& emitter, const FedProduct& product, const std::string& sums, i64 first, i64 last,
+                        bool replaces = false) {
   const MatrixUse& use = emitter.placement.uses[product.id];
   const Fragments fragments(emitter, use);
   const i64 columns = std::min(fragments.columns_per_warp(), max_group_columns);
@@ -104,8 +105,13 @@ void multiply_in_groups(Emitter& emitter, const FedProduct& product, const std::
     code.line("const u64 a = {};", descriptor(use.a, product.a, layout));
   }
   code.line("const u64 b = {};", descriptor(use.b, product.b, layout));
-  const GroupProduct instruction{std::min(columns, use.columns), is_bfloat(use), !holds_a && is_transposed(use.a),
-                                 is_transposed(use.b),           holds_a,        use.is_fp8};
+  const GroupProduct instruction{std::min(columns, use.columns),
+                                 is_bfloat(use),
+                                 !holds_a && is_transposed(use.a),
+                                 is_transposed(use.b),
+                                 holds_a,
+                                 use.is_fp8,
+                                 replaces};
   emitter.group_products.insert(instruction);
   code.line("{}({} + r % {} * {}, a, b);", instruction, sums, 1 << repeats.size(), columns / 2);
   code.close();
@@ -139,9 +145,9 @@ void multiply_fp8(Emitter& emitter, const FedProduct& product) {
   for (i64 first = 0; first < depths; first += depths_at_once) {
     const std::string sums = emitter.fresh("short_sums");
     declare(emitter, sums, Kind::Real, state.layout, "0");
-    pin(emitter, product.id, sums);
     emitter.code.line("begin_products();");
-    multiply_in_groups(emitter, product, sums, first, std::min(depths, first + depths_at_once));
+    multiply_in_groups(emitter, product, sums, first, first + 1, true);
+    multiply_in_groups(emitter, product, sums, first + 1, std::min(depths, first + depths_at_once));
     emitter.code.line("commit_products();");
     emitter.code.line("wait_products<0>();");
     pin(emitter, product.id, sums);

@@ -17,6 +17,16 @@ std::string element_of(const std::string& vectors, i64 width) {
   return width == 1 ? format("{}[r].get(0)", vectors) : format("{}[r / {}].get(r % {})", vectors, width, width);
 }
 
+/// Gathers the elements of a thread's registers into an array of vectors, and returns its name.
+std::string pack(Emitter& emitter, const std::string& type, i64 width, const std::string& element,
+                 const Layout& layout) {
+  std::string vectors = emitter.fresh("packed");
+  emitter.code.line("Vector<{}, {}> {}[{}] = {};", type, width, vectors, layout.register_count() / width, "{}");
+  emitter.code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width,
+                    element);
+  return vectors;
+}
+
 /// The reads of one tile from global memory.
 class Fetch {
  public:
@@ -100,6 +110,30 @@ class Fetch {
   bool skewed_ = false;
   i64 width_ = 1;
 };
+
+/// An array of vectors, and their width.
+using Vectors = std::pair<std::string, i64>;
+
+Vectors read_shared_vectors(Emitter& emitter, const SharedTile& tile, const std::string& address,
+                            const std::string& type, const Layout& layout) {
+  const i64 width = std::min<i64>(run_length(layout, tile.inner, tile.inner_run), 16 / tile.element_bytes);
+  const std::string name = emitter.fresh("staged");
+  emitter.code.line("Vector<{}, {}> {}[{}];", type, width, name, layout.register_count() / width);
+  emitter.code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = load_shared_vector<{}, {}>({} + {});", layout.register_count(),
+                    width, name, width, type, width, address, swizzled_offset(tile, layout));
+  return {name, width};
+}
+
+std::optional<Vectors> read_staged(Emitter& emitter, const Expr& load, const Layout& layout) {
+  const auto position = std::ranges::find(emitter.facts.loads, load) - emitter.facts.loads.begin();
+  const int staged = emitter.placement.find_staged(static_cast<int>(position), emitter.open_rings);
+  if (staged < 0 || layout.one_point) return std::nullopt;
+  const SharedTile& tile = emitter.placement.staged[staged].tile;
+  std::string address = emitter.read_staged(staged);
+  if (emitter.placement.staged[staged].widened)
+    address += format(" + int({} / {} * {} & 15)", emitter.origins[tile.inner.id], tile.inner_run, tile.element_bytes);
+  return read_shared_vectors(emitter, tile, address, element_type(load->dtype), layout);
+}
 
 void write_elements(Emitter& emitter, const Access& access, const std::string& element, const Layout& layout) {
   const i64 width = access.contiguous ? std::min(run_length(access, layout), vector_width(access, false)) : 1;
@@ -201,15 +235,6 @@ std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, 
 
 }  // namespace
 
-std::string pack(Emitter& emitter, const std::string& type, i64 width, const std::string& element,
-                 const Layout& layout) {
-  std::string vectors = emitter.fresh("packed");
-  emitter.code.line("Vector<{}, {}> {}[{}] = {};", type, width, vectors, layout.register_count() / width, "{}");
-  emitter.code.line("FW_EACH(r, {}) {}[r / {}].set(r % {}, {});", layout.register_count(), vectors, width, width,
-                    element);
-  return vectors;
-}
-
 i64 vector_width(const Access& access, bool may_shift) {
   const bool shifts = may_shift && access.contiguous && access.element_bytes < 4 && access.alignment_bytes < 8;
   const std::optional<Row> row = row_of(access);
@@ -226,28 +251,21 @@ void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layo
 }
 
 std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) {
-  const auto position = std::ranges::find(emitter.facts.loads, load) - emitter.facts.loads.begin();
-  const int staged = emitter.placement.find_staged(static_cast<int>(position), emitter.open_rings);
-  if (staged >= 0 && !layout.one_point) {
-    const SharedTile& tile = emitter.placement.staged[staged].tile;
-    std::string address = emitter.read_staged(staged);
-    if (emitter.placement.staged[staged].widened)
-      address +=
-          format(" + int({} / {} * {} & 15)", emitter.origins[tile.inner.id], tile.inner_run, tile.element_bytes);
-    return read_shared_tile(emitter, tile, address, element_type(load->dtype), layout);
-  }
+  if (const auto staged = read_staged(emitter, load, layout)) return element_of(staged->first, staged->second);
   const Fetch fetch(emitter, load, layout);
   return emitter.once(fetch.source(), [&] { return read_global(emitter, fetch, load, layout); });
 }
 
 std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,
                              const std::string& type, const Layout& layout) {
-  const i64 width = std::min<i64>(run_length(layout, tile.inner, tile.inner_run), 16 / tile.element_bytes);
-  const std::string name = emitter.fresh("staged");
-  emitter.code.line("Vector<{}, {}> {}[{}];", type, width, name, layout.register_count() / width);
-  emitter.code.line("FW_EACH_BY(r, {}, {}) {}[r / {}] = load_shared_vector<{}, {}>({} + {});", layout.register_count(),
-                    width, name, width, type, width, address, swizzled_offset(tile, layout));
+  const auto [name, width] = read_shared_vectors(emitter, tile, address, type, layout);
   return element_of(name, width);
+}
+
+std::pair<std::string, i64> read_words(Emitter& emitter, const Expr& load, const Layout& layout) {
+  if (auto staged = read_staged(emitter, load, layout)) return std::move(*staged);
+  const i64 width = 4 / bytes_of(load->dtype);
+  return {pack(emitter, element_type(load->dtype), width, read_tile(emitter, load, layout), layout), width};
 }
 
 void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& all) {

@@ -15,9 +15,9 @@ std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout);
 /// asks.
 void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps);
 
-/// Gathers the elements of a thread's registers into an array of vectors, and returns its name.
-std::string pack(Emitter& emitter, const std::string& type, i64 width, const std::string& element,
-                 const Layout& layout);
+/// The same for a layout whose registers hold whole 32-bit words. Returns the name of an array of vectors, and how many
+/// elements each has.
+std::pair<std::string, i64> read_words(Emitter& emitter, const Expr& load, const Layout& layout);
 
 /// Returns source for the element of register `r`.
 std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,

@@ -20,8 +20,18 @@ Layout in_order(Layout layout, Axis depth) {
   return layout;
 }
 
-/// Source that is given for register `r`, for the one after it.
-std::string next_register(const std::string& element) { return format("[&](int r) { return {}; }(r + 1)", element); }
+/// Source for the element of register `r` of the fragments, and for the one after it, in the halves of a word.
+std::string neighbours_of(Emitter& emitter, const Expr& load, Axis depth, const Layout& fragments) {
+  const Layout layout = project(emitter.program, in_order(fragments, depth), load);
+  const std::string element = read_tile(emitter, load, layout);
+  const std::string all = emitter.fresh("elements");
+  emitter.code.line("u32 {}[{}];", all, layout.register_count());
+  emitter.code.line("FW_EACH(r, {}) {}[r] = {};", layout.register_count(), all, element);
+  const std::string at = register_for(fragments, layout.registers);
+  const auto next = std::ranges::find(layout.registers, fragments.registers[0]);
+  const i64 step = next == layout.registers.end() ? 0 : i64{1} << (next - layout.registers.begin());
+  return format("({}[{}] | {}[{} + {}] << 16)", all, at, all, at, step);
+}
 
 /// Source for a word of two 16-bit numbers, which stand for `(number - offset) * scale`.
 struct Pair {
@@ -84,8 +94,13 @@ class PairDecoder {
     return as_bit_field(whole) || (whole->op == Op::Load && bytes_of(whole->dtype) == 1);
   }
 
+  std::string element_of(const Expr& value) {
+    return evaluate(emitter_, value, in_order(fragments_, use_.depth)).at(fragments_);
+  }
+
   std::string shared(const Expr& value) {
-    const std::string element = evaluate(emitter_, value, in_order(fragments_, use_.depth)).at(fragments_);
+    if (value->op == Op::Load && value->dtype == type_) return neighbours_of(emitter_, value, use_.depth, fragments_);
+    const std::string element = element_of(value);
     return format("pair_of<{}>({}, {})", bfloat_, element, element);
   }
 
@@ -94,10 +109,10 @@ class PairDecoder {
     const Access access = access_of(emitter_.nest, load);
     if (points_per_word(access, use_.depth) != use_.word_points) return std::nullopt;
     const Layout layout = project(emitter_.program, in_order(fragments_, use_.depth), load);
-    const i64 width = 4 / access.element_bytes;
-    const std::string words =
-        pack(emitter_, element_type(load->dtype), width, read_tile(emitter_, load, layout), layout);
-    return format("u32({}[({}) / {}].words.at[0])", words, register_for(fragments_, layout.registers), width);
+    const auto [vectors, width] = read_words(emitter_, load, layout);
+    const std::string at = register_for(fragments_, layout.registers);
+    return format("u32({}[({}) / {}].words.at[({}) % {} / {}])", vectors, at, width, at, width,
+                  4 / access.element_bytes);
   }
 
   /// The point's place in the lower half of its word.
@@ -124,7 +139,8 @@ class PairDecoder {
 
   /// Codes that count up from `first`, after `flipped` bits are inverted, become the low bits of the magic number.
   [[nodiscard]] Pair counting(const std::string& fields, i64 mask, i64 flipped, double first) const {
-    return {format("({} & {}U ^ {}U ^ {})", fields, mask * 0x10001, flipped * 0x10001, both(magic())), magic() - first};
+    return {format("mask_and_flip({}, {}U, {}U ^ {})", fields, mask * 0x10001, flipped * 0x10001, both(magic())),
+            magic() - first};
   }
 
   std::optional<Pair> from_table(const CodeTable& table) {
@@ -161,15 +177,15 @@ class PairDecoder {
   std::optional<Pair> from_bytes(const Expr& load) {
     const bool is_real = load->dtype == DType::Float8E4M3;
     if (is_real ? bfloat_ || !emitter_.chip.has_warp_group_matrix : load->dtype == DType::Bool) return std::nullopt;
-    if (bytes_of(load->dtype) != 1) return std::nullopt;
-    const Layout layout = project(emitter_.program, in_order(fragments_, use_.depth), load);
-    const Access access = access_of(emitter_.nest, load);
-    if (run_of(access, use_.depth) != 1) return std::nullopt;
-    const std::string bytes = pack(emitter_, "u8", 4, read_tile(emitter_, load, layout), layout);
-    const std::string at = register_for(fragments_, layout.registers);
-    const std::string byte = format("u32({}[({}) / 4].get(({}) % 4))", bytes, at, at);
-    if (is_real) return Pair{format("pair_of_f8({} | {} << 8)", byte, next_register(byte))};
-    const std::string fields = format("({} | {} << 16)", byte, next_register(byte));
+    if (bytes_of(load->dtype) != 1 || run_of(access_of(emitter_.nest, load), use_.depth) != 1) return std::nullopt;
+    const std::optional<std::string> word = word_of(load);
+    if (!word) {
+      // Beside narrower codes, a pair's bytes lie in different words.
+      if (!is_real) return std::nullopt;
+      return Pair{format("pair_of_f8({})", neighbours_of(emitter_, load, use_.depth, fragments_))};
+    }
+    const std::string fields = format("({} >> ({}) * 8)", *word, place());
+    if (is_real) return Pair{format("pair_of_f8({})", fields)};
     const bool is_signed = load->dtype == DType::Int8;
     if (!bfloat_) return counting(fields, 255, is_signed ? 128 : 0, is_signed ? -128 : 0);
     // Seven bits fit beside the magic number's first. The eighth doubles it, which takes 128 away.
@@ -180,10 +196,12 @@ class PairDecoder {
   std::optional<Pair> difference(const Expr& left, const Expr& right) {
     const std::optional<Pair> pair = is_shared(right) && !is_power_of_two(right) ? pair_of(left) : std::nullopt;
     if (!pair) return std::nullopt;
-    // A whole number joins the offset, if their sum is still exact.
-    const bool joins = right->op == Op::Cast && pair->scale == 1 && pair->offset != 0 &&
-                       (!bfloat_ || as_code_table(right).has_value());
-    if (joins) return Pair{call("subtract", pair->word, shared(add({right, constant(pair->offset)})))};
+    // A small whole number is added to the bits of the offset, whose last one is worth 1.
+    const Expr whole = right->op == Op::Cast ? right->operands[0] : nullptr;
+    const bool is_small = whole && (as_code_table(right) || (!bfloat_ && whole->dtype == DType::UInt8));
+    if (is_small && pair->scale == 1 && pair->offset >= magic() && pair->offset <= 1.5 * magic())
+      return Pair{
+          call("subtract", pair->word, format("u32({}) * 0x10001U + {}", element_of(whole), both(pair->offset)))};
     return Pair{call("subtract", settled(*pair), shared(right))};
   }
 
@@ -222,12 +240,8 @@ std::string pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand
   const auto masked = [&](const std::string& value) {
     return inside.empty() ? value : format("({} ? {} : 0)", inside[0], value);
   };
-  if (use.word_points > 0 && operand->op == Op::Load) {
-    const Layout own = project(emitter.program, layout, operand);
-    const std::string all = pack(emitter, "u16", 1, read_tile(emitter, operand, own), own);
-    const std::string half = format("u32({}[{}].get(0))", all, register_for(fragments, own.registers));
-    return masked(format("({} | {} << 16)", half, next_register(half)));
-  }
+  if (use.word_points > 0 && operand->op == Op::Load)
+    return masked(neighbours_of(emitter, operand, use.depth, fragments));
   if (use.word_points > 0) {
     if (const auto decoded = PairDecoder(emitter, use, fragments).decode(operand)) return masked(*decoded);
   }

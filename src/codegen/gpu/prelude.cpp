@@ -19,7 +19,7 @@ std::string definition_of(const GroupProduct& product) {
   std::vector<std::string> constraints;
   for (int r = 0; r < product.columns / 2; ++r) {
     operands.push_back(format("%{}", r));
-    constraints.push_back(format(R"("+f"(d[{}]))", r));
+    constraints.push_back(format(R"("{}f"(d[{}]))", product.replaces ? "=" : "+", r));
   }
   const int next = count_of(operands);
   const int transpose_b = product.transpose_b ? 1 : 0;
@@ -27,6 +27,7 @@ std::string definition_of(const GroupProduct& product) {
   std::string inputs = format("%{}, %{}, 1, 1, 1", next, next + 1);
   if (product.fp8) {
     kind = "k32.f32.e4m3.e4m3";
+    inputs = format("%{}, %{}, {}, 1, 1", next, next + 1, product.replaces ? 0 : 1);
   } else if (product.a_in_registers) {
     inputs =
         format("{%{}, %{}, %{}, %{}}, %{}, 1, 1, 1, {}", next, next + 1, next + 2, next + 3, next + 4, transpose_b);
@@ -47,7 +48,7 @@ std::string definition_of(const GroupProduct& product) {
 }  // namespace
 
 std::string to_string(const GroupProduct& product) {
-  if (product.fp8) return format("group_multiply_fp8<{}>", product.columns);
+  if (product.fp8) return format("group_multiply_fp8<{}, {}>", product.columns, product.replaces);
   if (product.a_in_registers)
     return format("group_multiply_held<{}, {}, {}>", product.columns, product.bfloat, product.transpose_b);
   return format("group_multiply<{}, {}, {}, {}>", product.columns, product.bfloat, product.transpose_a,

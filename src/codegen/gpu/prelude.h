@@ -16,6 +16,8 @@ struct GroupProduct {
   bool transpose_b = false;
   bool a_in_registers = false;
   bool fp8 = false;
+  /// Only for FP8: whether it replaces the sums instead of adding to them.
+  bool replaces = false;
   auto operator<=>(const GroupProduct&) const = default;
 };
 

@@ -61,6 +61,12 @@ FW_DEVICE u32 pair_of(float low, float high) {
   return pair;
 }
 
+/// `word & mask ^ flipped`, which with two constants the compiler makes two instructions of.
+FW_DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flipped) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flipped));
+  return word;
+}
+
 // Arithmetic on both halves of a word. Before sm_90, bfloat16 has only the fused form.
 
 template <bool BFloat>

@@ -2,10 +2,10 @@
 
 namespace fw {
 
-/// The two FP8 numbers in the lower half of a word, as float16.
+/// The FP8 numbers in the low byte of each half of a word, as float16.
 FW_DEVICE u32 pair_of_f8(u32 codes) {
   u32 pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(codes)));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(__byte_perm(codes, 0, 0x20))));
   return pair;
 }
 
@@ -127,7 +127,8 @@ template <int N, bool BFloat, bool TransposeA, bool TransposeB>
 FW_DEVICE void group_multiply(float* d, u64 a, u64 b);
 
 /// The same for a 64xNx32 product of FP8, with the depth contiguous. Its sums keep about 14 bits.
-template <int N>
+/// With `Replaces`, it is d = A * B.
+template <int N, bool Replaces>
 FW_DEVICE void group_multiply_fp8(float* d, u64 a, u64 b);
 
 /// The same where each warp holds its 16 rows of A in a[4], as for `warp_multiply`.

@@ -1,0 +1,94 @@
+// Narrow codes on their way into the GPU's matrix units.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "codegen/gpu_kernels.h"
+#include "support/dtype.h"
+#include "support/format.h"
+#include "verify/interpreter.h"
+
+namespace fw {
+namespace {
+
+constexpr GpuMapping decoding{.warps = 2, .copy = Copy::Engine, .stages = 2, .unit = MatrixUnit::Warp};
+
+constexpr std::string_view nibbles = R"(
+    input w: uint8[64, 32]
+    let c[n < 64, k < 64] = 15 & shift_right(w[n, k / 2], index(4 * (k % 2)))
+    let f[n < 64, k < 64] = cast(15 & shift_right(integer(-932957680), 4 * (7 & c[n, k])), float32))";
+constexpr std::string_view float4 = "select(c[n, k] < 8, 0.5 * f[n, k], -0.5 * f[n, k])";
+
+/// Multiplies each of `weights` by the identity, with every value of a byte at every place of a word, and compares
+/// with the interpreter exactly. `inputs` declares what they read.
+KernelSource expect_exact(std::string_view inputs, std::string_view type, const std::vector<std::string>& weights,
+                          const Chip& chip = hopper()) {
+  std::string text = format("input x: {}[64, 64]\n{}\n", type, inputs);
+  for (const std::string& weight : weights)
+    text += format("output float32[m < 64, n < 64] = sum(k < 64: x[m, k] * round({}, {}))\n", weight, type);
+  const Plan plan = fused(text);
+  std::vector<HostTensor> data;
+  for (const TensorType& input : plan.form.inputs) {
+    auto* bytes = static_cast<std::uint8_t*>(data.emplace_back(input).data());
+    for (i64 i = 0; i < input.span(); ++i) {
+      if (is_half(input.dtype)) {
+        write_element(input.dtype, bytes, i, i % 65 == 0 ? 1 : 0);
+      } else {
+        bytes[i] = static_cast<std::uint8_t>((i / 4) + (i % 4 * 3));
+      }
+    }
+  }
+  const Tiling tiling{{16, 32, 64}};
+  GpuMapping mapping = decoding;
+  if (!chip.has_copy_engine) mapping.copy = Copy::Async;
+  EmulatedRun run = run_on_emulator(plan, {{tiling, mapping}}, chip, data);
+  std::vector<HostTensor> expected;
+  for (const Output& output : plan.form.outputs) expected.emplace_back(output.type);
+  interpret(plan, std::span(&tiling, 1), const_addresses_of(data), addresses_of(expected));
+  for (std::size_t output = 0; output < expected.size(); ++output) {
+    const std::vector<double> ours = values_of(run.outputs[output]);
+    const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+    EXPECT_TRUE(std::ranges::equal(ours, values_of(expected[output]), same)) << type << " " << weights[output];
+  }
+  EXPECT_EQ(occurrences(run.last_kernel, "[r + 1])"), 0) << "an operand took the way through fp32";
+  return std::move(run.last_kernel);
+}
+
+TEST(GpuCodes, EveryNibbleIsDecodedInPairs) {
+  const std::vector<std::string> weights{"cast(c[n, k], float32) - 8", "cast(c[n, k] ^ 8, float32) - 8",
+                                         std::string(float4)};
+  expect_exact(nibbles, "float16", weights);
+  expect_exact(nibbles, "bfloat16", weights, ampere());
+}
+
+TEST(GpuCodes, EveryByteIsDecodedInPairs) {
+  const std::vector<std::string> whole{"cast(a[n, k], float32)", "cast(b[n, k], float32)"};
+  for (const char* type : {"float16", "bfloat16"})
+    expect_exact("input a: int8[64, 64]; input b: uint8[64, 64]", type, whole);
+  expect_exact("input w: float8_e4m3[64, 64]", "float16", {"w[n, k]"});
+}
+
+TEST(GpuCodes, ATileSpansSeveralGroupsWhoseScalesComeThroughTheRing) {
+  const Plan plan = fused(R"(
+      input x: float16[5, 640]; input w: uint8[40, 320]; input s: float16[40, 20] strides [24, 1]
+      input z: uint8[40, 20] strides [32, 1]
+      let c[n < 40, k < 640] = cast(15 & shift_right(w[n, k / 2], index(4 * (k % 2))), float32)
+      output float32[m < 5, n < 40] = sum(k < 640:
+          x[m, k] * round((c[n, k] - cast(z[n, k / 32], float32)) * s[n, k / 32], float16)))",
+                          1);
+  const Tiling tiling{{8, 32, 128}, 2};
+  EXPECT_EQ(std::ranges::count(placement_of(plan, tiling, decoding).staged, true, &StagedTile::widened), 2);
+  EXPECT_EQ(occurrences(expect_right(plan, tiling, decoding), "multiply_pairs<false>(subtract_pairs<false>("), 1);
+}
+
+TEST(GpuCodes, Fp8OnBothSidesStaysFp8AndItsSumsMoveOnEvery128Terms) {
+  const Plan plan = fused(R"(
+      input x: float8_e4m3[20, 720]; input w: float8_e4m3[70, 720]
+      output float16[m < 20, n < 70] = sum(k < 720: round(x[m, k], float16) * round(w[n, k], float16)))");
+  EXPECT_EQ(occurrences(expect_right(plan, {{32, 64, 256}}, groups), "group_multiply_fp8<32, true>"), 2);
+}
+
+}  // namespace
+}  // namespace fw
