@@ -109,12 +109,13 @@ bool has_bare_codes(const Plan& plan) {
 }
 
 TEST(Quantized, TheSearchLeavesOnlyExactCodesInTheInnerSum) {
+  // With very small groups the model would rather decode in a kernel of its own, where any operand looks bare.
+  const Handicap fusing = [](const Nest& nest) { return nest.reductions.empty() ? 1e3 : 1; };
   for (Layer layer : modes) {
     layer.k = layer.n = 4096;
     const auto is_bare = [](const Form& form) {
-      return !form.derivation.empty() &&
-             std::ranges::any_of(partition(form.program, hopper(), 8),
-                                 [](const Plan& plan) { return plan.steps.size() == 1 && has_bare_codes(plan); });
+      const Plan plan = partition(form.program, hopper(), 1, Deadline(), fusing)[0];
+      return !form.derivation.empty() && plan.steps.size() == 1 && has_bare_codes(plan);
     };
     EXPECT_TRUE(std::ranges::any_of(derive_forms(layer.program(), hopper(), 4).forms, is_bare))
         << to_string(layer.program());
