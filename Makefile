@@ -34,10 +34,8 @@ bench: module torch
 	@$(RUN) fusewright bench $(ARGS)
 
 test: lint
-	$(BIN)/ctest --test-dir build --parallel $(JOBS) --timeout 600 --output-on-failure
+	$(BIN)/ctest --test-dir build --parallel $(JOBS) --timeout 900 --output-on-failure
 	$(LAUNCHER) scripts/check_wheel.sh
-	$(RUN) pytest -q tests/python
-	$(RUN) pytest -q tests/sdk
 
 lint: build torch triton
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)

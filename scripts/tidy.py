@@ -1,4 +1,8 @@
-"""Runs clang-tidy on every C++ file of a build tree, but for those that passed before with the same text."""
+"""Runs clang-tidy on every C++ file of a build tree, but for those that passed before with the same text.
+
+Most of a file's time goes on its headers, so files are first tried in batches, joined into one text. A batch that
+fails for any reason is split, and only the findings of single files count.
+"""
 
 import argparse
 import functools
@@ -9,11 +13,19 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+INCLUDE_LINE = re.compile(r"^#include .*$", re.MULTILINE)
+# A name that a file defines at the left margin, roughly.
+DEFINED = re.compile(
+    r"^(?:struct|class|enum class|using) (\w+)|^(?!TEST|namespace)[\w:\[][\w:<>,*&\[\] ]* [*&]?(\w+)(?:\(| =|\{|;)",
+    re.MULTILINE,
+)
+BATCH = 12
 
 
 @functools.cache
@@ -39,6 +51,40 @@ def is_ours(source: Path, build: Path) -> bool:
     return source.is_relative_to(ROOT) and not source.is_relative_to(build) and "site-packages" not in source.parts
 
 
+def options_of(command: str) -> tuple[str, ...]:
+    words = shlex.split(command.replace("-isystem ", "-isystem"))
+    return tuple(word for word in words if word.startswith(("-I", "-isystem", "-D", "-std=")))
+
+
+def batches_of(commands: dict[Path, str]) -> list[list[Path]]:
+    """Files with the same options, which seem to define no name twice."""
+    batches: list[tuple[tuple[str, ...], set[str], list[Path]]] = []
+    for source, command in sorted(commands.items()):
+        text = source.read_text()
+        names = {kind or other for kind, other in DEFINED.findall(text)}
+        # Macros reach into the files after their own.
+        key = (str(source),) if re.search("^#(define|if)", text, re.MULTILINE) else options_of(command)
+        fitting = (each for each in batches if each[0] == key and len(each[2]) < BATCH and not each[1] & names)
+        batch = next(fitting, None)
+        if batch is None:
+            batches.append((key, names, [source]))
+        else:
+            batch[1].update(names)
+            batch[2].append(source)
+    return sorted((sources for _, _, sources in batches), key=len, reverse=True)
+
+
+def joined(sources: list[Path]) -> str:
+    """One main file, since some checks look nowhere else. An earlier file's includes are not repeated."""
+    included: set[str] = set()
+    parts = []
+    for source in sources:
+        text = source.read_text()
+        parts.append(INCLUDE_LINE.sub(lambda line: "" if line[0] in included else line[0], text))
+        included.update(INCLUDE_LINE.findall(text))
+    return "".join(parts)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the folder that holds compile_commands.json")
@@ -49,25 +95,36 @@ def main() -> int:
     build = args.build.resolve()
     args.cache.mkdir(parents=True, exist_ok=True)
     settings = subprocess.check_output(["clang-tidy", "--version"]) + (ROOT / ".clang-tidy").read_bytes()
-    records = {
-        source: args.cache / fingerprint(source, entry["command"], settings)
+    commands = {
+        source: entry["command"]
         for entry in json.loads((build / "compile_commands.json").read_text())
         if is_ours(source := Path(entry["file"]).resolve(), build)
     }
-    stale = [source for source, record in records.items() if not record.exists()]
+    records = {source: args.cache / fingerprint(source, command, settings) for source, command in commands.items()}
+    stale = {source: commands[source] for source, record in records.items() if not record.exists()}
 
-    def passes(source: Path) -> bool:
-        # Compiler warnings are the compiler's to give.
-        command = ["clang-tidy", "--quiet", "--extra-arg=-w", "-p", str(build), str(source)]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    def failures_of(sources: list[Path]) -> int:
+        with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=build) as file:
+            # Compiler warnings are the compiler's to give.
+            command = ["clang-tidy", "--quiet", "--extra-arg=-w", f"--config-file={ROOT / '.clang-tidy'}"]
+            if len(sources) == 1:
+                command += ["-p", str(build), str(sources[0])]
+            else:
+                file.write(joined(sources))
+                file.flush()
+                command += [file.name, "--", f"-iquote{sources[0].parent}", *options_of(commands[sources[0]])]
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
-            records[source].touch()
-        else:
-            print(result.stdout or result.stderr, end="", flush=True)
-        return result.returncode == 0
+            for source in sources:
+                records[source].touch()
+            return 0
+        if len(sources) > 1:
+            return failures_of(sources[::2]) + failures_of(sources[1::2])
+        print(result.stdout or result.stderr, end="", flush=True)
+        return 1
 
     with ThreadPoolExecutor(args.jobs) as pool:
-        failures = list(pool.map(passes, stale)).count(False)
+        failures = sum(pool.map(failures_of, batches_of(stale)))
     print(f"clang-tidy: {len(records)} files, {len(records) - len(stale)} unchanged, {failures} with findings")
     return 1 if failures else 0
 

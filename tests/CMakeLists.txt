@@ -20,6 +20,8 @@ foreach(folder IN LISTS folders)
   if(tests)
     add_executable(${folder}_test ${tests})
     target_link_libraries(${folder}_test PRIVATE test_support GTest::gtest_main)
+    # What they test is in the library and the helpers, and optimizing them would double their time to compile.
+    target_compile_options(${folder}_test PRIVATE -Og)
     add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   endif()
 endforeach()
@@ -37,3 +39,12 @@ foreach(program IN LISTS programs)
 endforeach()
 
 include(sdk/sdk.cmake)
+
+# The longest, so they start first.
+if(TARGET _core)
+  foreach(folder python sdk)
+    add_test(NAME ${folder} COMMAND "${Python_EXECUTABLE}" -m pytest -q tests/${folder}
+             WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    set_tests_properties(${folder} PROPERTIES COST 1000 ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/python")
+  endforeach()
+endif()

@@ -109,11 +109,11 @@ bool has_bare_codes(const Plan& plan) {
 }
 
 TEST(Quantized, TheSearchLeavesOnlyExactCodesInTheInnerSum) {
-  // With very small groups the model would rather decode in a kernel of its own, where any operand looks bare.
-  const Handicap fusing = [](const Nest& nest) { return nest.reductions.empty() ? 1e3 : 1; };
+  // With very small groups the model would rather cut the sum over them from the product, or the decoding.
+  const Handicap fusing = [](const Nest& nest) { return nest.reductions.size() < 2 ? 1e3 : 1; };
   for (Layer layer : modes) {
     layer.k = layer.n = 4096;
-    const auto is_bare = [](const Form& form) {
+    const auto is_bare = [&](const Form& form) {
       const Plan plan = partition(form.program, hopper(), 1, Deadline(), fusing)[0];
       return !form.derivation.empty() && plan.steps.size() == 1 && has_bare_codes(plan);
     };
