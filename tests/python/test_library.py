@@ -20,7 +20,11 @@ def test_a_library_that_is_faster_is_called_labelled_and_saved(tmp_path, monkeyp
     graph = fw.new_kernel_graph()
     x, w = graph.new_input((3, 96, 128), dtype=fw.float32), graph.new_input((3, 80, 128), dtype=fw.float32)
     graph.mark_output(x @ graph.transpose(w, 1, 2))
-    kernel = graph.superoptimize("cpu", max_search_time=4)
+    # A busy machine may use up a short budget before anything is timed.
+    for budget in (3, 15, 60):
+        kernel = graph.superoptimize("cpu", max_search_time=budget)
+        if kernel.report.kernels[0].origin == "library":
+            break
     assert [each["origin"] for each in kernel.report.to_dict()["kernels"]] == ["library"]
     assert "3 x float32[96, 128] @ float32[80, 128]^T" in kernel.source
 

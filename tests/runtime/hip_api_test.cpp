@@ -2,8 +2,8 @@
 
 #if __has_include(<hip/hip_runtime_api.h>)
 
-#define __HIP_PLATFORM_AMD__           // NOLINT
-#define __HIP_DISABLE_CPP_FUNCTIONS__  // NOLINT
+#define __HIP_PLATFORM_AMD__
+#define __HIP_DISABLE_CPP_FUNCTIONS__
 #include <hip/hip_runtime_api.h>
 
 #include "runtime/hip.h"

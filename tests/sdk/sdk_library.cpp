@@ -103,7 +103,6 @@ constexpr int cache_bytes = 4096;
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses)
 #define FW_EXPORT extern "C" __attribute__((visibility("default")))
 #define FW_BOTH(name, parameters, ...)    \
   FW_EXPORT int mc##name parameters {     \
@@ -185,6 +184,5 @@ FW_EXPORT int hipGetDevicePropertiesR0600(char* properties, int /*device*/) {
   std::memcpy(properties + architecture_offset, architecture.c_str(), architecture.size() + 1);
   return 0;
 }
-// NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
 
 }  // namespace fw::emulator

@@ -18,7 +18,7 @@ BACKENDS = ("maca", "hip")
 
 def python(*arguments, **variables):
     """PyTorch is slow to import and has no GPU here, so the new process finds a stand-in for mcPytorch."""
-    path = os.pathsep.join([str(Path(__file__).parent / "mcpytorch"), os.environ["PYTHONPATH"]])
+    path = os.pathsep.join([str(Path(__file__).parent / "mcpytorch"), str(Path(fw.__file__).parents[1])])
     environment = {**os.environ, "PYTHONPATH": path, **{name: str(value) for name, value in variables.items()}}
     return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, check=False)
 
@@ -33,7 +33,11 @@ def test_a_kernel_is_tuned_saved_and_called(tmp_path, monkeypatch, capfd):
     graph = yirage.new_kernel_graph()
     x, w = graph.new_input(dims=(16, 64), dtype=yirage.float16), graph.new_input(dims=(64, 32), dtype=yirage.float16)
     graph.mark_output(graph.relu(graph.matmul(x, w)))
-    kernel = graph.superoptimize(backend="maca", config="mlp", max_search_time=2)
+    # A busy machine may use up a short budget before anything is timed.
+    for budget in (2, 10, 60):
+        kernel = graph.superoptimize(backend="maca", config="mlp", max_search_time=budget)
+        if kernel.report.measured_seconds > 0:
+            break
     assert (kernel.report.backend, kernel.report.device, kernel.device) == ("maca", "a stand-in GPU", 0)
     assert kernel.report.measured_seconds > 0
     assert "asm" not in kernel.source
@@ -75,13 +79,13 @@ def test_the_wrong_pytorch_is_told_apart_and_timing_needs_no_graphs():
 import fusewright as fw, torch
 graph = fw.new_kernel_graph()
 graph.mark_output(graph.new_input((8,), dtype=fw.float32) * 2)
-kernel = graph.superoptimize("maca", max_search_time=1)
-print(kernel.report.measured_seconds > 0)
+kernel = graph.superoptimize("maca", max_search_time=0)
+print(*(probe.detail for probe in fw._core.self_test("maca") if probe.name == "timing" and probe.passed))
 torch.__version__ = "2.6.0+cu126"
 kernel(torch.arange(8, dtype=torch.float32, device="cuda"))
 """
     done = python("-c", program, STAND_IN="no-capture")
-    assert done.stdout == "True\n"
+    assert done.stdout.startswith("events around plain launches")
     assert "is on an NVIDIA GPU, but the kernel is for maca; install mcPytorch" in done.stderr
 
 

@@ -1,7 +1,7 @@
 // Stands in for MACA's header. The numbers are arbitrary, so that any that the product assumed would be wrong.
 #pragma once
 
-enum mcDeviceAttribute_t {  // NOLINT
+enum mcDeviceAttribute_t {
   mcDeviceAttributeWarpSize = 301,
   mcDeviceAttributeComputeCapabilityMajor,
   mcDeviceAttributeComputeCapabilityMinor,
@@ -10,4 +10,4 @@ enum mcDeviceAttribute_t {  // NOLINT
   mcDeviceAttributeMaxSharedMemoryPerBlock,
 };
 
-enum mcStreamCaptureMode { mcStreamCaptureModeThreadLocal = 41 };  // NOLINT
+enum mcStreamCaptureMode { mcStreamCaptureModeThreadLocal = 41 };
