@@ -117,7 +117,7 @@ std::optional<Tiling> GpuTilings::fitted(Tiling tiling) const {
     blocks *= count(axis);
     if (roles_[axis.id].is_side && (widest == nullptr || count(axis) > count(*widest))) widest = &axis;
   }
-  if (widest == nullptr || blocks > 4LL * cores_) return std::nullopt;
+  if (widest == nullptr || blocks > 12LL * cores_) return std::nullopt;
   const i64 tiles = round_up(blocks, cores_) / (blocks / count(*widest));
   const i64 tile = round_up(ceil_div(widest->extent, tiles), granule_);
   if (tile >= tiling.tiles[widest->id] || 2 * tile <= tiling.tiles[widest->id]) return std::nullopt;

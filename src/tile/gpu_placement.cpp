@@ -111,6 +111,12 @@ class Placer {
     working_registers_ = std::max(working_registers_, held_at_once(fetched, work) * (site.loop->axes.empty() ? 1 : 2));
   }
 
+  /// The words of codes, the other operand's fragments, and some that are being decoded.
+  [[nodiscard]] i64 decoding_registers(const MatrixUse& use) const {
+    const i64 depth = tile(use.depth) / use.depth_warps;
+    return (depth * ((tile(use.a.axis) / use.a_warps / use.word_points) + (use.columns / 2)) / lanes_) + 8;
+  }
+
   // These two return the registers of the state.
 
   i64 place_matrix(const MatrixUse& use) {
@@ -122,7 +128,7 @@ class Placer {
       const i64 points = per_thread(operand->value->axes);
       if (points > (use.word_points > 0 ? max_products_per_thread : 2 * max_points_per_thread)) refuse_size();
       if (operand->feed == Feed::Registers) {
-        working_registers_ = std::max(working_registers_, use.word_points > 0 ? 32 + (points / 8) : points / 2);
+        working_registers_ = std::max(working_registers_, use.word_points > 0 ? decoding_registers(use) : points / 2);
       } else {
         result_.shared_bytes += (operand->feed == Feed::Written ? 2 : 1) * operand->tile.bytes();
       }

@@ -60,14 +60,14 @@ TEST(GpuCodes, EveryNibbleIsDecodedInPairs) {
   const std::vector<std::string> weights{"cast(c[n, k], float32) - 8", "cast(c[n, k] ^ 8, float32) - 8",
                                          std::string(float4)};
   expect_exact(nibbles, "float16", weights);
-  expect_exact(nibbles, "bfloat16", weights, ampere());
+  expect_compiles(expect_exact(nibbles, "bfloat16", weights, ampere()));
 }
 
 TEST(GpuCodes, EveryByteIsDecodedInPairs) {
   const std::vector<std::string> whole{"cast(a[n, k], float32)", "cast(b[n, k], float32)"};
   for (const char* type : {"float16", "bfloat16"})
     expect_exact("input a: int8[64, 64]; input b: uint8[64, 64]", type, whole);
-  expect_exact("input w: float8_e4m3[64, 64]", "float16", {"w[n, k]"});
+  expect_compiles(expect_exact("input w: float8_e4m3[64, 64]", "float16", {"w[n, k]"}));
 }
 
 TEST(GpuCodes, ATileSpansSeveralGroupsWhoseScalesComeThroughTheRing) {
@@ -87,7 +87,9 @@ TEST(GpuCodes, Fp8OnBothSidesStaysFp8AndItsSumsMoveOnEvery128Terms) {
   const Plan plan = fused(R"(
       input x: float8_e4m3[20, 720]; input w: float8_e4m3[70, 720]
       output float16[m < 20, n < 70] = sum(k < 720: round(x[m, k], float16) * round(w[n, k], float16)))");
-  EXPECT_EQ(occurrences(expect_right(plan, {{32, 64, 256}}, groups), "group_multiply_fp8<32, true>"), 2);
+  const KernelSource source = expect_right(plan, {{32, 64, 256}}, groups);
+  expect_compiles(source);
+  EXPECT_EQ(occurrences(source, "group_multiply_fp8<32, true>"), 2);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "algebra/parse.h"
 #include "driver/loaded_plan.h"
 #include "emulator/emulated_device.h"
+#include "runtime/nvrtc.h"
 #include "search/forms.h"
 #include "search/partition.h"
 #include "support/error.h"
@@ -53,6 +54,15 @@ KernelSource expect_steps_right(const Plan& plan, const std::vector<Schedule>& s
 
 KernelSource expect_right(const Plan& plan, const Tiling& tiling, const GpuMapping& mapping, const Chip& chip) {
   return expect_steps_right(plan, {Schedule{tiling, mapping}}, chip);
+}
+
+void expect_compiles(const KernelSource& source) {
+  try {
+    nvrtc_version();
+  } catch (const BackendError&) {
+    return;
+  }
+  EXPECT_NO_THROW(nvrtc_compile(source, "sm_90a"));
 }
 
 GpuPlacement placement_of(const Plan& plan, const Tiling& tiling, const GpuMapping& mapping) {

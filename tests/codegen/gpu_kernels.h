@@ -34,6 +34,9 @@ KernelSource expect_steps_right(const Plan& plan, const std::vector<Schedule>& s
 KernelSource expect_right(const Plan& plan, const Tiling& tiling, const GpuMapping& mapping,
                           const Chip& chip = hopper());
 
+/// With NVRTC for sm_90a, which sees the wrappers that the emulator replaces. Does nothing where NVRTC is missing.
+void expect_compiles(const KernelSource& source);
+
 /// Only its values may be read: what it points to is gone.
 GpuPlacement placement_of(const Plan& plan, const Tiling& tiling, const GpuMapping& mapping);
 

@@ -72,6 +72,7 @@ TEST(GpuGenerate, PersistentBlocksShareTilesAndWalkTheGridInBands) {
   mapping.sharers = 2;
   mapping.band = 4;
   const KernelSource source = expect_right(product(330, 344, 136), {{64, 128, 32}}, mapping, small_hopper());
+  expect_compiles(source);
   EXPECT_EQ(source.launch.blocks, 2);
   EXPECT_EQ(occurrences(source, "multicast_box<2>("), 1);
   EXPECT_EQ(occurrences(source, "  trade_bits<"), 2);
@@ -90,9 +91,11 @@ TEST(GpuChain, TwoWarpGroupsKeepTheScoresInRegistersAndTakeTurns) {
   GpuMapping mapping = groups;
   mapping.warps = 8;
   mapping.turns = true;
-  const KernelSource source = expect_right(fused(attention(200, 200, "j <= i")), {{128, 32, 64, 64}}, mapping);
+  const KernelSource source = expect_right(fused(attention(260, 260, "j <= i")), {{128, 128, 128, 64}}, mapping);
+  expect_compiles(source);
+  EXPECT_EQ(occurrences(source, "lend_registers<40>"), 1);
   EXPECT_EQ(occurrences(source, "group_multiply_held<"), 2) << "one for steps that the mask touches, one for the rest";
-  EXPECT_EQ(occurrences(source, ".limit<-64>("), 1);
+  EXPECT_EQ(occurrences(source, ".limit<-128>("), 1);
   EXPECT_EQ(source.contractions, (std::vector<std::string>{"wgmma", "wgmma"}));
 }
 
