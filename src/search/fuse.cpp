@@ -63,12 +63,12 @@ class Fuser {
     for (const int root : roots) store(root, subscripts_of(root));
     if (refused_) return std::nullopt;
     reshape_axes(nest(), guarded_);
-    if (values_.support.joins_groups) join_groups(nest(), guarded_);
+    if (values_.joins_groups) join_groups(nest(), guarded_);
     for (std::size_t id = 0; id < guarded_.size(); ++id) {
       settle_rounding(nest().reductions[id]);
       if (guarded_[id]) nest().reductions[id].exact_term = without_rounding(guarded_[id]);
     }
-    if (values_.support.running_sums) derive_running_sums(nest(), values_.support.running_means);
+    derive_running_sums(nest());
     for (Reduction& reduction : nest().reductions) reduction.support = support_of(reduction);
     return std::move(step_);
   }
@@ -157,8 +157,7 @@ class Fuser {
 
     std::ranges::sort(over);
     const Expr term = within_range(lower(body), applied);
-    const bool guards = values_.support.guards && applied->def->monoid == Monoid::Sum;
-    const Expr guarded = guards ? with_masks_on_factors(body, over) : body;
+    const Expr guarded = applied->def->monoid == Monoid::Sum ? with_masks_on_factors(body, over) : body;
     const auto exact = [&](const Expr& of) { return within_range(lower(of, true), applied); };
     const Reduction reduction{applied->def->monoid, set_difference(term->axes, over), over, term,
                               can_overflow(value) ? exact(body) : nullptr};

@@ -42,7 +42,6 @@ LoopGroups loop_groups(const Values& values, const std::vector<bool>& kept) {
   for (int sum = 0; sum < values.definitions; ++sum) {
     const int leader = values.leader_of(sum);
     if (leader < 0 || !kept[sum] || !kept[leader] || waits_for(values, kept, sum, leader)) continue;
-    if (is_wider(sum) && !values.support.narrow_stores) continue;
     const auto [group, is_new] = groups.try_emplace(leader, std::vector{sum, leader});
     std::vector<int>& roots = group->second;
     if (is_new || (is_wider(sum) && is_wider(roots[0]))) continue;

@@ -26,8 +26,6 @@ void replace_parts(Reduction& reduction, const Pairs& replacements) {
 /// Builds a nest's reductions again, in order.
 class Deriver {
  public:
-  explicit Deriver(bool with_means) : with_means_(with_means) {}
-
   std::vector<Reduction> made;
 
   /// Returns the reduction's finished value.
@@ -91,7 +89,7 @@ class Deriver {
     const auto is_inner = [&](const Expr& used) { return depends_on(used, sum.over); };
     const i64 terms = volume(sum.over);
     const bool pays = terms > longest_row_read_twice || std::ranges::any_of(nodes_of({sum.term}, Op::State), is_inner);
-    if (!with_means_ || !pays || terms > largest_count) return nullptr;
+    if (!pays || terms > largest_count) return nullptr;
     const Expr count = place({Monoid::Sum, {}, sum.over, constant(1)});
     Pairs estimates;
     for (const Expr& leader : leaders)
@@ -125,15 +123,13 @@ class Deriver {
       sum.shift = select(make(Op::Less, {constant(0), as_earlier(count)}), sum.shift, constant(0));
     return why_unstable_frames(sum, made) ? nullptr : place(sum);
   }
-
-  bool with_means_;
 };
 
 }  // namespace
 
-void derive_running_sums(Nest& nest, bool with_means) {
+void derive_running_sums(Nest& nest) {
   if (nest.reductions.size() < 2) return;
-  Deriver deriver(with_means);
+  Deriver deriver;
   Pairs values;
   for (Reduction reduction : nest.reductions) {
     const Expr old = state(count_of(values), reduction.term->kind, reduction.axes);

@@ -6,6 +6,7 @@
 
 #include "algebra/build.h"
 #include "algebra/contraction.h"
+#include "chip/triton_chip.h"
 #include "verify/range.h"
 
 namespace fw {
@@ -188,7 +189,8 @@ TensorType Values::type_of_tensor(int tensor) const {
 }
 
 Values values_of(const Program& form, const Chip& chip) {
-  Values values{.form = with_operands_outlined(form, chip), .support = generator_support(chip)};
+  Values values{.form = with_operands_outlined(form, chip),
+                .joins_groups = chip.kind == ChipKind::Gpu && !is_triton(chip.target)};
   for (const Def& def : values.form.definitions()) {
     values.position[def] = values.definitions++;
     values.all.push_back({.def = def,

@@ -5,7 +5,6 @@
 
 #include "algebra/program.h"
 #include "chip/chip.h"
-#include "search/generator_support.h"
 
 namespace fw {
 
@@ -36,7 +35,8 @@ struct Values {
   std::vector<Storable> all;
   int definitions = 0;
   std::unordered_map<Def, int> position;
-  GeneratorSupport support;
+  /// Whether the chip's generator takes products whose depth spans several groups of codes, each with its own scale.
+  bool joins_groups = false;
 
   /// The position of a value's leader, or -1.
   [[nodiscard]] int leader_of(int value) const { return all[value].leader ? position.at(all[value].leader->def) : -1; }

@@ -73,8 +73,11 @@ class Table : public testing::TestWithParam<std::tuple<std::string, int>> {};
 TEST_P(Table, GivesTheRightValues) {
   const std::optional<Bench> bench = bench_named(std::get<0>(GetParam()));
   if (!bench) GTEST_SKIP() << "no such device here";
+  const Case& row = all_cases()[std::get<1>(GetParam())];
+  const bool is_spared = row.is_costly && bench->emulated && std::get<0>(GetParam()) != "emulated_sm_90a";
+  if (is_spared && environment("FUSEWRIGHT_LARGE_TESTS") != "1") GTEST_SKIP() << "needs FUSEWRIGHT_LARGE_TESTS=1";
   Sheet sheet{bench->emulated};
-  all_cases()[std::get<1>(GetParam())].write(sheet);
+  row.write(sheet);
   const Program program = program_of(sheet.graph);
   const Kernel kernel = bench->compile(sheet.graph);
   for (const fusewright::Rejected& rejected : kernel.report().rejected) {

@@ -273,18 +273,26 @@ const std::vector<Case>& all_cases() {
       {"ChainThatOverflowsAsWritten", overflowing_chain},
 
       {"LogitsOfTenThousand", large_logits},
-      {"LogsumexpOfTenThousand", logsumexp_of_large_logits},
+      {"LogsumexpOfTenThousand", logsumexp_of_large_logits, true},
       {"OutlierChannelsInAttention", outlier_channels},
       {"TilesThatAreAllMasked", leading_tiles_masked},
-      {"MaskedRowIsNaN", [](Sheet& s) { masked_rows(s, -HUGE_VAL, false, NAN); }},
-      {"MaskedRowIsZeroUnderAGuard", [](Sheet& s) { masked_rows(s, -HUGE_VAL, true, 0); }},
-      {"MaskedRowIsTheMeanUnderTheLowestNumber", [](Sheet& s) { masked_rows(s, -65504, false, 2); }},
+      {"MaskedRowIsNaN", [](Sheet& s) { masked_rows(s, -HUGE_VAL, false, NAN); }, true},
+      {"MaskedRowIsZeroUnderAGuard", [](Sheet& s) { masked_rows(s, -HUGE_VAL, true, 0); }, true},
+      {"MaskedRowIsTheMeanUnderTheLowestNumber", [](Sheet& s) { masked_rows(s, -65504, false, 2); }, true},
       {"NaNPastALength",
        [](Sheet& s) {
          nan_in_a_cache(s, 4, [](Sheet& t, const Tensor& scores) {
            return t.graph.less(key_of(t, scores), t.input({1}, all(200), DType::Int32));
          });
-       }},
+       },
+       true},
+      {"NaNBehindACausalMask",
+       [](Sheet& s) {
+         nan_in_a_cache(s, 24, [](Sheet& t, const Tensor& scores) {
+           return t.graph.less_equal(key_of(t, scores), row_of(t, scores) + 176);
+         });
+       },
+       true},
       {"LargeMeanAfterAProduct", variance_after_a_product},
   };
   return cases;

@@ -36,6 +36,8 @@ struct Sheet {
 struct Case {
   std::string name;
   std::function<void(Sheet&)> write;
+  /// Of the slow devices, only the emulated sm_90a runs it unless FUSEWRIGHT_LARGE_TESTS is 1.
+  bool is_costly = false;
 };
 
 /// Faults that tensor compilers have had, and data on which a careless rewrite loses its accuracy.

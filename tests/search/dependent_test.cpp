@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "algebra/build.h"
 #include "algebra/contraction.h"
@@ -28,7 +27,6 @@ namespace {
 using namespace programs;
 
 const Chip hopper = chip_for_target("sm_90a");
-const int all_nests = setenv("FUSEWRIGHT_ALL_NESTS", "1", 1);
 
 /// The first derived form that took a move.
 Program form_by(const std::string& move, const Program& program) {
