@@ -113,5 +113,5 @@ def test_clang_compiles_a_benchmark_with_matrix_instructions_and_no_spills(targe
     assert done.returncode == 0, done.stderr[:500]
     assert set(re.findall(r"\.(?:vgpr_spill_count|private_segment_fixed_size): +(\d+)", done.stdout)) == {"0"}
     # A matrix times one row has nothing to gain from them.
-    if "matmul" in str(graph) and program.inputs[0].shape[0] > 1:
+    if "matmul" in str(graph) and program.inputs[0].shape[-2] > 1:
         assert done.stdout.count("v_mfma") > 0
