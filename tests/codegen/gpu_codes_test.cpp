@@ -83,6 +83,23 @@ TEST(GpuCodes, ATileSpansSeveralGroupsWhoseScalesComeThroughTheRing) {
   EXPECT_EQ(occurrences(expect_right(plan, tiling, decoding), "multiply_pairs<false>(subtract_pairs<false>("), 1);
 }
 
+TEST(GpuCodes, APaddedTileMayStartOffAVectorOfWords) {
+  const Plan plan = fused(R"(
+      input x: float16[8, 64]; input z: int32[64, 24]
+      output float32[m < 8, n < 192] = sum(k < 64:
+          x[m, k] * round(cast(15 & shift_right(z[k, n / 8], index(4 * (n % 8))), float32), float16)))",
+                          1);
+  expect_right(plan, {{8, 56, 64}}, {.warps = 1, .unit = MatrixUnit::Warp});
+}
+
+TEST(GpuCodes, AScaledCodeIsNotRoundedBeforeAnOffsetIsTakenFromIt) {
+  const Plan plan = fused(R"(
+      input x: bfloat16[8, 64]; input w: uint8[32, 64]; input s: bfloat16[32]; input z: bfloat16[32]
+      output float32[m < 8, n < 32] = sum(k < 64: x[m, k] * round(cast(w[n, k], float32) * s[n] - z[n], bfloat16)))",
+                          1);
+  EXPECT_EQ(occurrences(expect_right(plan, {{8, 32, 64}}, decoding), "multiply_pairs<"), 0);
+}
+
 TEST(GpuCodes, Fp8OnBothSidesStaysFp8AndItsSumsMoveOnEvery128Terms) {
   const Plan plan = fused(R"(
       input x: float8_e4m3[20, 720]; input w: float8_e4m3[70, 720]

@@ -120,6 +120,19 @@ TEST(GpuChain, FewRowsPutTheKeysOnTheWideSideAndALengthZeroesTheRingsTail) {
   expect_right(plan, tiling, groups);
 }
 
+TEST(GpuChain, AnOverflowIsSummedAgainInItsOwnBlocksFrameAlsoForRowsThatArePooledLater) {
+  const Plan plan = fused(R"(
+      input q: float16[16, 16]; input k: float16[96, 16]; input v: float32[96, 8]
+      let s[h < 16, j < 96] = sum(e < 16: q[h, e] * k[j, e]) * 4
+      let p[h < 16, j < 96] = round(exp(s[h, j] - max(l < 96: s[h, l])), float16)
+      output float32[c < 8] = max(h < 16: sum(j < 96: p[h, j] * round(v[j, c] * 1e7, float16))))",
+                          1);
+  const Nest& nest = plan.steps[0].nest;
+  Tiling tiling{.split = 3};
+  for (const Axis axis : nest.axes) tiling.tiles.push_back(std::min<i64>(axis.extent, 16));
+  EXPECT_EQ(expect_right(plan, tiling, warps).contractions, (std::vector<std::string>{"mma.sync", "mma.sync"}));
+}
+
 TEST(GpuChain, ALoopInsideTheMainOneHasItsOwnRing) {
   const Plan plan = fused(R"(
       input x: float16[200, 136]; input a: float16[150, 136]; input b: float16[150, 16]

@@ -103,6 +103,8 @@ struct Emitter {
   /// In a branch for steps that no mask touches: the axes whose tiles are whole, and the conditions that are known.
   Axes whole_axes;
   std::map<Expr, bool> known;
+  /// While elements of a loop's sums are summed again: its reductions, whose leaders stand as the block left them.
+  std::vector<int> redone;
   /// Whether a warp group holds its turn, so that the other cannot come to a barrier.
   bool in_turn = false;
   /// The instructions of warp-group products that the prelude must define.

@@ -9,8 +9,7 @@ namespace fw::gpu {
 namespace {
 
 i64 run_length(const Access& access, const Layout& layout) {
-  const std::optional<Row> row = row_of(access);
-  return row ? run_length(layout, row->axis, row->run) : 1;
+  return access.contiguous ? run_length(layout, *access.contiguous) : 1;
 }
 
 std::string element_of(const std::string& vectors, i64 width) {
@@ -32,7 +31,10 @@ class Fetch {
  public:
   Fetch(const Emitter& emitter, const Expr& load, const Layout& layout)
       : emitter_(emitter), access_(access_of(emitter.nest, load)), layout_(layout), type_(element_type(load->dtype)) {
-    const i64 run = run_length(access_, layout);
+    const std::optional<Row> row = row_of(access_);
+    // A padded tile starts on a whole vector of points, but not of runs.
+    const bool is_aligned = row && (row->run == 1 || is_pow2(emitter.program.tile(row->axis)));
+    const i64 run = is_aligned ? run_length(layout, row->axis, row->run) : 1;
     skewed_ = vector_width(access_, true) > vector_width(access_, false) && run >= vector_width(access_, true);
     width_ = std::min(run, vector_width(access_, skewed_));
   }
@@ -136,7 +138,7 @@ std::optional<Vectors> read_staged(Emitter& emitter, const Expr& load, const Lay
 }
 
 void write_elements(Emitter& emitter, const Access& access, const std::string& element, const Layout& layout) {
-  const i64 width = access.contiguous ? std::min(run_length(access, layout), vector_width(access, false)) : 1;
+  const i64 width = std::min(run_length(access, layout), vector_width(access, false));
   std::vector<std::string> conditions = emitter.inside(access.axes, layout, emitter.origins);
   conditions.push_back(is_owner(layout));
   for (const std::string& first : emitter.is_first_reader(access.axes)) conditions.push_back(first);

@@ -54,10 +54,12 @@ void redo_overflow(Emitter& emitter, int id, const Loop& loop, const StepRange& 
 
 void redo_overflows(Emitter& emitter, const Loop& loop, const StepRange& steps) {
   offer_states(emitter, leaders_of(emitter, loop));
+  emitter.redone = loop.reductions;
   for (const int id : loop.reductions) {
     if (emitter.placement.uses[id].unit != MatrixUnit::None && emitter.nest.reductions[id].exact_term)
       redo_overflow(emitter, id, loop, steps);
   }
+  emitter.redone.clear();
 }
 
 }  // namespace fw::gpu

@@ -194,7 +194,10 @@ class PairDecoder {
   }
 
   std::optional<Pair> difference(const Expr& left, const Expr& right) {
-    const std::optional<Pair> pair = is_shared(right) && !is_power_of_two(right) ? pair_of(left) : std::nullopt;
+    // A product would be rounded before the difference cancels its leading bits.
+    const bool is_exact = (left->op != Op::Mul && left->op != Op::Sub) || as_code_table(left);
+    const std::optional<Pair> pair =
+        is_exact && is_shared(right) && !is_power_of_two(right) ? pair_of(left) : std::nullopt;
     if (!pair) return std::nullopt;
     // A small whole number is added to the bits of the offset, whose last one is worth 1.
     const Expr whole = right->op == Op::Cast ? right->operands[0] : nullptr;
@@ -208,8 +211,10 @@ class PairDecoder {
   std::optional<Pair> product(std::vector<Expr> factors) {
     const auto scale = std::ranges::find_if(factors, [&](const Expr& factor) { return is_shared(factor); });
     if (factors.size() != 2 || scale == factors.end()) return std::nullopt;
-    const std::optional<Pair> pair = pair_of(factors[scale == factors.begin() ? 1 : 0]);
-    // A power of two that float16 lacks leaves a product that it lacks too, or has to a bit or two.
+    const Expr& codes = factors[scale == factors.begin() ? 1 : 0];
+    // Times a power of two that float16 lacks, a 4-bit code gives a product that it lacks too, or has to a bit or two.
+    if (is_power_of_two(*scale) && !bfloat_ && !as_code_table(codes)) return std::nullopt;
+    const std::optional<Pair> pair = pair_of(codes);
     return pair ? std::optional(Pair{call("multiply", settled(*pair), shared(*scale))}) : std::nullopt;
   }
 

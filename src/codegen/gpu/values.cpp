@@ -94,7 +94,8 @@ Value reduce_at_point(Emitter& emitter, int id, const Layout& point) {
 
 /// Whether a state varies along an axis that is only reduced over, and so may be gone, or hold another tile.
 bool is_passing(const Emitter& emitter, const Expr& state) {
-  return !state->axes.empty() && state->axes.back().id >= emitter.nest.output_rank;
+  return !state->axes.empty() && state->axes.back().id >= emitter.nest.output_rank &&
+         std::ranges::count(emitter.redone, state->id) == 0;
 }
 
 Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
