@@ -158,7 +158,9 @@ CpuCosts::Traffic CpuCosts::traffic(const std::vector<CpuAccess>& accesses, doub
       sum.far_cycles += bytes * rate * far_share * slowdown / repeats;
     };
     add(fresh, memory_cycles_per_byte_, 1);
+    const double before = sum.far_cycles;
     add(shared, cycles_per_byte(access.bytes), overflow(access.bytes, chip_.l2_bytes));
+    sum.shared_cycles += sum.far_cycles - before;
     add(again, cycles_per_byte(distinct), overflow(distinct, chip_.l2_bytes));
   }
   return sum;
@@ -241,28 +243,32 @@ bool CpuCosts::stages_once(int reduction, const ProductWork& product) const {
   return product.reads_finished_states && (product.streamed_axes & looped_[reduction]) == 0;
 }
 
-ProductTile CpuCosts::tile_of(const ProductWork& product, bool is_staged) const {
+ProductTile CpuCosts::tile_of(int reduction, const ProductWork& product, bool is_staged) const {
+  // A stage lies along the lanes of the first reduction to need it.
+  const int state = product.streamed_state;
+  const bool is_own_stage = (new_stages_[reduction] & axis_bit(state - count_of(looped_))) != 0;
   const i64 depth_step = product.along_depth ? chip_.lanes : 1;
   const i64 common_depth = std::gcd(tiles_[product.depth], program_.nest.axes[product.depth].extent);
   const double depth = points(axis_bit(product.depth) | axis_bit(product.slabs));
   const bool can_bundle = !is_staged && common_depth % depth_step == 0;
-  return {.rows = static_cast<i64>(points(product.rows)),
-          .columns = tiles_[product.column],
-          .depth = static_cast<i64>(depth),
-          .along_depth = product.along_depth,
-          .stream_bytes = is_staged ? 0 : product.stream_bytes,
-          .is_plain_load = !is_staged && product.is_plain_load,
-          .is_in_scratch = is_staged || (product.streamed_state >= 0 &&
-                                         contiguous_axis_[product.streamed_state] == product.vector_axis()),
-          .has_gaps = product.along_depth && product.column_bytes > product.stream_bytes * depth,
-          .slab_steps = product.slabs < 0 ? 0 : common_depth / depth_step,
-          .parts = can_bundle ? bundle_parts(product.most_parts, product.along_depth, common_depth / depth_step) : 1};
+  return {
+      .rows = static_cast<i64>(points(product.rows)),
+      .columns = tiles_[product.column],
+      .depth = static_cast<i64>(depth),
+      .along_depth = product.along_depth,
+      .stream_bytes = is_staged ? 0 : product.stream_bytes,
+      .is_plain_load = !is_staged && product.is_plain_load,
+      .is_in_scratch = is_staged || is_own_stage || (state >= 0 && contiguous_axis_[state] == product.vector_axis()),
+      .is_gathered = !is_staged && product.is_gathered,
+      .has_gaps = product.along_depth && product.column_bytes > product.stream_bytes * depth,
+      .slab_steps = product.slabs < 0 ? 0 : common_depth / depth_step,
+      .parts = can_bundle ? bundle_parts(product.most_parts, product.along_depth, common_depth / depth_step) : 1};
 }
 
 CpuCosts::Cost CpuCosts::product_cost(int reduction, const ProductWork& product, const RegisterTile& registers) const {
   const AxisBits depth = axis_bit(product.depth) | axis_bit(product.slabs);
   const bool is_staged = registers.stage_axis >= 0;
-  const ProductTile tile = tile_of(product, is_staged);
+  const ProductTile tile = tile_of(reduction, product, is_staged);
   if (tile.slab_steps != 0 && registers.chain % tile.slab_steps != 0) return {infinity, 0};
   const AxisBits face = axis_bit(product.column) | depth;
   const double streamed = is_staged ? 0
@@ -288,8 +294,10 @@ CpuCosts::Cost CpuCosts::product_cost(int reduction, const ProductWork& product,
     cycles += ((staging + passing) / (stages_once(reduction, product) ? repeats_[reduction] : 1)) + (0.5 * passing);
   }
   const Traffic& traffic = traffic_[reduction];
-  return {overlapped(cycles, traffic.cycles) +
-              ((registers.in_place && tile.is_in_scratch ? 0.3 : cost.exposed) * traffic.far_cycles),
+  const double exposed = registers.in_place && tile.is_in_scratch ? 0.3 : cost.exposed;
+  // Whichever side other blocks read too, measured times grow with each reading, prefetched or not.
+  const double stalls = (exposed * traffic.far_cycles) + (std::max(0.0, 0.8 - exposed) * traffic.shared_cycles);
+  return {overlapped(cycles, traffic.cycles) + stalls,
           (3 * cost.state_bytes * points(product.batch | product.other_columns)) +
               (2 * (cost.packed_bytes + staged_bytes))};
 }
@@ -344,7 +352,7 @@ void CpuCosts::each_update(int reduction, const Visit& visit) const {
     const AxisBits packed_axes = product.rows | axis_bit(product.depth) | axis_bit(product.slabs);
     const int pack_axis = best_fill_axis(product.packed, packed_axes, product.depth);
     const auto visit_shapes = [&](int stage_axis) {
-      const ProductTile tile = tile_of(product, stage_axis >= 0);
+      const ProductTile tile = tile_of(reduction, product, stage_axis >= 0);
       for (const GroupShape shape : group_shapes(chip_)) {
         RegisterTile registers = usual_register_tile(tile, shape, chip_);
         registers.column_axis = product.column;
@@ -382,7 +390,8 @@ CpuCosts::Cost CpuCosts::block_cost(int reduction, const CpuUpdate& update) {
     const int axis = contiguous_axis_[id] = stage_axis(staged_.stages[stage], update.vector_axis);
     const double bytes = 4.0 * chip_.lanes * vectors(work.axes, axis);
     const double cycles = overlapped(fill_cycles(work.arithmetic, work.axes, axis, axis), traffic_[id].cycles);
-    total.cycles += repeats_[id] * (cycles + (bytes * cycles_per_byte(3 * bytes)));
+    const double misses = far_miss_cycles * vectors(work.axes, axis) * overflow(3 * bytes, chip_.l2_bytes);
+    total.cycles += repeats_[id] * (cycles + (bytes * cycles_per_byte(3 * bytes)) + misses);
     total.scratch_bytes += 2 * bytes;
   });
 

@@ -52,6 +52,8 @@ class CpuCosts {
   struct Traffic {
     double cycles = 0;
     double far_cycles = 0;
+    /// The part of those for what other blocks read too.
+    double shared_cycles = 0;
   };
 
   /// What follows from which reduced axes take several tiles.
@@ -66,7 +68,7 @@ class CpuCosts {
   [[nodiscard]] bool has_legal_slabs(const ProductWork& product) const;
   [[nodiscard]] bool can_read_in_place(const ProductWork& product, int group_rows) const;
   [[nodiscard]] bool stages_once(int reduction, const ProductWork& product) const;
-  [[nodiscard]] ProductTile tile_of(const ProductWork& product, bool is_staged) const;
+  [[nodiscard]] ProductTile tile_of(int reduction, const ProductWork& product, bool is_staged) const;
 
   [[nodiscard]] double points(AxisBits axes) const;
   [[nodiscard]] double tile_count(AxisBits axes) const;

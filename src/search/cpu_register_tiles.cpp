@@ -72,8 +72,9 @@ class ProductModel {
     } else {
       // Passing vectors by broadcasts is measurably slower than the reverse.
       if (rows < registers_.columns) step *= 1.05;
-      // The packed side comes from L2 at each panel, or from further away.
-      step += real(rows) * (0.1 + (0.4 * overflow(packed_bytes_ / chains_, chip_.l2_bytes)));
+      // Loads take slots from the multiplications, and the packed side comes from L2 at each panel, or from further.
+      step += (0.1 * real(std::max<i64>(rows, registers_.columns))) +
+              (0.4 * real(rows) * overflow(packed_bytes_ / chains_, chip_.l2_bytes));
       flush += (0.2 * overflow(state_bytes_ + strip_bytes_, chip_.local_bytes)) + (miss_cycles * l2_overflow_);
     }
     return (steps_ * (step + 0.15)) + (chains_ * (3 + (sums * flush)));
@@ -98,6 +99,11 @@ class ProductModel {
                     (groups_ * vectors_ * overflow(1.3 * panel_bytes, chip_.local_bytes));
     if (groups_ > 1)
       cycles += registers_.keep_panel ? 0.4 * vectors_ : (groups_ - 1) * ((2 * computing) + (evicted * vectors_));
+    // Nothing prefetches scratch memory that has left L2.
+    if (tile_.is_in_scratch)
+      cycles += far_miss_cycles * vectors_ * overflow(8 * real(tile_.columns * tile_.depth), chip_.l2_bytes);
+    // Nor a panel whose lanes lie in different lines, and those evict one another.
+    if (tile_.is_gathered) cycles += 3 * far_miss_cycles * vectors_;
     // A line that two panels share is often fetched twice.
     if (!tile_.along_depth && std::fmod(real(width_) * tile_.stream_bytes, cache_line_bytes) != 0)
       cycles += 0.3 * vectors_;

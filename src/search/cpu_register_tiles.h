@@ -11,6 +11,8 @@
 namespace fw {
 
 constexpr double cache_line_bytes = 64;
+/// To bring a vector from beyond L2, when nothing has asked for it beforehand.
+constexpr double far_miss_cycles = 30;
 
 /// 0 while `bytes` fit the cache with room to spare, and 1 when they are far too many.
 inline double overflow(double bytes, i64 cache_bytes) {
@@ -29,6 +31,8 @@ struct ProductTile {
   bool is_plain_load = false;
   /// Whether it lies in scratch memory along the lanes.
   bool is_in_scratch = false;
+  /// Whether it is loaded a lane at a time, from memory that is contiguous the other way.
+  bool is_gathered = false;
   /// Whether its runs along the depth do not touch in memory.
   bool has_gaps = false;
   /// The steps of one slab, or 0 if the depth has none.

@@ -63,7 +63,9 @@ class CpuScheduleSpace final : public ScheduleSpace {
 
   std::vector<RankedSchedule> best(int count) override {
     if (!rough()) return {};
-    const Tiles tiles = descend(rough()->schedule.tiling.tiles, true, std::nullopt);
+    Tiles tiles = descend(rough()->schedule.tiling.tiles, true, std::nullopt);
+    const Tiles small = descend(cached_tiles(), true, std::nullopt);
+    if (seconds_of(small, std::nullopt) < least_gain * seconds_of(tiles, std::nullopt)) tiles = small;
     std::vector<RankedSchedule> found;
     add_if_new(found, complete(tiles, std::nullopt));
     add_if_new(found, rough());
@@ -158,6 +160,15 @@ class CpuScheduleSpace final : public ScheduleSpace {
       const i64 whole = std::exchange(tiles[id], std::min<i64>(tiles[id], 512));
       if (!costs_.set_tiles(tiles)) tiles[id] = whole;
     }
+    return tiles;
+  }
+
+  /// Tiles whose every face fits L2. Between them and larger ones lie slow tilings that a descent does not cross.
+  Tiles cached_tiles() {
+    const i64 side = i64{1} << (log2_of(chip_.l2_bytes / 8) / 2);
+    Tiles tiles;
+    for (const Axis axis : axes_) tiles.push_back(std::min(axis.extent, axis.id < output_rank_ ? side : side / 2));
+    for (int id = 0; id < output_rank_ - 2; ++id) tiles[id] = 1;
     return tiles;
   }
 

@@ -212,6 +212,7 @@ class Counter {
       way.column_bytes =
           stream ? static_cast<double>(stream->load->indices[0].stride(product.column) * bytes_of(stream->load->dtype))
                  : 0;
+      way.is_gathered = !stream && stream_of(product, way.along_depth ? product.column : product.depth);
       way.is_plain_load = stream && side.op == Op::Load && side.dtype == DType::Float32;
       work.products.push_back(way);
     }

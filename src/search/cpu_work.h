@@ -81,6 +81,7 @@ struct ProductWork {
   double column_bytes = 0;
   /// Whether the streamed side is a load that needs no conversion.
   bool is_plain_load = false;
+  bool is_gathered = false;
 
   [[nodiscard]] int vector_axis() const { return along_depth ? depth : column; }
 };

@@ -15,7 +15,7 @@ def grouped_attention(
     """`heads` counts those of the queries, and those of the keys and the values."""
 
     def function(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        scores = q.unflatten(1, (heads[1], -1)) @ k[:, :, None].mT * width**-0.5
+        scores = torch.unflatten(q, 1, (heads[1], -1)) @ k[:, :, None].mT * width**-0.5
         if causal:
             at = torch.arange(queries, device=q.device)
             scores = scores.masked_fill(at[:, None] < at, float("-inf"))

@@ -146,7 +146,12 @@ FW_INLINE Reals look_up_short(const void* from, int part, const Table& table) {
       in_both_halves<4 * Parts>(from), bytes([](int i) FW_LAMBDA { return (i / 16 * 8 + i % 8) * Parts / 4; }));
   const Bytes codes = (Bytes)((Bits)twice >> (Bits)(lane_numbers() & 2) * 2 & 0x0f0f0f0fU);
   const Bytes low = __builtin_ia32_pshufb256(plane(16), codes), high = __builtin_ia32_pshufb256(plane(24), codes);
-  const Bits pairs = (Bits)shuffle(low, high, bytes([=](int i) FW_LAMBDA { return i / 16 * 16 + part % 2 * 8 + i % 16 / 2 + i % 2 * 32; }));
+  Bits pairs;
+  if (part % 2 == 0) {
+    asm("vpunpcklbw %2, %1, %0" : "=x"(pairs) : "x"(low), "x"(high));
+  } else {
+    asm("vpunpckhbw %2, %1, %0" : "=x"(pairs) : "x"(low), "x"(high));
+  }
   return (Reals)(part < 2 ? pairs << 16 : pairs & 0xffff0000U);
 #else
   return look_up<false>(part_bits(load_bundle<Parts>(from, lanes), part), table);
