@@ -37,6 +37,8 @@ class Linear(torch.nn.Module):
 
     def __init__(self, weight: Weight, bias: Any = None, *, activations: str | None = None, **options: Any) -> None:
         super().__init__()
+        if not isinstance(weight, Weight):
+            raise TypeError(f"Linear: takes what quantize() or load() gives, not a {type(weight).__name__}")
         if len(weight.shape) != 2:
             raise ValueError(f"Linear: {weight} is not one matrix; take an expert's with weight[i]")
         if activations not in _ACTIVATIONS:
@@ -61,7 +63,10 @@ class Linear(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[-1:] != (self.in_features,) or x.dtype not in (torch.float16, torch.bfloat16, torch.float32):
-            raise ValueError(f"Linear: takes floats of [..., {self.in_features}], not {x.dtype} of {list(x.shape)}")
+            raise ValueError(
+                f"Linear: takes float16, bfloat16 or float32 of [..., {self.in_features}], "
+                f"not {x.dtype} of {list(x.shape)}"
+            )
         if self.columns is not None:
             x = x.index_select(-1, self.columns)
         if torch.compiler.is_compiling() and not self.activations:

@@ -28,6 +28,8 @@ def quantize(weight: Any, format: str, group_size: int | None = None) -> Weight:
         depth = values.shape[-1]
         if is_packed and depth % 2:
             raise ValueError(f"{format} packs two columns in a byte, but there are {depth}; pad the weight with one")
+        if group_size is not None and not hasattr(group_size, "__index__"):
+            raise TypeError(f"quantize: group_size is one integer, the neighbours along K, not {group_size!r}")
         size = _USUAL_GROUP_SIZES[format] if group_size is None else operator.index(group_size)
         if size is not None and size < 1 and size != -1:
             raise ValueError(f"group_size is at least 1, or -1 for a whole row, not {size}")
@@ -53,7 +55,7 @@ def _checked_values(weight: Any) -> Array:
     if values.ndim < 2 or values.size == 0:
         raise ValueError(f"the weight must be a matrix, [..., N, K], but its shape is {list(values.shape)}")
     if not np.isfinite(values).all():
-        raise ValueError("the weight holds a NaN or an infinity")
+        raise ValueError("the weight holds a NaN or an infinity, or a value beyond float32")
     return values
 
 
