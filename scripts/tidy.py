@@ -1,7 +1,7 @@
 """Runs clang-tidy on every C++ file of a build tree, but for those that passed before with the same text.
 
-Most of a file's time goes on its headers, so files are first tried in batches, joined into one text. A batch that
-fails for any reason is split, and only the findings of single files count.
+Files are first tried in batches, joined into one text. A batch that fails for any reason is split, and only the
+findings of single files count.
 """
 
 import argparse
@@ -17,15 +17,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from batches import batches_of
+
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 INCLUDE_LINE = re.compile(r"^#include .*$", re.MULTILINE)
-# A name that a file defines at the left margin, roughly.
-DEFINED = re.compile(
-    r"^(?:struct|class|enum class|using) (\w+)|^(?!TEST|namespace)[\w:\[][\w:<>,*&\[\] ]* [*&]?(\w+)(?:\(| =|\{|;)",
-    re.MULTILINE,
-)
-BATCH = 12
 
 
 @functools.cache
@@ -51,27 +47,16 @@ def is_ours(source: Path, build: Path) -> bool:
     return source.is_relative_to(ROOT) and not source.is_relative_to(build) and "site-packages" not in source.parts
 
 
+def sources_of(compiled: Path) -> list[Path]:
+    """The file itself, or those that CMake has batched in it."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name.decode()) for name in INCLUDE.findall(compiled.read_bytes())]
+
+
 def options_of(command: str) -> tuple[str, ...]:
     words = shlex.split(command.replace("-isystem ", "-isystem"))
     return tuple(word for word in words if word.startswith(("-I", "-isystem", "-D", "-std=")))
-
-
-def batches_of(commands: dict[Path, str]) -> list[list[Path]]:
-    """Files with the same options, which seem to define no name twice."""
-    batches: list[tuple[tuple[str, ...], set[str], list[Path]]] = []
-    for source, command in sorted(commands.items()):
-        text = source.read_text()
-        names = {kind or other for kind, other in DEFINED.findall(text)}
-        # Macros reach into the files after their own.
-        key = (str(source),) if re.search("^#(define|if)", text, re.MULTILINE) else options_of(command)
-        fitting = (each for each in batches if each[0] == key and len(each[2]) < BATCH and not each[1] & names)
-        batch = next(fitting, None)
-        if batch is None:
-            batches.append((key, names, [source]))
-        else:
-            batch[1].update(names)
-            batch[2].append(source)
-    return sorted((sources for _, _, sources in batches), key=len, reverse=True)
 
 
 def joined(sources: list[Path]) -> str:
@@ -98,21 +83,27 @@ def main() -> int:
     commands = {
         source: entry["command"]
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if is_ours(source := Path(entry["file"]).resolve(), build)
+        for source in sources_of(Path(entry["file"]).resolve())
+        if is_ours(source, build)
     }
-    records = {source: args.cache / fingerprint(source, command, settings) for source, command in commands.items()}
-    stale = {source: commands[source] for source, record in records.items() if not record.exists()}
+    records = {
+        source: args.cache / fingerprint(source, shlex.join(options_of(command)), settings)
+        for source, command in commands.items()
+    }
+    stale = [source for source, record in records.items() if not record.exists()]
+    by_options: dict[tuple[str, ...], list[Path]] = {}
+    for source in stale:
+        by_options.setdefault(options_of(commands[source]), []).append(source)
 
     def failures_of(sources: list[Path]) -> int:
         with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=build) as file:
             # Compiler warnings are the compiler's to give.
             command = ["clang-tidy", "--quiet", "--extra-arg=-w", f"--config-file={ROOT / '.clang-tidy'}"]
-            if len(sources) == 1:
-                command += ["-p", str(build), str(sources[0])]
-            else:
+            if len(sources) > 1:
                 file.write(joined(sources))
                 file.flush()
-                command += [file.name, "--", f"-iquote{sources[0].parent}", *options_of(commands[sources[0]])]
+            command += [file.name if len(sources) > 1 else str(sources[0]), "--", f"-iquote{sources[0].parent}"]
+            command += options_of(commands[sources[0]])
             result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             for source in sources:
@@ -124,7 +115,8 @@ def main() -> int:
         return 1
 
     with ThreadPoolExecutor(args.jobs) as pool:
-        failures = sum(pool.map(failures_of, batches_of(stale)))
+        batches = [batch for sources in by_options.values() for batch in batches_of(sources)]
+        failures = sum(pool.map(failures_of, sorted(batches, key=len, reverse=True)))
     print(f"clang-tidy: {len(records)} files, {len(records) - len(stale)} unchanged, {failures} with findings")
     return 1 if failures else 0
 

@@ -22,6 +22,7 @@ foreach(folder IN LISTS folders)
     target_link_libraries(${folder}_test PRIVATE test_support GTest::gtest_main)
     # What they test is in the library and the helpers, and optimizing them would double their time to compile.
     target_compile_options(${folder}_test PRIVATE -Og)
+    fusewright_batch(${folder}_test)
     add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   endif()
 endforeach()

@@ -42,7 +42,7 @@ std::vector<std::pair<Expr, bool>> usual_conditions(const TileProgram& program, 
 std::optional<GuardedLoad> as_guarded_load(const TileProgram& program, const Expr& operand) {
   if (operand->op != Op::Round || operand->operands[0]->op != Op::Select) return std::nullopt;
   const Expr& select = operand->operands[0];
-  const GuardedLoad guarded{select->operands[0], select->operands[1]};
+  GuardedLoad guarded{select->operands[0], select->operands[1]};
   if (guarded.load->op != Op::Load || guarded.load->dtype != operand->dtype || guarded.load->axes != select->axes ||
       !is_constant(select->operands[2], 0) || !bounds_on_tiles(program, guarded.guard, true)) {
     return std::nullopt;
