@@ -60,7 +60,8 @@ TEST(Recipes, RepeatAndUseNearlyEveryOperator) {
   for (const Operator& op : operators()) {
     if (!used.contains(std::string(op.name))) unused.push_back(op.name);
   }
-  EXPECT_EQ(join(unused), "full, bitwise_not, permute");
+  // The last two are shifts, masks and arithmetic, which are fuzzed, and codegen/quantized_test.cpp runs their layouts.
+  EXPECT_EQ(join(unused), "full, bitwise_not, permute, unpack, dequantize");
 }
 
 Recipe padded_product() {

@@ -16,7 +16,7 @@ using tiling::Algorithm;
 using tiling::Buffer;
 using tiling::Collective;
 using tiling::Primitive;
-using Kind = Primitive::Kind;
+using Does = Primitive::Kind;
 
 constexpr i64 max_collective_bytes = i64{1} << 44;
 /// A ring's data goes in two halves, so that one is reduced while the other travels.
@@ -52,7 +52,7 @@ class RankProgram {
                                       : scratch(range.offset);
         if (hop > 0) {
           recv(along(channel, -1), sum, range.nbytes);
-          local(Kind::Reduce, input(range.offset), sum, range.nbytes);
+          local(Does::Reduce, input(range.offset), sum, range.nbytes);
         }
         if (!is_last || then_gathers) send(along(channel, 1), sum, range.nbytes);
       }
@@ -93,7 +93,7 @@ class RankProgram {
       const Address from = rank_ == root ? input(range.offset) : output(range.offset);
       if (along(channel, 1) != root) send(along(channel, 1), from, range.nbytes);
     }
-    if (rank_ == root) local(Kind::Copy, input(0), output(0), nbytes_);
+    if (rank_ == root) local(Does::Copy, input(0), output(0), nbytes_);
   }
 
   /// Each share takes the short way. Those that go one way travel as a parcel, from which each rank takes the first.
@@ -107,23 +107,23 @@ class RankProgram {
         const i64 at = parcel(channel, hop);
         const i64 onward = (reach[channel] - hop) * bytes;
         for (i64 i = 0; hop == 0 && i < reach[channel]; ++i) {
-          local(Kind::Copy, input(along(channel, i + 1) * bytes), scratch(at + bytes + (i * bytes)), bytes);
+          local(Does::Copy, input(along(channel, i + 1) * bytes), scratch(at + bytes + (i * bytes)), bytes);
         }
         if (hop > 0) recv(along(channel, -1), scratch(at), bytes + onward);
         send(along(channel, 1), scratch(at + bytes), onward);
-        if (hop > 0) local(Kind::Copy, scratch(at), output(along(channel, -hop) * bytes), bytes);
+        if (hop > 0) local(Does::Copy, scratch(at), output(along(channel, -hop) * bytes), bytes);
       }
     }
-    local(Kind::Copy, input(rank_ * bytes), output(rank_ * bytes), bytes);
+    local(Does::Copy, input(rank_ * bytes), output(rank_ * bytes), bytes);
   }
 
   void direct_reduce_scatter(Address result) {
     const Range own = share(rank_);
     for (i64 i = 1; i < ranks_; ++i) send(along(0, i), input(share(along(0, i)).offset), share(along(0, i)).nbytes);
-    local(Kind::Copy, input(own.offset), result, own.nbytes);
+    local(Does::Copy, input(own.offset), result, own.nbytes);
     for (i64 i = 1; i < ranks_; ++i) {
       recv(along(0, -i), scratch((i - 1) * own.nbytes), own.nbytes);
-      local(Kind::Reduce, scratch((i - 1) * own.nbytes), result, own.nbytes);
+      local(Does::Reduce, scratch((i - 1) * own.nbytes), result, own.nbytes);
     }
   }
 
@@ -141,7 +141,7 @@ class RankProgram {
   void direct_broadcast(i64 root) {
     if (rank_ == root) {
       for (i64 i = 1; i < ranks_; ++i) send(along(0, i), input(share(along(0, i)).offset), share(along(0, i)).nbytes);
-      local(Kind::Copy, input(0), output(0), nbytes_);
+      local(Does::Copy, input(0), output(0), nbytes_);
     } else {
       recv(root, output(share(rank_).offset), share(rank_).nbytes);
     }
@@ -150,12 +150,12 @@ class RankProgram {
 
   void direct_all_to_all() {
     const i64 bytes = nbytes_ / ranks_;
-    local(Kind::Copy, input(rank_ * bytes), output(rank_ * bytes), bytes);
+    local(Does::Copy, input(rank_ * bytes), output(rank_ * bytes), bytes);
     for (i64 i = 1; i < ranks_; ++i) send(along(0, i), input(along(0, i) * bytes), bytes);
     for (i64 i = 1; i < ranks_; ++i) recv(along(0, -i), output(along(0, -i) * bytes), bytes);
   }
 
-  void keep_own_share() { local(Kind::Copy, input(0), output(share(rank_).offset), share(rank_).nbytes); }
+  void keep_own_share() { local(Does::Copy, input(0), output(share(rank_).offset), share(rank_).nbytes); }
   [[nodiscard]] Range share(i64 rank) const { return part({0, nbytes_}, rank, ranks_); }
 
  private:
@@ -172,17 +172,17 @@ class RankProgram {
     if (step.nbytes > 0) steps_.push_back(step);
   }
   void send(i64 peer, Address from, i64 nbytes) {
-    add({.kind = Kind::Send, .nbytes = nbytes, .source = from, .peer = peer});
+    add({.kind = Does::Send, .nbytes = nbytes, .source = from, .peer = peer});
   }
   void recv(i64 peer, Address to, i64 nbytes) {
-    add({.kind = Kind::Recv, .nbytes = nbytes, .target = to, .peer = peer});
+    add({.kind = Does::Recv, .nbytes = nbytes, .target = to, .peer = peer});
   }
-  void local(Kind kind, Address from, Address to, i64 nbytes) { add({kind, nbytes, from, to}); }
+  void local(Does kind, Address from, Address to, i64 nbytes) { add({kind, nbytes, from, to}); }
 
   /// One GEMM takes the rows that both channels have brought.
   void compute(const std::array<Range, channels>& ranges, double seconds) {
     for (const Range& range : ranges) {
-      add({.kind = Kind::Compute,
+      add({.kind = Does::Compute,
            .nbytes = range.nbytes,
            .source = output(range.offset),
            .seconds = seconds * real(range.nbytes) / real(ranges[0].nbytes + ranges[1].nbytes)});

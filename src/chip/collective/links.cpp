@@ -13,15 +13,15 @@ namespace {
 
 using fusewright::tiling::CollectiveSchedule;
 using fusewright::tiling::Primitive;
-using Kind = Primitive::Kind;
+using Does = Primitive::Kind;
 using Programs = std::vector<std::vector<Primitive>>;
 
 constexpr i64 max_bytes = i64{1} << 52;
 
 /// A copy reads and writes; a reduction reads twice.
 double memory_bytes(const Primitive& primitive) {
-  return static_cast<double>(primitive.nbytes) * (primitive.kind == Kind::Reduce ? 3
-                                                  : primitive.kind == Kind::Copy ? 2
+  return static_cast<double>(primitive.nbytes) * (primitive.kind == Does::Reduce ? 3
+                                                  : primitive.kind == Does::Copy ? 2
                                                                                  : 1);
 }
 
@@ -88,12 +88,12 @@ class Run {
     Rank& rank = ranks_[index];
     const Primitive& step = programs_[index][rank.next];
     const double wire_seconds = static_cast<double>(step.nbytes) / link_rate_;
-    if (step.kind == Kind::Send) {
+    if (step.kind == Does::Send) {
       Pair& pair = pairs_[(index * count_) + step.peer];
       double& free = through_switch_ ? rank.out_free : pair.link_free;
       pair.messages.push_back({std::max(rank.now, free), step.nbytes});
       free = pair.messages.back().start + wire_seconds;
-    } else if (step.kind == Kind::Recv) {
+    } else if (step.kind == Does::Recv) {
       Pair& pair = pairs_[(step.peer * count_) + index];
       if (pair.received == pair.messages.size()) return false;
       const Message message = pair.messages[pair.received++];
@@ -103,7 +103,7 @@ class Run {
       rank.in_free = std::max(message.start + protocol_.hop_seconds, through_switch_ ? rank.in_free : 0) + wire_seconds;
       rank.now = std::max(rank.now, rank.in_free);
     } else {
-      rank.now += step.kind == Kind::Compute ? step.seconds : memory_bytes(step) / spec_.memory_rate();
+      rank.now += step.kind == Does::Compute ? step.seconds : memory_bytes(step) / spec_.memory_rate();
     }
     ++rank.next;
     return true;
@@ -125,7 +125,7 @@ std::string fault_of(const ChipSpec& spec, const Primitive& step, i64 rank, i64 
     if (bytes < 0 || bytes > max_bytes) return format("{} is not a size or an offset from 0 to 2^52", bytes);
   }
   if (!(step.seconds >= 0 && std::isfinite(step.seconds))) return format("{} is not a time", step.seconds);
-  if (step.kind != Kind::Send && step.kind != Kind::Recv) return "";
+  if (step.kind != Does::Send && step.kind != Does::Recv) return "";
   if (step.peer < 0 || step.peer >= ranks || step.peer == rank) return format("rank {} is not a peer", step.peer);
   const i64 distance = floor_mod(step.peer - rank, ranks);
   if (spec.link->topology == Topology::Ring && distance != 1 && distance != ranks - 1) {
@@ -143,13 +143,13 @@ void count_use(const ChipSpec& spec, i64 rank, CollectiveSchedule& schedule) {
           format("collective: primitive {} of rank {}: {}", &step - schedule.programs[rank].data(), rank, fault));
     }
     for (const auto& [buffer, offset] :
-         {step.kind == Kind::Recv ? step.target : step.source,
-          step.kind == Kind::Send || step.kind == Kind::Compute ? step.source : step.target}) {
+         {step.kind == Does::Recv ? step.target : step.source,
+          step.kind == Does::Send || step.kind == Does::Compute ? step.source : step.target}) {
       i64& bytes = schedule.buffer_bytes[static_cast<int>(buffer)];
       bytes = std::max(bytes, offset + step.nbytes);
     }
-    if (step.kind != Kind::Compute) schedule.energy_joules += memory_bytes(step) * spec.memory.joules_per_byte;
-    if (step.kind != Kind::Send) continue;
+    if (step.kind != Does::Compute) schedule.energy_joules += memory_bytes(step) * spec.memory.joules_per_byte;
+    if (step.kind != Does::Send) continue;
     sent = std::min(sent + step.nbytes, max_bytes << 9);
     schedule.energy_joules += static_cast<double>(step.nbytes) * spec.link->joules_per_byte;
   }
