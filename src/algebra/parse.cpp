@@ -114,7 +114,7 @@ struct Operand {
 };
 
 /// What a name stands for: an input's load or a `let` or `def`, over its axes.
-struct Tensor {
+struct NamedTensor {
   Axes axes;
   Expr value;
   int input = -1;
@@ -246,7 +246,7 @@ class Parser {
     return std::nullopt;
   }
 
-  void define(std::string_view tensor_name, Tensor tensor) {
+  void define(std::string_view tensor_name, NamedTensor tensor) {
     demand(tensors_.emplace(tensor_name, std::move(tensor)).second, "'{}' is defined twice; rename one", tensor_name);
   }
 
@@ -430,7 +430,7 @@ class Parser {
   Expr element(std::string_view tensor_name) {
     const auto found = tensors_.find(tensor_name);
     demand(found != tensors_.end(), "'{}' is not defined; declare it on an earlier line", tensor_name);
-    const Tensor& tensor = found->second;
+    const NamedTensor& tensor = found->second;
     std::vector<Index> subscripts;
     if (lexer_.accept("[")) list("]", [&] { subscripts.push_back(index()); });
     demand(subscripts.size() == tensor.axes.size(), "'{}' takes {} subscripts, not {}", tensor_name, tensor.axes.size(),
@@ -499,7 +499,7 @@ class Parser {
 
   Lexer lexer_;
   Program program_;
-  std::map<std::string_view, Tensor> tensors_;
+  std::map<std::string_view, NamedTensor> tensors_;
   std::vector<std::pair<std::string_view, Axis>> scope_;
   int nesting_ = 0;
   i64 work_ = 0;
