@@ -19,7 +19,10 @@ CONTAGIOUS = re.compile(r"^(?:#define|#if|using namespace)", re.MULTILINE)
 
 
 def batches_of(sources: Iterable[Path]) -> list[list[Path]]:
-    """In a batch, no file seems to define a name that another defines."""
+    """In a batch, no file seems to define a name that another defines.
+
+    A batch keeps to one folder, so that a new file leaves the other folders' batches in the compiler's cache.
+    """
     alone: list[list[Path]] = []
     batches: list[tuple[set[str], list[Path]]] = []
     for source in sorted(sources):
@@ -28,7 +31,8 @@ def batches_of(sources: Iterable[Path]) -> list[list[Path]]:
             alone.append([source])
             continue
         names = {kind or other for kind, other in DEFINED.findall(text)}
-        batch = next((each for each in batches if len(each[1]) < MOST_FILES and not each[0] & names), None)
+        roomy = (each for each in batches if each[1][0].parent == source.parent and len(each[1]) < MOST_FILES)
+        batch = next((each for each in roomy if not each[0] & names), None)
         if batch is None:
             batches.append((names, [source]))
         else:
