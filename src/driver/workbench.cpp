@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "driver/loaded_plan.h"
+#include "runtime/device_turn.h"
 
 namespace fw {
 namespace {
@@ -38,10 +39,15 @@ i64 copies_needed(i64 bytes, const Device& device) {
 /// After this long, a run is taken never to end.
 double patience_for(const Plan& plan) { return std::max(10.0, 1000 * plan.modelled_seconds); }
 
+DeviceTurn turn_at(const Device& device, Monitor& monitor) {
+  return {device.shared_name(), [&] { return monitor.poll(); }};
+}
+
 }  // namespace
 
 Workbench::Workbench(const Program& program, CheckData data, Device& device, Monitor& monitor)
     : data_(std::move(data)), device_(&device), monitor_(&monitor) {
+  const DeviceTurn turn = turn_at(device, monitor);
   for (const HostTensor& input : data_.inputs) {
     inputs_.push_back(device.is_host() ? input.data() : allocate(input.bytes()));
     if (!device.is_host()) in_pieces(&Device::upload, inputs_.back(), input.data(), input.bytes());
@@ -107,6 +113,7 @@ std::vector<void*> Workbench::tensors_for(const Plan& plan, Functions functions,
 }
 
 double Workbench::run_poisoned(const Plan& plan, Functions functions) {
+  const DeviceTurn turn = turn_at(*device_, *monitor_);
   const std::vector<void*> tensors = tensors_for(plan, functions, inputs_);
   const std::vector<TensorType> types = plan.tensors();
   for (std::size_t i = inputs_.size(); i < types.size(); ++i)
@@ -140,6 +147,7 @@ Workbench::Check Workbench::check(const Plan& plan, Functions functions, Toleran
 }
 
 bool Workbench::repeats(const Plan& plan, Functions functions) {
+  const DeviceTurn turn = turn_at(*device_, *monitor_);
   std::vector<Call> calls;
   for (int run = 0; run < runs_per_repeat; ++run)
     append_calls(calls, plan, functions, tensors_for(plan, functions, inputs_));
@@ -167,6 +175,7 @@ std::vector<Call> Workbench::next_runs(const Plan& plan, Functions functions, in
 }
 
 double Workbench::time(const Plan& plan, Functions functions) {
+  const DeviceTurn turn = turn_at(*device_, *monitor_);
   const int threads = monitor_->options().threads;
   last_run_ = {};
   if (copies_.empty()) make_copies();

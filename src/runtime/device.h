@@ -74,6 +74,8 @@ class Device {
   [[nodiscard]] bool is_host() const;
   /// Which of the machine's devices of this back end it is.
   [[nodiscard]] virtual int index() const { return 0; }
+  /// What other processes call the same hardware, if searches must take turns at it.
+  [[nodiscard]] virtual std::string shared_name() const { return ""; }
   /// What its binaries may rely on. They run on any device of the back end that has all of these.
   [[nodiscard]] virtual std::vector<std::string> features() const { return {}; }
   /// The size of the last-level cache, which timing has to defeat.

@@ -12,6 +12,8 @@
 #include "runtime/strided_copy.h"
 #include "support/deadline.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/split.h"
 
 namespace fw {
 namespace {
@@ -51,6 +53,10 @@ class GpuDevice final : public Device {
   [[nodiscard]] fusewright::Memory memory() const override { return platform_->memory; }
   [[nodiscard]] std::string name() const override { return properties_.name; }
   [[nodiscard]] int index() const override { return properties_.index; }
+  [[nodiscard]] std::string shared_name() const override {
+    const std::vector<std::string> visible = split(environment("CUDA_VISIBLE_DEVICES"), ",");
+    return "gpu " + (index() < count_of(visible) ? visible[index()] : text_of(index()));
+  }
   [[nodiscard]] std::vector<std::string> features() const override { return {properties_.architecture}; }
   [[nodiscard]] i64 cache_bytes() const override { return properties_.l2_bytes; }
 
