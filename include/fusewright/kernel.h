@@ -27,6 +27,22 @@ struct Progress {
   double best_seconds = 0;
 };
 
+/// The weights by which a search chooses among its plans. It minimizes the product of each figure to its weight.
+struct Objectives {
+  double latency = 1;
+  /// The bytes of a call's outputs and intermediate tensors.
+  double memory = 0;
+  /// Modelled.
+  double energy = 0;
+};
+
+/// The time of the whole program while one of its kernels had a certain schedule. The texts mean nothing to the caller.
+struct Timing {
+  std::string kernel;
+  std::string schedule;
+  double seconds = 0;
+};
+
 struct Options {
   /// "auto", which takes the GPU if there is one, or a name of `backend_statuses()`.
   std::string backend = "auto";
@@ -46,6 +62,11 @@ struct Options {
   std::function<void(const Progress&)> on_progress;
   /// Polled often on the searching thread. True ends the search with the best kernel so far.
   std::function<bool()> should_stop;
+  Objectives objectives;
+  /// Called on the searching thread. A search of the same program and device that is given these as `earlier_timings`
+  /// starts from the best of them, and does not try the losers again.
+  std::function<void(const Timing&)> on_timing;
+  std::vector<Timing> earlier_timings;
 };
 
 enum class Memory : std::uint8_t { Host, Cuda, Maca, Hip };

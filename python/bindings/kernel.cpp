@@ -1,12 +1,15 @@
 // Kernel, its report, and what is known of the back ends.
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "call.h"
+#include "driver/executable.h"
 #include "driver/self_test.h"
 #include "runtime/nvrtc.h"
+#include "support/files.h"
 #include "support/format.h"
 
 namespace fw::python {
@@ -25,7 +28,14 @@ void bind_report(nb::module_& module) {
       .def_ro("schedule", &KernelReport::schedule)
       .def_ro("tile_program", &KernelReport::tile_program)
       .def_ro("contractions", &KernelReport::contractions)
+      .def_ro("reads", &KernelReport::reads)
+      .def_ro("writes", &KernelReport::writes)
       .def_ro("modelled_seconds", &KernelReport::modelled_seconds)
+      .def_ro("bytes", &KernelReport::bytes)
+      .def_ro("flops", &KernelReport::flops)
+      .def_ro("memory_seconds", &KernelReport::memory_seconds)
+      .def_ro("arithmetic_seconds", &KernelReport::arithmetic_seconds)
+      .def_ro("source", &KernelReport::source)
       .def("__repr__", [](const KernelReport& self) { return format("<{} kernel {}>", self.origin, self.name); });
   nb::class_<Rejected>(module, "Rejected", "A candidate that the search gave up.")
       .def_ro("candidate", &Rejected::candidate)
@@ -37,7 +47,9 @@ void bind_report(nb::module_& module) {
       .def_ro("kernels", &Report::kernels)
       .def_ro("derivation", &Report::derivation)
       .def_ro("derivation_sites", &Report::derivation_sites)
+      .def_ro("derivation_forms", &Report::derivation_forms)
       .def_ro("structure", &Report::structure)
+      .def_ro("graph", &Report::graph)
       .def_ro("program", &Report::program)
       .def_ro("form", &Report::form)
       .def_ro("checks", &Report::checks)
@@ -50,11 +62,19 @@ void bind_report(nb::module_& module) {
       .def_ro("verify_seconds", &Report::verify_seconds)
       .def_ro("tune_seconds", &Report::tune_seconds)
       .def_ro("measured_seconds", &Report::measured_seconds)
+      .def_ro("temporary_bytes", &Report::temporary_bytes)
+      .def_ro("modelled_joules", &Report::modelled_joules)
       .def_ro("error", &Report::error)
       .def_ro("from_cache", &Report::from_cache)
       .def_ro("stop_reason", &Report::stop_reason)
       .def("to_json", &Report::to_json)
       .def("to_dict", [](const Report& self) { return nb::module_::import_("json").attr("loads")(self.to_json()); })
+      .def(
+          "save_html",
+          [](nb::handle self, nb::handle path) {
+            nb::module_::import_("fusewright._page").attr("save_html")(self, path);
+          },
+          "path"_a, "Writes one self-contained page that explains the result.")
       .def("__repr__", &Report::to_string);
 }
 
@@ -98,6 +118,13 @@ void bind_kernel(nb::module_& module) {
           "save", [](const BoundKernel& self, const std::filesystem::path& path) { self.kernel.save(path); }, "path"_a)
       .def("__repr__", describe);
   module.def("load", load, "path"_a, "Opens a saved kernel. The file holds native code: load only what you trust.");
+  module.def("saved_report", [](const std::filesystem::path& path) {
+    Bundle bundle = parse_bundle(read_file(path));
+    add_sources_to_report(bundle);
+    return bundle.report;
+  });
+  module.def("begin_launch_log", [] { host_launch_log() = {.is_open = true}; });
+  module.def("end_launch_log", [] { return std::exchange(host_launch_log(), {}).launches; });
   module.def("ptx_of", nvrtc_ptx, "source"_a, "architecture"_a, nb::call_guard<nb::gil_scoped_release>());
 
   nb::class_<BackendStatus>(module, "BackendStatus", "What was found of one back end on this machine.")

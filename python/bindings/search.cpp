@@ -6,7 +6,9 @@
 #include <exception>
 
 #include "bindings.h"
+#include "driver/superoptimize.h"
 #include "fusewright/graph.h"
+#include "graph/lower.h"
 
 namespace fw::python {
 namespace {
@@ -16,11 +18,12 @@ using fusewright::Equivalence;
 using fusewright::Graph;
 using fusewright::Options;
 using fusewright::Progress;
+using fusewright::Timing;
 
 /// Runs Python's signal handlers and the progress display during a search. What they raise stops it.
 class Watcher {
  public:
-  explicit Watcher(nb::handle display) : display_(display) {}
+  Watcher(nb::handle display, nb::handle on_timing) : display_(display), on_timing_(on_timing) {}
 
   bool should_stop() {
     // Taking the GIL may mean waiting for another thread, so it is not done at every poll.
@@ -36,6 +39,11 @@ class Watcher {
   void show(const Progress& progress) {
     if (raised_ || display_.is_none()) return;
     with_python([&] { display_(progress.stage, progress.done, progress.total, progress.best_seconds); });
+  }
+
+  void record(const Timing& timing) {
+    if (raised_ || on_timing_.is_none()) return;
+    with_python([&] { on_timing_(timing.kernel, timing.schedule, timing.seconds); });
   }
 
   void rethrow() const {
@@ -56,6 +64,7 @@ class Watcher {
   }
 
   nb::handle display_;
+  nb::handle on_timing_;
   Clock::time_point next_poll_;
   std::exception_ptr raised_;
 };
@@ -63,6 +72,7 @@ class Watcher {
 fusewright::Kernel search(const Graph& graph, Options options, Watcher& watcher) {
   options.should_stop = [&] { return watcher.should_stop(); };
   options.on_progress = [&](const Progress& progress) { watcher.show(progress); };
+  options.on_timing = [&](const Timing& timing) { watcher.record(timing); };
   try {
     const nb::gil_scoped_release unlocked;
     return graph.superoptimize(options);
@@ -74,8 +84,8 @@ fusewright::Kernel search(const Graph& graph, Options options, Watcher& watcher)
   }
 }
 
-nb::object superoptimize(const Graph& graph, const Options& options, nb::handle display) {
-  Watcher watcher(display);
+nb::object superoptimize(const Graph& graph, const Options& options, nb::handle display, nb::handle on_timing) {
+  Watcher watcher(display, on_timing);
   fusewright::Kernel kernel = search(graph, options, watcher);
   watcher.rethrow();
   return wrap(std::move(kernel));
@@ -93,8 +103,24 @@ void bind_search(nb::module_& module) {
       .def_rw("allow_library", &Options::allow_library)
       .def_rw("algebraic_moves", &Options::algebraic_moves)
       .def_rw("use_cache", &Options::use_cache)
-      .def_rw("threads", &Options::threads);
-  module.def("superoptimize", superoptimize, "graph"_a, "options"_a, "display"_a.none());
+      .def_rw("threads", &Options::threads)
+      .def("set_objectives", [](Options& self, double latency, double memory,
+                                double energy) { self.objectives = {latency, memory, energy}; })
+      .def("objectives",
+           [](const Options& self) {
+             return nb::make_tuple(self.objectives.latency, self.objectives.memory, self.objectives.energy);
+           })
+      .def("add_timing", [](Options& self, std::string kernel, std::string schedule, double seconds) {
+        self.earlier_timings.push_back({std::move(kernel), std::move(schedule), seconds});
+      });
+  module.def("superoptimize", superoptimize, "graph"_a, "options"_a, "display"_a.none(), "on_timing"_a = nb::none());
+  module.def("find_cached", [](const Graph& graph, const Options& options) -> nb::object {
+    auto kernel = find_cached(program_of(graph), options, constant_inputs(graph), graph.to_string());
+    return kernel ? wrap(std::move(*kernel)) : nb::none();
+  });
+  module.def("adopt", [](const Graph& graph, const Options& options, const std::string& saved, bool into_cache) {
+    return wrap(adopt(program_of(graph), options, constant_inputs(graph), graph.to_string(), saved, into_cache));
+  });
 
   nb::class_<Equivalence>(module, "Equivalence", "True only if equality was proved. Prints its reason.")
       .def_ro("reason", &Equivalence::reason)

@@ -190,7 +190,14 @@ class KernelReport:
     schedule: str
     tile_program: str
     contractions: list[str]
+    reads: list[str]
+    writes: list[str]
     modelled_seconds: float
+    bytes: float
+    flops: float
+    memory_seconds: float
+    arithmetic_seconds: float
+    source: str
 
 class Rejected:
     candidate: str
@@ -202,7 +209,9 @@ class Report:
     kernels: list[KernelReport]
     derivation: list[str]
     derivation_sites: list[int]
+    derivation_forms: list[str]
     structure: list[str]
+    graph: str
     program: str
     form: str
     checks: list[str]
@@ -215,11 +224,14 @@ class Report:
     verify_seconds: float
     tune_seconds: float
     measured_seconds: float
+    temporary_bytes: int
+    modelled_joules: float
     error: float
     from_cache: bool
     stop_reason: str
     def to_json(self) -> str: ...
     def to_dict(self) -> dict[str, Any]: ...
+    def save_html(self, path: PathLike) -> None: ...
 
 class Kernel:
     @overload
@@ -263,8 +275,21 @@ class Options:
     algebraic_moves: bool
     use_cache: bool
     threads: int
+    def set_objectives(self, latency: float, memory: float, energy: float, /) -> None: ...
+    def objectives(self) -> tuple[float, float, float]: ...
+    def add_timing(self, kernel: str, schedule: str, seconds: float, /) -> None: ...
 
-def superoptimize(graph: Graph, options: Options, display: Callable[[str, int, int, float], None] | None) -> Kernel: ...
+def superoptimize(
+    graph: Graph,
+    options: Options,
+    display: Callable[[str, int, int, float], None] | None,
+    on_timing: Callable[[str, str, float], None] | None = None,
+) -> Kernel: ...
+def find_cached(graph: Graph, options: Options, /) -> Kernel | None: ...
+def adopt(graph: Graph, options: Options, saved: str, into_cache: bool, /) -> Kernel: ...
+def saved_report(path: PathLike, /) -> Report: ...
+def begin_launch_log() -> None: ...
+def end_launch_log() -> list[tuple[str, float]]: ...
 def equivalent(graph_a: Graph, graph_b: Graph, seed: int = 0) -> Equivalence: ...
 def emit(graph: Graph, target: str) -> str: ...
 def load(path: PathLike) -> Kernel: ...

@@ -6,7 +6,7 @@ import enum
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,7 @@ class Graph(_core.Graph):
         algebraic_moves: bool = True,
         use_cache: bool = True,
         device: Any = None,
+        objectives: Mapping[str, float] | None = None,
         **hints: Any,
     ) -> _core.Kernel:
         """Searches for the fastest kernel that is equal to this graph.
@@ -61,11 +62,12 @@ class Graph(_core.Graph):
             verbose: Shows progress on standard error.
             seed: For the search's random choices and its test data.
             allow_library: Permits calls of vendor libraries as candidates.
-            previous_checkpoint: A saved kernel. It is used if it is for this program and device; otherwise the
-                search's result is written there.
+            previous_checkpoint: A file in which the search is saved as it goes. A finished search is answered from it,
+                and an unfinished one is resumed.
             algebraic_moves: False keeps the algebra as written.
             use_cache: False neither reads nor writes the disk cache.
             device: A GPU's index, "cpu", "cuda:1" or a `torch.device`.
+            objectives: Weights for "latency", "memory" and "energy". By default only latency counts.
             hints: Mirage's tuning keywords, such as `griddims` and `warmup_iters`. The search does not need them.
 
         Warns:
@@ -75,6 +77,7 @@ class Graph(_core.Graph):
         options.allow_library = bool(allow_library)
         options.algebraic_moves = bool(algebraic_moves)
         options.use_cache = bool(use_cache)
+        options.set_objectives(*_search.weights_of(objectives))
         _search.apply_hints(options, config, hints)
         kernel = _search.search(self, options, verbose, previous_checkpoint)
         _search.warn_about(kernel, options)

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from fusewright import _core
+from fusewright._units import duration
 
 
 class Display:
@@ -41,7 +42,7 @@ class Display:
     def update(self, stage: str, done: int, total: int, best_seconds: float) -> None:
         details = [f"{done}/{total}"] if total else []
         if best_seconds:
-            details.append(f"best {_duration(best_seconds)}")
+            details.append(f"best {duration(best_seconds)}")
         percent = min(100 * done / total, 100) if total else 0
         self._progress.update(self._task, description=stage, completed=percent, detail=", ".join(details))
         if not self._console.is_terminal and stage not in self._stages:
@@ -52,10 +53,6 @@ class Display:
         count = len(report.kernels)
         parts = [f"{count} kernel{'' if count == 1 else 's'} for {report.device}"]
         if report.measured_seconds:
-            parts.append(f"{_duration(report.measured_seconds)} a call")
+            parts.append(f"{duration(report.measured_seconds)} a call")
         parts.append("from the cache" if report.from_cache else report.stop_reason)
         self._console.print(f"fusewright: {', '.join(parts)}", soft_wrap=True)
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"

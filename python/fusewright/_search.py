@@ -1,19 +1,22 @@
-"""The arguments of `superoptimize`, and its checkpoint."""
+"""The arguments of `superoptimize`."""
 
 from __future__ import annotations
 
+import math
 import numbers
 import os
 import re
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from fusewright import _core
-from fusewright._backends import defaults, get_backend_info, get_default_backend, gpu_backend
+from fusewright._backends import defaults, gpu_backend
+from fusewright._checkpoint import Checkpoint
 
+_OBJECTIVES = ("latency", "memory", "energy")
 _CONFIGS = ("mlp", "attention", "lora")
 # Mirage's users narrow its enumeration and set up its timing with these. This search derives or measures all of that.
 _HINTS = frozenset(
@@ -46,7 +49,7 @@ def options_for(backend: str | None, device: Any, seconds: float, seed: int) -> 
         raise TypeError(f"superoptimize: seed must be an integer, not {seed!r}")
     options = _core.Options()
     options.backend, options.device_index = _place(backend, device)
-    options.max_search_seconds = _budget(seconds)
+    options.max_search_seconds = budget_of(seconds)
     options.seed = int(seed) % 2**64
     # Tune with as many threads as PyTorch's calls will get.
     if (torch := sys.modules.get("torch")) is not None:
@@ -61,7 +64,7 @@ def apply_hints(options: _core.Options, config: str | None, hints: Mapping[str, 
         if name == "use_cached_graphs":
             options.use_cache = options.use_cache and bool(value)
         elif name == "search_time_limit_sec":
-            options.max_search_seconds = _budget(value)
+            options.max_search_seconds = budget_of(value)
         elif name not in _HINTS:
             raise TypeError(f"superoptimize: the keyword {name!r} is unknown; help(fusewright.Graph) lists them")
 
@@ -91,30 +94,39 @@ def search(
     graph: _core.Graph, options: _core.Options, verbose: bool, checkpoint: str | os.PathLike[str] | None
 ) -> _core.Kernel:
     if checkpoint is None:
-        return _run(graph, options, verbose)
-    path = Path(checkpoint)
-    try:
-        saved = _core.load(path) if path.exists() else None
-    except RuntimeError:
-        saved = None  # A kernel that cannot run on this machine.
-    except ValueError as error:
-        warnings.warn(f"superoptimize: previous_checkpoint is not used, and is left as it is: {error}", stacklevel=3)
-        return _run(graph, options, verbose)
-    if saved is not None and _answers(saved, graph, options):
-        return saved
-    kernel = _run(graph, options, verbose)
-    try:
-        kernel.save(path)
-    except ValueError as error:
-        warnings.warn(f"superoptimize: previous_checkpoint was not written: {error}", stacklevel=3)
+        return _run(graph, options, verbose, None)
+    saved = Checkpoint(Path(checkpoint), graph, options)
+    if (kernel := saved.result()) is None:
+        saved.resume()
+        kernel = _run(graph, options, verbose, saved.add_timing)
+        saved.add_result(kernel)
+        if saved.problem:
+            warnings.warn(f"superoptimize: previous_checkpoint {saved.problem}", stacklevel=3)
     return kernel
 
 
-def _budget(seconds: Any) -> float:
+def weights_of(objectives: Mapping[str, float] | None) -> tuple[float, float, float]:
+    """Those of latency, memory and energy, scaled to a sum of 1."""
+    if objectives is None:
+        return 1, 0, 0
+    if not isinstance(objectives, Mapping):
+        raise TypeError(f"objectives are weights, such as {{'latency': 0.7, 'memory': 0.3}}, not {objectives!r}")
+    for name, weight in objectives.items():
+        if name not in _OBJECTIVES:
+            raise ValueError(f"the objective {name!r} is unknown; choose from {', '.join(_OBJECTIVES)}")
+        if not (isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf):
+            raise ValueError(f"the weight of the objective {name} must be a number, 0 or more, not {weight!r}")
+    if not (total := sum(objectives.values())):
+        raise ValueError("objectives need a weight above 0; leave them out for latency alone")
+    latency, memory, energy = (float(objectives.get(name, 0) / total) for name in _OBJECTIVES)
+    return latency, memory, energy
+
+
+def budget_of(seconds: Any, caller: str = "superoptimize") -> float:
     if not isinstance(seconds, numbers.Real):
-        raise TypeError(f"superoptimize: max_search_time is a number of seconds, not {seconds!r}")
+        raise TypeError(f"{caller}: max_search_time is a number of seconds, not {seconds!r}")
     if not float(seconds) >= 0:
-        raise ValueError(f"superoptimize: max_search_time must be 0 or more, not {seconds!r}")
+        raise ValueError(f"{caller}: max_search_time must be 0 or more, not {seconds!r}")
     return float(seconds)
 
 
@@ -135,26 +147,14 @@ def _place(backend: str, device: Any) -> tuple[str, int]:
     return backend, -1 if backend == "cpu" else index
 
 
-def _answers(saved: _core.Kernel, graph: _core.Graph, options: _core.Options) -> bool:
-    """Whether a saved kernel is one that this search could have returned."""
-    report = saved.report
-    return (
-        report.program == graph._program
-        and report.backend == (get_default_backend() if options.backend == "auto" else options.backend)
-        and report.device in get_backend_info(report.backend)["detail"]
-        and (saved.device is None or options.device_index in (-1, saved.device))
-        and (report.stop_reason != "untimed" or options.max_search_seconds == 0)
-        and (options.algebraic_moves or not report.derivation)
-        and (options.allow_library or all(kernel.origin == "generated" for kernel in report.kernels))
-    )
-
-
-def _run(graph: _core.Graph, options: _core.Options, verbose: bool) -> _core.Kernel:
+def _run(
+    graph: _core.Graph, options: _core.Options, verbose: bool, on_timing: Callable[[str, str, float], None] | None
+) -> _core.Kernel:
     if not verbose and os.environ.get("YIRAGE_VERBOSE", "").lower() in ("", "0", "false", "off"):
-        return _core.superoptimize(graph, options, None)
+        return _core.superoptimize(graph, options, None, on_timing)
     from fusewright._progress import Display  # rich is slow to import.
 
     with Display() as display:
-        kernel = _core.superoptimize(graph, options, display.update)
+        kernel = _core.superoptimize(graph, options, display.update, on_timing)
     display.summarize(kernel.report)
     return kernel

@@ -24,11 +24,16 @@ void from_json(const Json& json, DType& dtype) {
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorType, dtype, shape, strides)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelReport, name, origin, schedule, tile_program, contractions, modelled_seconds)
+// Older files lack the later fields of these reports.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelReport, name, origin, schedule, tile_program, contractions,
+                                                modelled_seconds, bytes, flops, memory_seconds, arithmetic_seconds,
+                                                reads, writes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rejected, candidate, reason)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, backend, device, kernels, derivation, derivation_sites, structure, program,
-                                   form, checks, rejected, forms, plans, candidates, search_seconds, compile_seconds,
-                                   verify_seconds, tune_seconds, measured_seconds, error, from_cache, stop_reason)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Report, backend, device, kernels, derivation, derivation_sites,
+                                                structure, program, form, checks, rejected, forms, plans, candidates,
+                                                search_seconds, compile_seconds, verify_seconds, tune_seconds,
+                                                measured_seconds, error, from_cache, stop_reason, derivation_forms,
+                                                temporary_bytes, modelled_joules, graph)
 
 }  // namespace fusewright
 

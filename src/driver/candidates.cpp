@@ -5,6 +5,7 @@
 #include "codegen/generate.h"
 #include "driver/library_steps.h"
 #include "driver/loaded_plan.h"
+#include "driver/resume.h"
 #include "support/error.h"
 #include "support/sha256.h"
 #include "support/split.h"
@@ -14,6 +15,8 @@ namespace fw {
 namespace {
 
 constexpr int max_rejections = 100;
+/// One timing may have been lucky, so a resumed search times this many of the best again.
+constexpr int max_recalled = 3;
 
 Candidate* find_by_text(const std::vector<Candidate*>& candidates, const std::string& text) {
   const auto found = std::ranges::find(candidates, text, &Candidate::schedule_text);
@@ -23,6 +26,8 @@ Candidate* find_by_text(const std::vector<Candidate*>& candidates, const std::st
 }  // namespace
 
 std::string Candidate::label() const { return format("{} #{} ({})", family->name, id, schedule_text); }
+
+std::string Candidate::way() const { return (parent == nullptr ? "" : parent->way()) + schedule_text + "\n"; }
 
 void record_rejection(fusewright::Report& report, const Monitor& monitor, std::string candidate, std::string reason) {
   monitor.log(format("rejected\t{}\t{}", candidate, reason));
@@ -113,25 +118,35 @@ const std::vector<Candidate*>& CandidatePool::library_calls(Family& family, cons
 
 std::string CandidatePool::memory_key_of(const Family& family) const { return memory_key_ + to_string(family.nest); }
 
-// A winner is stored as the way to it, from a ranked schedule through neighbours. So whatever is recalled is legal, and
-// mappings need no stored format of their own.
 void CandidatePool::remember(const Candidate& winner) const {
-  if (!memory_ || winner.library) return;
-  std::string way;
-  for (const Candidate* step = &winner; step != nullptr; step = step->parent) way.insert(0, step->schedule_text + "\n");
-  memory_->store(memory_key_of(*winner.family), way);
+  if (memory_ && !winner.library) memory_->store(memory_key_of(*winner.family), winner.way());
 }
 
-void CandidatePool::recall(Family& family) {
-  if (!memory_) return;
+Candidate* CandidatePool::follow(Family& family, const std::string& way) {
   Candidate* reached = nullptr;
-  for (const std::string& text : split(memory_->find(memory_key_of(family)).value_or(""), "\n")) {
+  for (const std::string& text : split(way, "\n")) {
     reached = find_by_text(reached == nullptr ? family.ranked : neighbours_of(*reached), text);
     if (reached == nullptr) break;
   }
-  if (reached == nullptr) return;
-  std::erase(family.ranked, reached);
-  family.ranked.insert(family.ranked.begin(), reached);
+  return reached;
+}
+
+void CandidatePool::recall(Family& family) {
+  std::vector<std::string> ways = earlier_ways(family, monitor_->options());
+  if (const auto way = memory_ && ways.empty() ? memory_->find(memory_key_of(family)) : std::nullopt)
+    ways.push_back(*way);
+  std::vector<Candidate*> best;
+  for (const std::string& way : ways) {
+    Candidate* reached = follow(family, way);
+    if (reached == nullptr || std::ranges::count(best, reached) > 0) continue;
+    if (count_of(best) < max_recalled) {
+      best.push_back(reached);
+    } else {
+      reached->fault = "it lost in the search that this one resumes";
+    }
+  }
+  std::erase_if(family.ranked, [&](Candidate* candidate) { return std::ranges::count(best, candidate) > 0; });
+  family.ranked.insert(family.ranked.begin(), best.begin(), best.end());
 }
 
 void CandidatePool::build(std::span<Candidate* const> candidates, double stop_seconds,

@@ -44,6 +44,9 @@ struct Candidate {
   [[nodiscard]] bool is_pending() const { return !function && fault.empty(); }
   /// For reports and logs.
   [[nodiscard]] std::string label() const;
+  /// The schedules from a ranked one through neighbours to this, one a line. A candidate is stored as its way, so
+  /// whatever is recalled is legal, and mappings need no stored format of their own.
+  [[nodiscard]] std::string way() const;
 };
 
 /// The candidates of one nest, which every plan that holds the nest shares.
@@ -91,6 +94,8 @@ class CandidatePool {
 
  private:
   Candidate* add(Family& family, RankedSchedule ranked, const Candidate* parent);
+  /// Null if the way no longer leads anywhere.
+  Candidate* follow(Family& family, const std::string& way);
   void recall(Family& family);
   [[nodiscard]] std::string memory_key_of(const Family& family) const;
   void compile(Candidate& candidate, const std::function<bool()>& cancelled);

@@ -3,19 +3,48 @@
 #include <algorithm>
 
 #include "algebra/print.h"
+#include "driver/objectives.h"
 #include "driver/units.h"
+#include "support/error.h"
 #include "tile/print.h"
 #include "tile/step_limits.h"
 
 namespace fw {
 namespace {
 
-std::string partition_fact(const Plan& plan) {
+std::vector<std::string> forms_on_the_way(const Program& written, std::vector<MoveUse> moves, const Chip& chip) {
+  std::vector<std::string> texts;
+  try {
+    while (moves.size() > 1) {
+      moves.pop_back();
+      texts.insert(texts.begin(), to_string(replay(written, chip, moves)));
+    }
+  } catch (const ValueError&) {
+    texts.clear();  // They are only for people, and must not cost a search its result.
+  }
+  return texts;
+}
+
+std::string partition_fact(const Plan& plan, i64 bytes) {
   if (plan.temporaries.empty()) return counted(plan.steps.size(), "kernel") + ", and no intermediate tensor in memory";
-  i64 bytes = 0;
-  for (const Temporary& temporary : plan.temporaries) bytes += temporary.type.span_bytes();
   return format("{}, with {} of {} bytes in memory", counted(plan.steps.size(), "kernel"),
                 counted(plan.temporaries.size(), "intermediate tensor"), bytes);
+}
+
+std::vector<std::string> tensor_labels(const Plan& plan, const Step& step, bool written) {
+  const std::vector<TensorType> types = plan.tensors();
+  const int inputs = count_of(plan.form.inputs);
+  const int outputs = count_of(plan.form.outputs);
+  std::vector<std::string> labels;
+  for (int buffer = 0; buffer < count_of(step.nest.buffers); ++buffer) {
+    if (step.nest.buffers[buffer].written != written) continue;
+    const int tensor = step.arguments[buffer];
+    std::string name = format("intermediate {}", tensor - inputs - outputs);
+    if (tensor < inputs + outputs) name = format("output {}", tensor - inputs);
+    if (tensor < inputs) name = format("input {}", tensor);
+    labels.push_back(format("{}: {}{}", name, types[tensor].dtype, types[tensor].shape));
+  }
+  return labels;
 }
 
 void add_loop_facts(const TileProgram& program, const std::vector<Loop>& loops, const std::string& kernel,
@@ -37,7 +66,7 @@ void add_loop_facts(const TileProgram& program, const std::vector<Loop>& loops, 
 
 }  // namespace
 
-void describe(const Trial& winner, fusewright::Report& report) {
+void describe(const Program& written, const Trial& winner, const Chip& chip, fusewright::Report& report) {
   const Plan& plan = winner.plan();
   const Form& form = winner.contender->listed->form;
   report.form = to_string(form.program);
@@ -45,15 +74,25 @@ void describe(const Trial& winner, fusewright::Report& report) {
     report.derivation.push_back(move.name);
     report.derivation_sites.push_back(move.site);
   }
-  report.structure = {partition_fact(plan)};
+  report.derivation_forms = forms_on_the_way(written, form.derivation, chip);
+  for (const Temporary& temporary : plan.temporaries) report.temporary_bytes += temporary.type.span_bytes();
+  report.modelled_joules = modelled_joules(plan, winner.seconds > 0 ? winner.seconds : plan.modelled_seconds, chip);
+  report.structure = {partition_fact(plan, report.temporary_bytes)};
   for (int step = 0; step < count_of(plan.steps); ++step) {
     const Candidate& candidate = winner.at_step(step);
     const std::string& name = candidate.source.name;
+    const LeastWork work = least_work(plan.steps[step].nest, chip);
     report.kernels.push_back({.name = name,
                               .origin = candidate.library ? "library" : "generated",
                               .schedule = candidate.schedule_text,
                               .contractions = candidate.source.contractions,
-                              .modelled_seconds = candidate.modelled_seconds});
+                              .reads = tensor_labels(plan, plan.steps[step], false),
+                              .writes = tensor_labels(plan, plan.steps[step], true),
+                              .modelled_seconds = candidate.modelled_seconds,
+                              .bytes = work.bytes,
+                              .flops = work.flops,
+                              .memory_seconds = work.memory_seconds,
+                              .arithmetic_seconds = work.arithmetic_seconds});
     if (candidate.library) continue;
     const TileProgram program = tile_program(plan.steps[step].nest, candidate.schedule.tiling);
     report.kernels.back().tile_program = to_string(program);

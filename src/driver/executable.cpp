@@ -9,6 +9,7 @@
 
 #include "driver/units.h"
 #include "runtime/strided_copy.h"
+#include "support/deadline.h"
 #include "support/error.h"
 #include "support/files.h"
 
@@ -92,12 +93,26 @@ bool gains_from_replay(const Bundle& bundle) {
 
 }  // namespace
 
+void add_sources_to_report(Bundle& bundle) {
+  for (fusewright::KernelReport& reported : bundle.report.kernels) {
+    for (const CompiledKernel& kernel : bundle.kernels) {
+      if (kernel.source.name == reported.name) reported.source = kernel.source.body;
+    }
+  }
+}
+
+LaunchLog& host_launch_log() {
+  thread_local LaunchLog log;
+  return log;
+}
+
 Executable::Executable(Bundle bundle, std::shared_ptr<Device> device)
     : bundle_(std::move(bundle)),
       device_(std::move(device)),
       memory_(device_->memory()),
       device_index_(device_->index()) {
   check_features(bundle_, *device_);
+  add_sources_to_report(bundle_);
   for (const i64 bytes : bundle_.temporary_bytes) temporaries_.add(bytes);
   for (const CompiledKernel& kernel : bundle_.kernels) functions_.push_back(load_for_good(*device_, kernel));
   if (bundle_.copy_kernel) copy_function_ = load_for_good(*device_, *bundle_.copy_kernel);
@@ -310,7 +325,10 @@ void Executable::launch_steps(Part part, std::span<void* const> tensors, const Q
   for (const BundleStep& step : steps_of(part)) {
     arguments.clear();
     for (const int tensor : step.arguments) arguments.push_back(tensors[tensor]);
+    std::optional<Stopwatch> watch;
+    if (memory_ == Memory::Host && host_launch_log().is_open) watch.emplace();
     functions_[step.kernel]->launch(arguments, queue);
+    if (watch) host_launch_log().launches.emplace_back(bundle_.kernels[step.kernel].source.name, watch->seconds());
   }
 }
 

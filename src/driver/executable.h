@@ -22,6 +22,17 @@ struct Arena {
   }
 };
 
+/// A stored report does not repeat its kernels' sources.
+void add_sources_to_report(Bundle& bundle);
+
+/// While it is open, each kernel that this thread runs on the host adds its name and its seconds.
+struct LaunchLog {
+  bool is_open = false;
+  std::vector<std::pair<std::string, double>> launches;
+};
+
+LaunchLog& host_launch_log();
+
 /// A bundle that is loaded on a device. fusewright/kernel.h gives the contract of its calls.
 class Executable {
  public:

@@ -6,6 +6,8 @@
 #include "algebra/print.h"
 #include "driver/describe.h"
 #include "driver/library_rival.h"
+#include "driver/objectives.h"
+#include "driver/resume.h"
 #include "driver/tuner.h"
 #include "driver/units.h"
 #include "support/error.h"
@@ -68,6 +70,8 @@ class Search {
     const Charge charge(report_.search_seconds);
     shortlist_ = make_shortlist(*program_, *chip_, *monitor_, budget() > 0 ? library_ : nullptr);
     contenders_ = contenders_of(shortlist_, pool_);
+    favour_earlier_winner(contenders_, monitor_->options());
+    favour_by_objectives(contenders_, monitor_->options().objectives, *chip_);
   }
 
   /// The model's first choices, and as many of its next as the idle cores can build beside them.
@@ -119,6 +123,7 @@ class Search {
     if (rival) rival->enter(contenders_);
     Tuning tuning = tune(first, contenders_, pool_, *trials_, *monitor_, *chip_);
     if (rival) rival->challenge(tuning.finalists);
+    tuning.finalists = rank_by_objectives(std::move(tuning.finalists), *trials_, monitor_->options(), *chip_);
     return tuning;
   }
 
@@ -239,7 +244,7 @@ class Search {
     report_.plans = count_of(shortlist_.plans);
     report_.checks = checks_of(winner);
     report_.error = winner.comparison.error;
-    describe(trial, report_);
+    describe(*program_, trial, *chip_, report_);
     bundle.report = report_;
     return bundle;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "driver/resume.h"
 #include "driver/units.h"
 #include "support/error.h"
 
@@ -146,6 +147,7 @@ double Trials::time(const Trial& trial, std::string_view stage, const Candidate*
   } catch (const DeviceLost& error) {
     blame(trial, error);
   }
+  announce_timing(trial, seconds, monitor_->options());
   if (monitor_->is_debugging()) {
     double modelled = 0;
     for (int step = 0; step < count_of(trial.plan().steps); ++step) modelled += trial.at_step(step).modelled_seconds;

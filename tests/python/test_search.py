@@ -57,21 +57,6 @@ def test_bad_options_are_named(options, kind, words):
         scaled(2).superoptimize(**options)
 
 
-def test_a_checkpoint_serves_only_its_own_program(tmp_path, monkeypatch):
-    options = {"backend": "cpu", "max_search_time": 0, "previous_checkpoint": tmp_path / "saved"}
-    ones = np.ones(5, np.float32)
-    scaled(2).superoptimize(**options)
-    assert scaled(3).superoptimize(**options)(ones)[0] == 3
-    with monkeypatch.context() as patch:
-        patch.delattr("fusewright._core.superoptimize")
-        assert scaled(3).superoptimize(**options)(ones)[0] == 3
-
-    (tmp_path / "saved").write_text("[]")
-    with pytest.warns(UserWarning, match="left as it is"):
-        assert scaled(3).superoptimize(**options)(ones)[0] == 3
-    assert (tmp_path / "saved").read_text() == "[]"
-
-
 def test_ctrl_c_ends_a_search_and_its_compiler(tmp_path):
     compiler = tmp_path / "c++"
     compiler.write_text(f"#!/bin/sh\nkill -{signal.SIGINT.value} $SEARCHER\nexec sleep 600\n")

@@ -1,0 +1,98 @@
+"""`previous_checkpoint` and `objectives`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fusewright as fw
+from fusewright import _checkpoint, _core
+
+FIXTURE = Path(__file__).parent / "fixtures/checkpoint_v1.jsonl"
+UNTIMED = {"backend": "cpu", "max_search_time": 0}
+ONES = np.ones(5, np.float32)
+
+
+def scaled(factor):
+    graph = fw.new_kernel_graph()
+    graph.mark_output(graph.new_input(5, dtype=fw.float32) * factor)
+    return graph
+
+
+def records_in(path):
+    return [json.loads(line) for line in path.read_text().strip().splitlines()]
+
+
+def test_one_file_answers_each_of_its_finished_searches_and_survives_a_cut_line(tmp_path, monkeypatch):
+    options = {**UNTIMED, "previous_checkpoint": (path := tmp_path / "new folder/saved")}
+    scaled(2).superoptimize(**options)
+    with path.open("a") as file:
+        file.write("\n" + path.read_text().splitlines()[-1][:300])
+    assert scaled(3).superoptimize(**options)(ONES)[0] == 3
+    monkeypatch.delattr("fusewright._core.superoptimize")
+    assert [scaled(factor).superoptimize(**options)(ONES)[0] for factor in (2, 3)] == [2, 3]
+    with pytest.raises(AttributeError):  # An untimed result does not answer a search that has time.
+        scaled(2).superoptimize(**options | {"max_search_time": 1})
+
+
+def test_an_interrupted_search_resumes_from_its_best_schedule(tmp_path, monkeypatch):
+    graph = fw.new_kernel_graph()
+    graph.mark_output(graph.new_input((48, 96), dtype=fw.float32) @ graph.new_input((96, 80), dtype=fw.float32))
+    options = {"backend": "cpu", "allow_library": False, "use_cache": False, "previous_checkpoint": tmp_path / "saved"}
+    add_timing, seen = _checkpoint.Checkpoint.add_timing, {}
+
+    def second_is_best(self, kernel, schedule, _seconds):
+        add_timing(self, kernel, schedule, seen.setdefault(schedule, 1 / (1 + len(seen))))
+        if len(seen) == 2:
+            raise OSError("stopped")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="stopped"):
+        patch.setattr(_checkpoint.Checkpoint, "add_timing", second_is_best)
+        graph.superoptimize(max_search_time=10, **options)
+    assert [each["schedule"] for each in records_in(tmp_path / "saved")[1:]] == list(seen)
+    first, second = (way.splitlines()[-1] for way in seen)
+    assert graph.superoptimize(max_search_time=0, **options).report.kernels[0].schedule == second != first
+
+
+def test_version_1_gives_its_timings_to_the_search(tmp_path, monkeypatch):
+    header, *timings, _result = records_in(FIXTURE)
+    assert header == {"format": "fusewright-checkpoint", "version": 1}
+    monkeypatch.setattr(_checkpoint, "_digest", lambda _: timings[0]["search"])
+    given = []
+    monkeypatch.setattr(_core.Options, "add_timing", lambda _, *timing: given.append(timing))
+    # Its result is of another program, and must not be taken for this one's.
+    assert scaled(7).superoptimize(**UNTIMED, previous_checkpoint=shutil.copy(FIXTURE, tmp_path))(ONES)[0] == 7
+    assert given == [(each["kernel"], each["schedule"], each["seconds"]) for each in timings]
+
+
+def test_a_saved_kernel_serves_as_a_checkpoint(tmp_path, monkeypatch):
+    scaled(2).superoptimize(**UNTIMED).save(tmp_path / "kernel")
+    monkeypatch.delattr("fusewright._core.superoptimize")
+    assert scaled(2).superoptimize(**UNTIMED, previous_checkpoint=tmp_path / "kernel")(ONES)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("[]", "neither a checkpoint"), ('{"format": "fusewright-checkpoint", "version": 2}', "version 2")],
+)
+def test_a_file_that_cannot_serve_is_left_alone(text, words, tmp_path):
+    (tmp_path / "saved").write_text(text)
+    with pytest.warns(UserWarning, match=f"left as it is.*{words}"):
+        assert scaled(3).superoptimize(**UNTIMED, previous_checkpoint=tmp_path / "saved")(ONES)[0] == 3
+    assert (tmp_path / "saved").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("objectives", "kind", "words"),
+    [
+        ({"speed": 1}, ValueError, "latency, memory, energy"),
+        ({"memory": -1}, ValueError, "0 or more"),
+        ({"memory": 0}, ValueError, "above 0"),
+        (["latency"], TypeError, "weights"),
+    ],
+)
+def test_bad_objectives_are_named(objectives, kind, words):
+    with pytest.raises(kind, match=words):
+        scaled(2).superoptimize(objectives=objectives)
