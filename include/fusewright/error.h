@@ -16,6 +16,13 @@ class ValueError : public Error {
   using Error::Error;
 };
 
+/// An index that a kernel read from memory is out of range. Python sees an IndexRangeError, which is both an IndexError
+/// and a ValueError.
+class IndexError : public ValueError {
+ public:
+  using ValueError::ValueError;
+};
+
 /// A wrong element type or kind of argument. Python sees a TypeError.
 class TypeError : public Error {
  public:

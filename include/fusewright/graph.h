@@ -93,6 +93,8 @@ class Graph {
   Tensor new_input(const Shape& dims, const Shape& strides, PackedType packed, bool constant = false);
   Tensor new_input(const Shape& dims, PackedType packed) { return new_input(dims, Shape{}, packed); }
   void mark_output(const Tensor& t, const Shape& strides = {});
+  /// After each call, `input` holds `value`. The graph's other uses of `input` still mean what it held before.
+  void mark_update(const Tensor& input, const Tensor& value);
 
   [[nodiscard]] std::vector<TensorType> inputs() const;
   [[nodiscard]] std::vector<TensorType> outputs() const;
@@ -184,6 +186,23 @@ class Graph {
   Tensor slice(const Tensor& t, std::int64_t dim, std::optional<std::int64_t> start,
                std::optional<std::int64_t> stop = {}, std::int64_t step = 1);
   Tensor concat(const std::vector<Tensor>& tensors, std::int64_t dim = 0) { return apply("concat", {tensors, dim}); }
+
+  // These five are PyTorch's. Only `index` and `index_put` take negative indices. Of equal indices, the last writes.
+  Tensor gather(const Tensor& t, std::int64_t dim, const Tensor& index) { return apply("gather", {t, dim, index}); }
+  /// The index may have any rank: its axes take the place of `dim`.
+  Tensor index_select(const Tensor& t, std::int64_t dim, const Tensor& index) {
+    return apply("index_select", {t, dim, index});
+  }
+  /// The indices broadcast together, and take the axes from `dim` on.
+  Tensor index(const Tensor& t, const std::vector<Tensor>& indices, std::int64_t dim = 0) {
+    return apply("index", {t, indices, dim});
+  }
+  Tensor scatter(const Tensor& t, std::int64_t dim, const Tensor& index, const Operand& src) {
+    return apply("scatter", {t, dim, index, src.value});
+  }
+  Tensor index_put(const Tensor& t, const std::vector<Tensor>& indices, const Operand& values, std::int64_t dim = 0) {
+    return apply("index_put", {t, indices, values.value, dim});
+  }
 
   [[nodiscard]] Kernel superoptimize(const Options& options = {}) const;
 

@@ -99,6 +99,8 @@ class Kernel {
 
   [[nodiscard]] const std::vector<TensorType>& inputs() const;
   [[nodiscard]] const std::vector<TensorType>& outputs() const;
+  /// The inputs that a call writes. They must have their compiled strides, start on 16 bytes, and overlap no other.
+  [[nodiscard]] std::span<const int> updated_inputs() const;
   [[nodiscard]] Memory memory() const;
   [[nodiscard]] int device_index() const;
 
@@ -115,6 +117,8 @@ class Kernel {
 
   /// Outputs must have the types of `outputs()`, start on 16 bytes, and overlap no input. A GPU kernel is only
   /// enqueued, unless its tensors are in host memory: then it copies them over and back, and waits.
+  ///
+  /// Throws IndexError if an index is out of range. A call that is only enqueued leaves that to a later one.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,
            const RunOptions& options = {}) const;
 
@@ -128,6 +132,9 @@ class Kernel {
 
 /// Opens a saved kernel. The file holds native code: load only what you trust.
 Kernel load(const std::filesystem::path& path);
+
+/// Throws IndexError if a kernel on any GPU has met an index out of range that no call has reported. Waits for nothing.
+void check_indices();
 
 /// What was found of one back end on this machine.
 struct BackendStatus {

@@ -113,6 +113,11 @@ std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors) {
   // This also checks the inputs, before anything is allocated.
   const i64 scratch_bytes = bound.kernel.workspace_bytes(inputs.views, prepared.is_valid());
 
+  for (const int i : bound.kernel.updated_inputs()) {
+    in_context([&] { return format("kernel: input {}", i); },
+               [&] { framework_of(tensors[i]).prepare_to_write(tensors[i], inputs.borrowed[i]); });
+  }
+
   std::vector<Allocated> outputs;
   std::vector<TensorView> views;
   for (const Layout& layout : bound.outputs) {

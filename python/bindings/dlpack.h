@@ -53,6 +53,10 @@ struct Managed {
   void (*deleter)(Managed*);
 };
 
+/// Flags.
+constexpr std::uint64_t read_only = 1;
+constexpr std::uint64_t copied = 2;
+
 /// In a capsule named "dltensor_versioned".
 struct Versioned {
   Version version;

@@ -73,6 +73,11 @@ fusewright::Memory Framework::memory_on(dlpack::Device device) const {
   return device.type == dlpack::rocm ? fusewright::Memory::Hip : fusewright::Memory::Cuda;
 }
 
+void Framework::prepare_to_write(nb::handle /*tensor*/, const Borrowed& borrowed) {
+  require(!borrowed.read_only,
+          "it is updated in place, but is read-only, or could only be passed as a copy; pass a plain, writable tensor");
+}
+
 Scratch Framework::allocate_scratch(i64 bytes, const Place& place) {
   const auto block = std::make_shared<Allocated>(allocate(Layout({DType::UInt8, {bytes}, {1}}), place));
   return {block, block->data};
@@ -95,6 +100,7 @@ void borrow_capsule(nb::object capsule, Borrowed& borrowed) {
     require(managed->version.major == dlpack::major_version, "the tensor speaks DLPack {}, but Fusewright speaks {}",
             managed->version.major, dlpack::major_version);
     borrowed.describe(managed->tensor);
+    borrowed.read_only = (managed->flags & (dlpack::read_only | dlpack::copied)) != 0;
   } else {
     require<TypeError>(PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0, "__dlpack__ gave no unused DLPack capsule");
     borrowed.describe(static_cast<dlpack::Managed*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->tensor);

@@ -18,6 +18,7 @@ struct Borrowed {
   /// Unset if the type is none of ours.
   std::optional<DType> dtype;
   dlpack::Device device{dlpack::cpu, 0};
+  bool read_only = false;
   int rank = 0;
   std::array<i64, max_rank> shape{};
   std::array<i64, max_rank> strides{};
@@ -61,6 +62,9 @@ class Framework {
   [[nodiscard]] virtual bool leads() const { return true; }
   [[nodiscard]] virtual fusewright::Memory memory_on(dlpack::Device device) const;
   virtual void borrow(nb::handle tensor, Borrowed& borrowed) = 0;
+  /// Called before a kernel writes a tensor that was borrowed. Throws ValueError unless the caller would see the
+  /// result.
+  virtual void prepare_to_write(nb::handle /*tensor*/, const Borrowed& borrowed);
   virtual Allocated allocate(const Layout& layout, const Place& place) = 0;
   /// On the GPU.
   virtual Scratch allocate_scratch(i64 bytes, const Place& place);

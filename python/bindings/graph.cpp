@@ -111,6 +111,12 @@ void mark_output(Graph& graph, nb::handle t, nb::handle strides) {
   graph.mark_output(std::get<Tensor>(tensor), strides_of("mark_output", strides));
 }
 
+void mark_update(Graph& graph, nb::handle input, nb::handle value) {
+  const Argument target = convert_argument("mark_update", {"input", Takes::Tensor}, input);
+  const Argument tensor = convert_argument("mark_update", {"value", Takes::Tensor}, value);
+  graph.mark_update(std::get<Tensor>(target), std::get<Tensor>(tensor));
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -121,6 +127,8 @@ void bind_graph(nb::module_& module) {
            nb::kw_only(), "constant"_a = false,
            "Adds an input. Strides count elements. `constant` promises that the values never change.")
       .def("mark_output", mark_output, "t"_a.none(), "strides"_a = nb::none(), "Adds an output.")
+      .def("mark_update", mark_update, "input"_a.none(), "value"_a.none(),
+           "After each call, the caller's `input` holds `value`. Its other uses still mean what it held before.")
       .def_prop_ro("inputs", &Graph::inputs)
       .def_prop_ro("outputs", &Graph::outputs)
       .def("to_json", &Graph::to_json, "path"_a, "Writes the graph. The file appears whole or not at all.")

@@ -82,6 +82,11 @@ nb::object device_of(const BoundKernel& self) {
   return self.kernel.memory() != fusewright::Memory::Host ? nb::cast(self.kernel.device_index()) : nb::none();
 }
 
+nb::tuple updated_inputs_of(const BoundKernel& self) {
+  const std::span<const int> inputs = self.kernel.updated_inputs();
+  return tuple_of({inputs.begin(), inputs.end()});
+}
+
 std::string describe(const BoundKernel& self) {
   const auto list = [](const std::vector<TensorType>& types) {
     std::vector<std::string> texts;
@@ -111,6 +116,7 @@ void bind_kernel(nb::module_& module) {
            "Takes NumPy arrays or DLPack tensors and returns their kind: one, a tuple, or with `inputs` a list.")
       .def_prop_ro("inputs", [](const BoundKernel& self) { return self.kernel.inputs(); })
       .def_prop_ro("outputs", [](const BoundKernel& self) { return self.kernel.outputs(); })
+      .def_prop_ro("updated_inputs", updated_inputs_of, "The numbers of the inputs that a call writes.")
       .def_prop_ro("device", device_of, "The index of the kernel's GPU, or None on the CPU.")
       .def_prop_ro("source", [](const BoundKernel& self) { return self.kernel.source(); })
       .def_prop_ro("report", [](const BoundKernel& self) { return self.kernel.report(); })
@@ -125,6 +131,8 @@ void bind_kernel(nb::module_& module) {
   });
   module.def("begin_launch_log", [] { host_launch_log() = {.is_open = true}; });
   module.def("end_launch_log", [] { return std::exchange(host_launch_log(), {}).launches; });
+  module.def("check_indices", fusewright::check_indices,
+             "Raises IndexRangeError if a kernel on a GPU has met an index out of range. Waits for nothing.");
   module.def("ptx_of", nvrtc_ptx, "source"_a, "architecture"_a, nb::call_guard<nb::gil_scoped_release>());
 
   nb::class_<BackendStatus>(module, "BackendStatus", "What was found of one back end on this machine.")

@@ -16,9 +16,11 @@ void raise_as(PyObject* type, const std::exception& error) {
   if (message.is_valid()) PyErr_SetObject(type, message.ptr());
 }
 
-void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+void translate(const std::exception_ptr& thrown, void* index_error) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const IndexError& error) {
+    raise_as(static_cast<PyObject*>(index_error), error);
   } catch (const ValueError& error) {
     raise_as(PyExc_ValueError, error);
   } catch (const TypeError& error) {
@@ -28,6 +30,16 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     raise_as(PyExc_RuntimeError, error);
   }
+}
+
+void bind_errors(nb::module_& module) {
+  const nb::tuple bases = nb::make_tuple(nb::handle(PyExc_IndexError), nb::handle(PyExc_ValueError));
+  // The translator keeps this reference.
+  PyObject* const type = PyErr_NewExceptionWithDoc(
+      "fusewright.IndexRangeError", "A kernel read an index that is out of range.", bases.ptr(), nullptr);
+  if (type == nullptr) throw nb::python_error();
+  module.attr("IndexRangeError") = nb::handle(type);
+  nb::register_exception_translator(translate, type);
 }
 
 void bind_types(nb::module_& module) {
@@ -65,7 +77,7 @@ nb::tuple tuple_of(const Shape& integers) {
 NB_MODULE(_core, module) {
   // What is known of each array type is kept until the process ends.
   nanobind::set_leak_warnings(false);
-  nanobind::register_exception_translator(fw::python::translate);
+  fw::python::bind_errors(module);
   module.attr("__version__") = FUSEWRIGHT_VERSION;
   fw::python::bind_types(module);
   fw::python::bind_graph(module);

@@ -20,6 +20,8 @@ struct ArrayInterface {
   void* data;
 };
 
+constexpr int writable_flag = 0x400;
+
 const ArrayInterface& interface_in(nb::handle capsule) {
   const void* const pointer = PyCapsule_GetPointer(capsule.ptr(), nullptr);
   if (pointer == nullptr) throw nb::python_error();
@@ -38,6 +40,7 @@ class NumpyFramework final : public Framework {
     if (dtype.is_none()) return;
     dtypes_.at(static_cast<std::size_t>(nb::cast<DType>(dtype))) = plain.attr("dtype");
     read(plain, borrowed);
+    borrowed.read_only |= !nb::cast<bool>(nb::module_::import_("numpy").attr("may_share_memory")(plain, array));
   }
 
   Allocated allocate(const Layout& layout, const Place& /*place*/) override {
@@ -67,6 +70,7 @@ class NumpyFramework final : public Framework {
     if (offsets % interface.item_bytes != 0) return false;
     borrowed.owner = nb::borrow(array);
     borrowed.data = interface.data;
+    borrowed.read_only = (interface.flags & writable_flag) == 0;
     borrowed.dtype = static_cast<DType>(known - dtypes_.begin());
     return true;
   }

@@ -35,6 +35,15 @@ class TorchFramework final : public Framework {
     // DLPack would give the memory of a lazily negated view as it is.
     const bool negated = is_true(checked(PyObject_CallMethodNoArgs(tensor.ptr(), is_neg_.ptr())));
     read(negated ? tensor.attr("resolve_neg")() : nb::borrow(tensor), borrowed);
+    borrowed.read_only = negated;
+  }
+
+  // Autograd, and what is prepared from constants, know a changed tensor by its version.
+  void prepare_to_write(nb::handle tensor, const Borrowed& borrowed) override {
+    Framework::prepare_to_write(tensor, borrowed);
+    if (!increment_version_.is_valid())
+      increment_version_ = torch_.attr("autograd").attr("graph").attr("increment_version");
+    increment_version_(tensor);
   }
 
   Allocated allocate(const Layout& layout, const Place& place) override {
@@ -127,6 +136,7 @@ class TorchFramework final : public Framework {
   nb::object requires_grad_ = interned("requires_grad");
   nb::object is_neg_ = interned("is_neg");
   nb::object keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
+  nb::object increment_version_;
   std::map<DType, nb::object> dtypes_;
   std::map<int, nb::object> devices_;
 };

@@ -16,9 +16,9 @@ void append_axes(const Index& index, Axes& order) {
   std::vector<Term> terms = index.terms();
   std::ranges::stable_sort(terms, std::greater{}, &Term::coefficient);
   for (const Term& term : terms) {
-    if (!term.atom.is_axis()) {
+    if (term.atom.inner) {
       append_axes(*term.atom.inner, order);
-    } else if (!contains(order, term.atom.axis)) {
+    } else if (term.atom.is_axis() && !contains(order, term.atom.axis)) {
       order.push_back(term.atom.axis);
     }
   }
@@ -93,6 +93,24 @@ Expr apply_def(const Def& def, std::vector<Index> arguments) {
   return intern(Node{.op = Op::Apply, .kind = def->body->kind, .def = def, .indices = std::move(arguments)});
 }
 
+bool is_clamped(const Expr& value, i64 extent) {
+  if (value->op == Op::Constant) return value->value >= 0 && value->value < static_cast<double>(extent);
+  return value->op == Op::Min && is_constant(value->operands[0], static_cast<double>(extent - 1)) &&
+         value->operands[1]->op == Op::Max && is_constant(value->operands[1]->operands[0], 0);
+}
+
+Index look_up(const Expr& value, i64 extent) {
+  ensure(value->kind == Kind::Integer, "only an integer can be a subscript");
+  if (extent == 1) return 0;
+  if (value->op == Op::Constant) return std::clamp<i64>(truncate_to_integer(value->value), 0, extent - 1);
+  if (value->op == Op::Position) {
+    if (const auto [low, high] = value->indices[0].range(); low >= 0 && high < extent) return value->indices[0];
+  }
+  const Expr clamped =
+      is_clamped(value, extent) ? value : make(Op::Min, {position(extent - 1), make(Op::Max, {position(0), value})});
+  return Index::of({.axis = {-1, extent}, .looked_up = clamped});
+}
+
 Expr reduce(Monoid monoid, const Axes& over, const Expr& body) {
   if (monoid == Monoid::None) return outline(body);
   const Axes used = set_intersection(over, body->axes);
@@ -117,6 +135,15 @@ std::vector<Expr> terms_of(const Expr& expr) { return expr->op == Op::Add ? expr
 
 Expr with_operands(const Expr& expr, std::vector<Expr> operands) {
   if (operands == expr->operands) return expr;
+  if (is_leaf(expr->op)) {
+    const auto changed = [&](const Atom& atom) {
+      const auto place = std::ranges::find(expr->operands, atom.looked_up) - expr->operands.begin();
+      return Index::of({.axis = atom.axis, .looked_up = operands[place]});
+    };
+    std::vector<Index> indices = expr->indices;
+    for (Index& index : indices) index = index.substitute({}, changed);
+    return with_indices(expr, std::move(indices));
+  }
   if (expr->op == Op::Cast) return cast(operands[0], expr->dtype);
   if (expr->op == Op::Round) return round_operand(operands[0], expr->dtype);
   return make(expr->op, std::move(operands));
@@ -130,6 +157,14 @@ Expr with_indices(const Expr& expr, std::vector<Index> indices) {
   return intern(std::move(node));
 }
 
+Expr with_own_axes(const Expr& expr, const Substitution& substitution) {
+  if (expr->indices.empty()) return expr;
+  std::vector<Index> indices;
+  indices.reserve(expr->indices.size());
+  for (const Index& index : expr->indices) indices.push_back(index.substitute(substitution, Index::of));
+  return with_indices(expr, std::move(indices));
+}
+
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& change) {
   std::unordered_map<const Node*, Expr> done;
   return rewrite_node(expr, change, done);
@@ -138,13 +173,7 @@ Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& change) {
 Expr substitute(const Expr& expr, const Substitution& substitution) {
   const auto stays = [](const auto& pair) { return pair.second == Index(pair.first); };
   if (std::ranges::all_of(substitution, stays)) return expr;
-  return rewrite(expr, [&](const Expr& node) {
-    if (node->indices.empty()) return node;
-    std::vector<Index> indices;
-    indices.reserve(node->indices.size());
-    for (const Index& index : node->indices) indices.push_back(index.substitute(substitution));
-    return with_indices(node, std::move(indices));
-  });
+  return rewrite(expr, [&](const Expr& node) { return with_own_axes(node, substitution); });
 }
 
 Substitution arguments_of(const Expr& applied) {

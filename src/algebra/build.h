@@ -18,6 +18,11 @@ Expr state(int id, Kind kind, const Axes& axes);
 Expr earlier(int id, Kind kind, const Axes& axes);
 Expr apply_def(const Def& def, std::vector<Index> arguments);
 
+/// An integer as a subscript. It is clamped to [0, extent), so no value of it leads out of bounds.
+Index look_up(const Expr& value, i64 extent);
+/// Whether the form of an integer keeps it in that range.
+bool is_clamped(const Expr& value, i64 extent);
+
 /// Any operation that is not a leaf, `Cast` or `Round`.
 Expr make(Op op, std::vector<Expr> operands);
 /// These two need at least one operand.
@@ -52,6 +57,9 @@ std::vector<Expr> terms_of(const Expr& expr);
 Expr with_operands(const Expr& expr, std::vector<Expr> operands);
 /// A leaf like `expr`, with other indices.
 Expr with_indices(const Expr& expr, std::vector<Index> indices);
+
+/// The same with axes replaced in its indices, but not in its operands.
+Expr with_own_axes(const Expr& expr, const Substitution& substitution);
 
 /// Rebuilds bottom-up. `change` sees each distinct node once, its operands already rebuilt, and returns what takes its
 /// place. Does not enter definitions.

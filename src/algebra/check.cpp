@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "algebra/build.h"
 #include "algebra/print.h"
 #include "support/error.h"
 
@@ -57,6 +58,7 @@ void check_node(const Program& program, const Expr& node, const std::string& pla
     const std::string fault = operand_fault(node->op, node->operands);
     require(fault.empty(), "{}: {}", place, fault);
   }
+  require(has_clamped_lookups(*node), "{} has a lookup that is not clamped", place);
   if (node->op == Op::Load) {
     require(node->id >= 0 && node->id < count_of(program.inputs), "{} loads input {}, but there are {} inputs", place,
             node->id, program.inputs.size());
@@ -87,7 +89,56 @@ void check_body(const Program& program, const Expr& body, Axes scope, const std:
   }
 }
 
+void check_in_place(const Program& program, const Output& output, const std::string& place) {
+  const auto& [target, condition] = output.in_place;
+  require(target->op == Op::Load && target->dtype == output.type.dtype, "{} must go into an input of its own type",
+          place);
+  const Axes axes = axes_of(output.type.shape);
+  check_body(program, target, axes, place);
+  const auto goes_there = [&](const Output& other) {
+    return other.in_place && other.in_place.target->id == target->id;
+  };
+  require(std::ranges::count_if(program.outputs, goes_there) == 1,
+          "{} shares input {} with another; write into a version of it", place, target->id);
+  if (condition) {
+    require(condition->kind == Kind::Boolean, "{} has a condition that is not boolean", place);
+    return check_body(program, condition, axes, place);
+  }
+  require(output.type == program.inputs[target->id] && target->indices == std::vector<Index>(axes.begin(), axes.end()),
+          "{} does not replace all of input {}; give it a condition", place, target->id);
+}
+
+void check_implicit_inputs(const Program& program) {
+  for (const auto& [input, number] : program.versions) {
+    require(number >= 0 && number < count_of(program.outputs) && program.outputs[number].in_place,
+            "input {} follows output {}, which is not in place", input, number);
+    const Output& output = program.outputs[number];
+    std::vector<Expr> roots = output.roots();
+    for (const Def& def : definitions_of(roots)) roots.push_back(def->body);
+    roots.push_back(output.in_place.target);
+    const auto is_later = [&, own = input](const Expr& load) {
+      return load->id >= own && std::ranges::count(program.versions, load->id, &Version::input) != 0;
+    };
+    require(program.inputs[input] == program.stored_type(number) &&
+                std::ranges::none_of(nodes_of(roots, Op::Load), is_later),
+            "input {} must have the type that output {} writes, and follow every version that it uses", input, number);
+  }
+  for (const IndexCheck& check : program.checks)
+    require(program.inputs[check.input] == TensorType{DType::Int64}, "input {} must be int64[]", check.input);
+}
+
+bool is_clamped(const Index& index) {
+  return std::ranges::all_of(index.terms(), [](const Term& term) {
+    const Atom& atom = term.atom;
+    return atom.inner ? is_clamped(*atom.inner) : atom.is_axis() || fw::is_clamped(atom.looked_up, atom.axis.extent);
+  });
+}
+
 }  // namespace
+
+bool has_clamped_lookups(const Node& node) {
+  return std::ranges::all_of(node.indices, [](const Index& index) { return is_clamped(index); });
+}
 
 std::string operand_fault(Op op, const std::vector<Expr>& operands) {
   const int count = count_of(operands);
@@ -123,14 +174,16 @@ void check_program(const Program& program) {
   for (int i = 0; i < count_of(program.inputs); ++i) check_type(program.inputs[i], format("input {}", i));
   require(!program.outputs.empty(), "the program has no output; add one");
   for (int i = 0; i < count_of(program.outputs); ++i) {
-    const auto& [type, value] = program.outputs[i];
+    const auto& [type, value, in_place] = program.outputs[i];
     const std::string place = format("output {}", i);
     check_type(type, place);
     require(value != nullptr, "{} has no value", place);
     require(value->kind == kind_of(type.dtype), "{} is {}, but its value is {}; cast it", place, type.dtype,
             kind_name(value->kind));
     check_body(program, value, axes_of(type.shape), place);
+    if (in_place) check_in_place(program, program.outputs[i], place);
   }
+  check_implicit_inputs(program);
   int number = 0;
   for (const Def& def : program.definitions()) {
     const std::string place = format("definition {}", number++);

@@ -13,6 +13,9 @@ void check_program(const Program& program);
 /// Why an operation cannot take these operands, or nothing if it can.
 std::string operand_fault(Op op, const std::vector<Expr>& operands);
 
+/// Whether every lookup in a node's indices is clamped to its extent.
+bool has_clamped_lookups(const Node& node);
+
 /// The leaves that the roots need whatever any `Select` decides. Does not enter definitions.
 std::vector<Expr> unguarded_leaves(const std::vector<Expr>& roots);
 

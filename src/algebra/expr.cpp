@@ -79,9 +79,22 @@ void collect(const Expr& expr, std::unordered_set<const Node*>& seen, std::vecto
   order.push_back(expr);
 }
 
+/// Each once, in an order that renaming axes keeps.
+std::vector<Expr> lookups_in(const std::vector<Index>& indices) {
+  std::vector<Expr> all;
+  for (const Index& index : indices) {
+    for (Expr& value : index.lookups()) {
+      if (std::ranges::count(all, value) == 0) all.push_back(std::move(value));
+    }
+  }
+  std::ranges::sort(all, {}, [](const Expr& value) { return std::pair(value->shape_hash, value->hash); });
+  return all;
+}
+
 }  // namespace
 
 Expr intern(Node node) {
+  if (is_leaf(node.op)) node.operands = lookups_in(node.indices);
   node.hash = hash_of(0, node.op, node.kind, node.dtype, std::bit_cast<u64>(node.value), node.id,
                       node.def ? node.def->hash : 0);
   node.shape_hash = node.hash;
@@ -116,6 +129,16 @@ std::vector<Expr> nodes_of(const std::vector<Expr>& roots) {
 std::vector<Expr> nodes_of(const std::vector<Expr>& roots, Op op) {
   std::vector<Expr> nodes = nodes_of(roots);
   std::erase_if(nodes, [&](const Expr& node) { return node->op != op; });
+  return nodes;
+}
+
+std::vector<Expr> nodes_above(const std::vector<Expr>& roots, const std::function<bool(const Expr&)>& stops) {
+  std::vector<Expr> nodes = nodes_of(roots);
+  std::unordered_set<Expr> reached(roots.begin(), roots.end());
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (reached.contains(*node) && !stops(*node)) reached.insert((*node)->operands.begin(), (*node)->operands.end());
+  }
+  std::erase_if(nodes, [&](const Expr& node) { return !reached.contains(node); });
   return nodes;
 }
 

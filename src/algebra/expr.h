@@ -35,11 +35,12 @@ struct Node {
   /// `Position`: one. `Load`: the subscripts. `Apply`: one for each parameter. `State`: the reduction's free axes.
   /// A subscript may be out of range only where a `Select` discards the value.
   std::vector<Index> indices;
+  /// Those of a leaf are derived: the expressions of the lookups in its indices. So every walk reaches them.
   std::vector<Expr> operands;
 
   /// The axes that the value depends on.
   Axes axes;
-  /// The longest path to a leaf; an `Apply` is a leaf.
+  /// The longest path through operands.
   int depth = 0;
   u64 hash = 0;
   /// A hash that ignores the axes' ids. Operands are sorted by it, so renaming axes keeps their order.
@@ -69,6 +70,8 @@ inline bool is_constant(const Expr& expr, double value) { return expr->op == Op:
 std::vector<Expr> nodes_of(const std::vector<Expr>& roots);
 /// Those of `nodes_of` that have this operation.
 std::vector<Expr> nodes_of(const std::vector<Expr>& roots, Op op);
+/// The nodes under the roots, operands first, without those that only lie under a node for which `stops` holds.
+std::vector<Expr> nodes_above(const std::vector<Expr>& roots, const std::function<bool(const Expr&)>& stops);
 /// Each definition that the roots use, directly or not, producers before consumers.
 std::vector<Def> definitions_of(const std::vector<Expr>& roots);
 

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <optional>
 
+#include "algebra/build.h"
+#include "algebra/print.h"
 #include "support/format.h"
 #include "support/hash.h"
 
@@ -13,11 +15,13 @@ namespace {
 
 u64 atom_hash(const Atom& atom) {
   if (atom.is_axis()) return hash_of(1, atom.axis.id, atom.axis.extent);
+  if (atom.looked_up) return hash_of(6, atom.looked_up->hash, atom.axis.extent);
   return hash_of(2, atom.inner->hash(), atom.divisor, atom.modulus);
 }
 
 bool same_atom(const Atom& a, const Atom& b) {
   if (a.is_axis() || b.is_axis()) return a.is_axis() && b.is_axis() && a.axis == b.axis;
+  if (a.looked_up || b.looked_up) return a.looked_up == b.looked_up && a.axis == b.axis;
   return a.divisor == b.divisor && a.modulus == b.modulus && *a.inner == *b.inner;
 }
 
@@ -27,7 +31,7 @@ bool atom_before(const Atom& a, const Atom& b) {
 }
 
 IndexRange atom_range(const Atom& atom) {
-  if (atom.is_axis()) return {0, atom.axis.extent - 1};
+  if (!atom.inner) return {0, atom.axis.extent - 1};
   if (atom.modulus != 0) return {0, atom.modulus - 1};
   const IndexRange inner = atom.inner->range();
   return {inner.low / atom.divisor, inner.high / atom.divisor};
@@ -37,7 +41,7 @@ IndexRange atom_range(const Atom& atom) {
 const Atom* lone_digit(const Index& index) {
   if (index.constant() != 0 || index.terms().size() != 1) return nullptr;
   const Term& term = index.terms().front();
-  return term.coefficient == 1 && !term.atom.is_axis() ? &term.atom : nullptr;
+  return term.coefficient == 1 && term.atom.inner ? &term.atom : nullptr;
 }
 
 /// The factors that a term of the index shares with `divisor`, largest first.
@@ -78,6 +82,11 @@ i64 volume(const Axes& axes) {
   return product;
 }
 
+Axes Atom::axes() const {
+  if (is_axis()) return {axis};
+  return inner ? inner->axes() : looked_up->axes;
+}
+
 Index::Index(Axis axis) {
   if (axis.extent != 1) terms_.push_back({Atom{.axis = axis}, 1});
 }
@@ -113,7 +122,7 @@ i64 Index::stride(Axis axis) const {
 
 bool Index::has_digit_of(Axis axis) const {
   return std::ranges::any_of(
-      terms_, [&](const Term& term) { return !term.atom.is_axis() && contains(term.atom.inner->axes(), axis); });
+      terms_, [&](const Term& term) { return !term.atom.is_axis() && contains(term.atom.axes(), axis); });
 }
 
 Axes Index::axes() const {
@@ -122,10 +131,19 @@ Axes Index::axes() const {
     if (term.atom.is_axis()) {
       result.push_back(term.atom.axis);  // Axes come first, in order.
     } else {
-      result = set_union(result, term.atom.inner->axes());
+      result = set_union(result, term.atom.axes());
     }
   }
   return result;
+}
+
+std::vector<Expr> Index::lookups() const {
+  std::vector<Expr> found;
+  for (const Term& term : terms_) {
+    if (term.atom.looked_up) found.push_back(term.atom.looked_up);
+    if (term.atom.inner) std::ranges::copy(term.atom.inner->lookups(), std::back_inserter(found));
+  }
+  return found;
 }
 
 IndexRange Index::range() const {
@@ -147,16 +165,22 @@ u64 Index::hash() const {
 u64 Index::shape_hash() const {
   u64 hash = hash_of(4, constant_);
   for (const auto& [atom, coefficient] : terms_) {
-    hash += atom.is_axis() ? hash_of(5, atom.axis.extent, coefficient)
-                           : hash_of(atom.inner->shape_hash(), atom.divisor, atom.modulus, coefficient);
+    if (atom.looked_up) hash += hash_of(7, atom.looked_up->shape_hash, coefficient);
+    hash += !atom.inner ? hash_of(5, atom.axis.extent, coefficient)
+                        : hash_of(atom.inner->shape_hash(), atom.divisor, atom.modulus, coefficient);
   }
   return hash;
 }
 
-i64 Index::evaluate(const i64* coordinates) const {
+i64 Index::evaluate(const i64* coordinates, const std::function<i64(const Node&)>& look_up) const {
   i64 total = constant_;
   for (const auto& [atom, coefficient] : terms_) {
-    i64 value = atom.is_axis() ? coordinates[atom.axis.id] : floor_div(atom.inner->evaluate(coordinates), atom.divisor);
+    if (atom.looked_up) {
+      total += look_up(*atom.looked_up) * coefficient;
+      continue;
+    }
+    i64 value = atom.is_axis() ? coordinates[atom.axis.id]
+                               : floor_div(atom.inner->evaluate(coordinates, look_up), atom.divisor);
     if (atom.modulus != 0) value = floor_mod(value, atom.modulus);
     total += value * coefficient;
   }
@@ -164,14 +188,22 @@ i64 Index::evaluate(const i64* coordinates) const {
 }
 
 Index Index::substitute(const Substitution& substitution) const {
+  return substitute(substitution, [&](const Atom& atom) {
+    return of({.axis = atom.axis, .looked_up = fw::substitute(atom.looked_up, substitution)});
+  });
+}
+
+Index Index::substitute(const Substitution& substitution, const std::function<Index(const Atom&)>& resolve) const {
   Index total = constant_;
   for (const Term& term : terms_) {
     Index value;
     if (term.atom.is_axis()) {
       const auto found = std::ranges::find(substitution, term.atom.axis, &Substitution::value_type::first);
       value = found == substitution.end() ? Index(term.atom.axis) : found->second;
+    } else if (term.atom.looked_up) {
+      value = resolve(term.atom);
     } else {
-      value = term.atom.inner->substitute(substitution) / term.atom.divisor;
+      value = term.atom.inner->substitute(substitution, resolve) / term.atom.divisor;
       if (term.atom.modulus != 0) value = value % term.atom.modulus;
     }
     total = total + (value * term.coefficient);
@@ -186,7 +218,7 @@ Index Index::with_digits_joined() const {
     const Index whole = *low.atom.inner / low.atom.divisor;
     const Index above = whole / low.atom.modulus;
     for (const Term& high : terms_) {
-      if (high.atom.is_axis() || high.coefficient != low.coefficient * low.atom.modulus) continue;
+      if (!high.atom.inner || high.coefficient != low.coefficient * low.atom.modulus) continue;
       if (of(high.atom) != (high.atom.modulus == 0 ? above : above % high.atom.modulus)) continue;
       std::vector<Term> others;
       std::ranges::copy_if(terms_, std::back_inserter(others),
@@ -278,6 +310,10 @@ std::vector<Index> unflatten(const Index& flat, const std::vector<i64>& shape) {
 std::string to_string(Axis axis) { return format("i{}", axis.id); }
 
 std::string to_string(const Index& index) {
+  return to_string(index, [](const Expr& value) { return to_string(value); });
+}
+
+std::string to_string(const Index& index, const std::function<std::string(const Expr&)>& value_text) {
   std::string text;
   const auto append = [&](i64 sign, const std::string& magnitude) {
     if (!text.empty()) text += sign < 0 ? " - " : " + ";
@@ -285,8 +321,10 @@ std::string to_string(const Index& index) {
     text += magnitude;
   };
   for (const auto& [atom, coefficient] : index.terms()) {
-    std::string part = atom.is_axis() ? to_string(atom.axis) : to_string(*atom.inner);
-    if (!atom.is_axis()) {
+    std::string part =
+        atom.looked_up ? format("at({}, {})", value_text(atom.looked_up), atom.axis.extent) : to_string(atom.axis);
+    if (atom.inner) {
+      part = to_string(*atom.inner, value_text);
       if (part.find(' ') != std::string::npos) part = format("({})", part);
       if (atom.divisor != 1) part += format(" / {}", atom.divisor);
       if (atom.modulus != 0) part += format(" % {}", atom.modulus);

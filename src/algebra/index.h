@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -28,8 +29,10 @@ Axes set_intersection(const Axes& a, const Axes& b);
 i64 volume(const Axes& axes);
 
 class Index;
+struct Node;
 
-/// An axis, or, when `inner` is set, a digit of another index: `inner / divisor % modulus`.
+/// An axis; or, when `inner` is set, a digit of another index: `inner / divisor % modulus`; or, when `looked_up` is
+/// set, a *lookup*: an integer expression, usually from memory, that is clamped to `axis.extent`.
 struct Atom {
   Axis axis;
   /// Never negative, so a division that truncates is right.
@@ -38,7 +41,10 @@ struct Atom {
   /// 0 takes no remainder.
   i64 modulus = 0;
 
-  [[nodiscard]] bool is_axis() const { return inner == nullptr; }
+  std::shared_ptr<const Node> looked_up;
+
+  [[nodiscard]] bool is_axis() const { return inner == nullptr && looked_up == nullptr; }
+  [[nodiscard]] Axes axes() const;
 };
 
 struct Term {
@@ -68,17 +74,25 @@ class Index {
   [[nodiscard]] bool is_affine() const;
   /// The coefficient of the axis itself, whatever digits also hold it.
   [[nodiscard]] i64 stride(Axis axis) const;
-  /// Whether the axis occurs inside a digit, so that `stride` does not tell all.
+  /// Whether the axis occurs inside a digit or a lookup, so that `stride` does not tell all.
   [[nodiscard]] bool has_digit_of(Axis axis) const;
   [[nodiscard]] Axes axes() const;
+  /// The expressions of its lookups, those inside its digits included.
+  [[nodiscard]] std::vector<std::shared_ptr<const Node>> lookups() const;
   [[nodiscard]] IndexRange range() const;
   [[nodiscard]] u64 hash() const;
   /// A hash that ignores the axes' ids.
   [[nodiscard]] u64 shape_hash() const;
 
   /// `coordinates[id]` is the value of the axis with that id.
-  [[nodiscard]] i64 evaluate(const i64* coordinates) const;
+  [[nodiscard]] i64 evaluate(const i64* coordinates, const std::function<i64(const Node&)>& look_up = {}) const;
+  /// Inside its lookups too.
   [[nodiscard]] Index substitute(const Substitution& substitution) const;
+  /// Outside its lookups, each of which gives way to what `resolve` makes of it.
+  [[nodiscard]] Index substitute(const Substitution& substitution,
+                                 const std::function<Index(const Atom&)>& resolve) const;
+  /// An atom alone. algebra/build.h makes lookups.
+  static Index of(const Atom& atom);
 
   friend Index operator+(const Index& a, const Index& b);
   friend Index operator*(const Index& a, i64 factor);
@@ -90,7 +104,6 @@ class Index {
  private:
   Index(i64 constant, std::vector<Term> terms);
   static Index digit(const Index& inner, i64 divisor, i64 modulus);
-  static Index of(const Atom& atom);
   [[nodiscard]] Index with_digits_joined() const;
   [[nodiscard]] std::pair<Index, Index> divide_exactly(i64 divisor) const;
 
@@ -108,5 +121,8 @@ std::vector<Index> unflatten(const Index& flat, const std::vector<i64>& shape);
 /// An axis is "i" and its id.
 std::string to_string(Axis axis);
 std::string to_string(const Index& index);
+/// `value_text` gives the text of a lookup's expression.
+std::string to_string(const Index& index,
+                      const std::function<std::string(const std::shared_ptr<const Node>&)>& value_text);
 
 }  // namespace fw

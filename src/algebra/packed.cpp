@@ -80,6 +80,7 @@ std::optional<BitField> as_bit_field(const Expr& expr) {
     field.word = Expr(field.word->operands[0]);
   }
   if (!std::has_single_bit(codes) || field.word->op != Op::Load) return std::nullopt;
+  if (!field.word->operands.empty() || !field.shift.lookups().empty()) return std::nullopt;
   const IndexRange range = field.shift.range();
   return range.low >= 0 && range.high <= bits_of(field.word) - field.bits ? std::optional(field) : std::nullopt;
 }
@@ -132,7 +133,7 @@ i64 run_length(const Expr& expr, Axis axis) {
   for (const Expr& node : nodes_of({expr})) {
     for (const Index& index : node->indices) {
       for (const auto& [atom, coefficient] : index.terms()) {
-        if (atom.is_axis() ? atom.axis != axis : !contains(atom.inner->axes(), axis)) continue;
+        if (atom.looked_up || (atom.is_axis() ? atom.axis != axis : !contains(atom.inner->axes(), axis))) continue;
         length = !atom.is_axis() && *atom.inner == Index(axis) ? std::gcd(length, atom.divisor) : 1;
       }
     }

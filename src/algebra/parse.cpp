@@ -268,7 +268,25 @@ class Parser {
     const DType element = dtype();
     const TensorType type = with_strides(element, whole_numbers());
     define(tensor_name, {axes_of(type.shape), nullptr, count_of(program_.inputs)});
+    role(count_of(program_.inputs));
     program_.inputs.push_back(type);
+  }
+
+  /// Reads what marks an input that the caller does not pass.
+  void role(int input) {
+    if (lexer_.peek() != "after" && lexer_.peek() != "fault") return;
+    const std::string_view word = lexer_.take();
+    lexer_.expect("(");
+    const auto next = [&]<class T>(T) {
+      lexer_.expect(",");
+      return number<T>("a whole number");
+    };
+    if (word == "after") {
+      program_.versions.push_back({input, number<int>("an output's number")});
+    } else {
+      program_.checks.push_back({input, std::string(name()), next(0), next(0), next(i64{})});
+    }
+    lexer_.expect(")");
   }
 
   void output() {
@@ -280,7 +298,10 @@ class Parser {
     lexer_.expect("=");
     const Expr value = as_kind(expression(), kind_of(element));
     demand(value->kind == kind_of(element), "the value is not of the kind of {}; cast it", element);
-    program_.outputs.push_back({type, value});
+    InPlace in_place;
+    if (lexer_.accept("into")) in_place.target = expression().expr;
+    if (in_place && lexer_.accept("if")) in_place.condition = expression().expr;
+    program_.outputs.push_back({type, value, in_place});
   }
 
   Index index() {
@@ -322,9 +343,20 @@ class Parser {
     }
     if (!lexer_.at_name()) return whole_number();
     const std::optional<Axis> axis = find_axis(lexer_.peek());
+    if (!axis && lexer_.accept("at")) return nested([&] { return lookup(); });
     if (!axis) lexer_.unexpected("an axis that is in scope");
     lexer_.take();
     return *axis;
+  }
+
+  Index lookup() {
+    lexer_.expect("(");
+    const Expr value = as_kind(expression(), Kind::Integer);
+    lexer_.expect(",");
+    const i64 extent = whole_number();
+    demand(value->kind == Kind::Integer && extent > 0, "at takes an integer and a positive extent");
+    lexer_.expect(")");
+    return look_up(bounded(value), extent);
   }
 
   Expr as_kind(const Operand& operand, Kind kind) const {

@@ -19,6 +19,10 @@ namespace fw {
 /// Subscripts may use `+ - * / %`. As a value, an axis or `index(k / 2)` is an integer. A number takes the kind of the
 /// other operands, and is real by itself; `integer(3)`, `true` and `false` are the other constants.
 ///
+/// In a subscript, `at(value, 100)` is an integer value, clamped to [0, 100). An output in place ends in
+/// `into x[...]`, and perhaps `if condition`. The type of an input that the caller does not pass is followed by
+/// `after(output)` or `fault(operator, node, axis, extent)`.
+///
 /// Throws ValueError, naming the line.
 Program parse_program(std::string_view text);
 

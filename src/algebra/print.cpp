@@ -52,6 +52,17 @@ std::string strides_text(const TensorType& type) {
 
 std::string input_name(int id) { return format("x{}", id); }
 
+/// What follows the type of an input that the caller does not pass.
+std::string role_text(const Program& program, int id) {
+  for (const auto& [input, output] : program.versions) {
+    if (input == id) return format(" after({})", output);
+  }
+  for (const auto& [input, op, node, axis, extent] : program.checks) {
+    if (input == id) return format(" fault({}, {}, {}, {})", op, node, axis, extent);
+  }
+  return "";
+}
+
 }  // namespace
 
 std::string type_text(const TensorType& type) { return format("{}{}{}", type.dtype, type.shape, strides_text(type)); }
@@ -94,7 +105,7 @@ const ExprPrinter::Text& ExprPrinter::print_nodes(const Expr& root, std::vector<
     if (texts_.contains(node.get())) continue;
     Text text = is_leaf(node->op) ? leaf_text(*node) : operation_text(*node);
     // A reciprocal is written as a division by its operand, which is no longer than a name would be.
-    const bool is_short = is_leaf(node->op) || (node->op == Op::Recip && text.nesting == 1);
+    const bool is_short = node->operands.empty() || (node->op == Op::Recip && text.nesting == 1);
     const bool is_large = node != root && (text.nesting >= max_nesting || text.text.size() > max_width);
     if (!is_short && (uses_[node.get()] > 1 || is_large)) {
       lines.push_back(format("let t{}[{}] = {}", lets_, axes_text(node->axes), text.text));
@@ -106,13 +117,22 @@ const ExprPrinter::Text& ExprPrinter::print_nodes(const Expr& root, std::vector<
 }
 
 ExprPrinter::Text ExprPrinter::leaf_text(const Node& node) const {
+  int nesting = 0;
+  std::vector<std::string> indices;
+  for (const Index& index : node.indices) {
+    indices.push_back(to_string(index, [&](const Expr& value) {
+      const Text& text = texts_.at(value.get());
+      nesting = std::max(nesting, text.nesting + 1);
+      return text.text;
+    }));
+  }
   switch (node.op) {
     case Op::Constant: return {constant_text(node), Primary};
-    case Op::Position: return {format("index({})", node.indices[0]), Primary};
-    case Op::Load: return {format("{}{}", tensor_name_(node.id), node.indices), Primary};
-    case Op::Apply: return {format("{}{}", name_of_def(node.def), node.indices), Primary};
-    case Op::Earlier: return {format("earlier_s{}{}", node.id, node.indices), Primary};
-    default: return {format("s{}{}", node.id, node.indices), Primary};
+    case Op::Position: return {format("index({})", indices[0]), Primary, nesting};
+    case Op::Load: return {format("{}{}", tensor_name_(node.id), indices), Primary, nesting};
+    case Op::Apply: return {format("{}{}", name_of_def(node.def), indices), Primary, nesting};
+    case Op::Earlier: return {format("earlier_s{}{}", node.id, indices), Primary};
+    default: return {format("s{}{}", node.id, indices), Primary};
   }
 }
 
@@ -162,11 +182,13 @@ std::string to_string(const Expr& expr) {
 std::string to_string(const Program& program) {
   std::vector<std::string> lines;
   for (int id = 0; id < count_of(program.inputs); ++id) {
-    lines.push_back(format("input {}: {}", input_name(id), type_text(program.inputs[id])));
+    lines.push_back(format("input {}: {}{}", input_name(id), type_text(program.inputs[id]), role_text(program, id)));
   }
   ExprPrinter printer(program.values(), input_name);
-  for (const auto& [type, value] : program.outputs) {
-    const std::string text = printer.print(value, lines);
+  for (const auto& [type, value, in_place] : program.outputs) {
+    std::string text = printer.print(value, lines);
+    if (in_place) text += " into " + printer.print(in_place.target, lines);
+    if (in_place.condition) text += " if " + printer.print(in_place.condition, lines);
     lines.push_back(
         format("output {}[{}]{} = {}", type.dtype, axes_text(axes_of(type.shape)), strides_text(type), text));
   }

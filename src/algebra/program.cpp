@@ -1,5 +1,6 @@
 #include "algebra/program.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "algebra/build.h"
@@ -16,17 +17,60 @@ u64 hash_type(u64 hash, const TensorType& type) {
 
 }  // namespace
 
+std::vector<Expr> InPlace::roots() const {
+  std::vector<Expr> all = target ? target->operands : std::vector<Expr>();
+  if (condition) all.push_back(condition);
+  return all;
+}
+
+void InPlace::change_roots(const std::function<Expr(const Expr&)>& change) {
+  if (condition) condition = change(condition);
+  if (!target) return;
+  std::vector<Expr> lookups = target->operands;
+  for (Expr& value : lookups) value = change(value);
+  target = with_operands(target, std::move(lookups));
+}
+
+std::vector<Expr> Output::roots() const {
+  std::vector<Expr> all = in_place.roots();
+  all.insert(all.begin(), value);
+  return all;
+}
+
+void Output::change_roots(const std::function<Expr(const Expr&)>& change) {
+  value = change(value);
+  in_place.change_roots(change);
+}
+
+bool Program::is_check(int input) const { return std::ranges::count(checks, input, &IndexCheck::input) != 0; }
+
+bool Program::is_given(int input) const { return home_of(input) == input && !is_check(input); }
+
+int Program::home_of(int input) const {
+  const auto version = std::ranges::find(versions, input, &Version::input);
+  return version == versions.end() ? input : home_of(outputs[version->output].in_place.target->id);
+}
+
+const TensorType& Program::stored_type(int output) const {
+  const InPlace& in_place = outputs[output].in_place;
+  return in_place ? inputs[in_place.target->id] : outputs[output].type;
+}
+
 std::vector<Expr> Program::values() const {
   std::vector<Expr> values;
   values.reserve(outputs.size());
-  for (const Output& output : outputs) values.push_back(output.value);
+  for (const Output& output : outputs) std::ranges::copy(output.roots(), std::back_inserter(values));
   return values;
 }
 
 u64 Program::fingerprint() const {
   u64 hash = inputs.size();
   for (const TensorType& type : inputs) hash = hash_type(hash, type);
-  for (const Output& output : outputs) hash = hash_of(hash_type(hash, output.type), output.value->hash);
+  for (const Output& output : outputs) {
+    hash = hash_of(hash_type(hash, output.type), output.value->hash);
+    if (output.in_place) hash = hash_of(hash, output.in_place.target->hash);
+    if (output.in_place.condition) hash = hash_of(hash, output.in_place.condition->hash);
+  }
   return hash;
 }
 
@@ -55,14 +99,14 @@ Program rewrite_definitions(const Program& program, const std::function<Expr(con
     if (value != keep(def, def->body)) changed[def] = value;
   }
   Program result = program;
-  for (Output& output : result.outputs) output.value = updated(output.value);
+  for (Output& output : result.outputs) output.change_roots(updated);
   return result;
 }
 
 Program rewrite_nodes(const Program& program, const std::function<Expr(const Expr&)>& change) {
   Program result =
       rewrite_definitions(program, [&](const Def& def, const Expr& body) { return keep(def, rewrite(body, change)); });
-  for (Output& output : result.outputs) output.value = rewrite(output.value, change);
+  for (Output& output : result.outputs) output.change_roots([&](const Expr& root) { return rewrite(root, change); });
   return result;
 }
 

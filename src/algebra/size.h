@@ -9,7 +9,7 @@ namespace fw {
 /// With those inside its digits.
 inline int count_terms(const Index& index) {
   int count = 0;
-  for (const Term& term : index.terms()) count += term.atom.is_axis() ? 1 : 1 + count_terms(*term.atom.inner);
+  for (const Term& term : index.terms()) count += term.atom.inner ? 1 + count_terms(*term.atom.inner) : 1;
   return count;
 }
 

@@ -31,9 +31,8 @@ namespace fusewright::tiling {
 
 Trace trace_of(const Graph& graph) {
   const fw::GraphContents contents = fw::contents_of(graph);
-  fw::require(!contents.outputs.empty(), "the graph has no output; call mark_output");
-  std::vector<bool> is_needed(contents.nodes.size());
-  for (const fw::GraphOutput& output : contents.outputs) is_needed[output.node] = true;
+  fw::require(!contents.outputs.empty() || !contents.updates.empty(), "the graph has no output; call mark_output");
+  const std::vector<bool> is_needed = fw::needed_nodes(contents);
   Trace trace;
   for (auto node = contents.nodes.rbegin(); node != contents.nodes.rend(); ++node) {
     if (!is_needed[(*node)->id] || (*node)->op == nullptr) continue;
@@ -44,7 +43,6 @@ Trace trace_of(const Graph& graph) {
                          .results = {fw::operand_of(**node)}};
     std::vector<Argument> arguments = (*node)->arguments;
     for (const Tensor* tensor : fw::tensors_among(arguments)) {
-      is_needed[fw::GraphAccess::node(*tensor).id] = true;
       record.operands.push_back(fw::operand_of(fw::GraphAccess::node(*tensor)));
     }
     trace.records.push_back(std::move(record));

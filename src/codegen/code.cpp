@@ -31,10 +31,13 @@ std::string Code::text(int depth) const {
   return text;
 }
 
-std::string index_source(const Index& index, const std::function<std::string(Axis)>& coordinate) {
+std::string index_source(const Index& index, const std::function<std::string(Axis)>& coordinate,
+                         const std::function<std::string(const Expr&)>& looked_up) {
   std::vector<std::string> parts;
   for (const auto& [atom, coefficient] : index.terms()) {
-    std::string part = atom.is_axis() ? coordinate(atom.axis) : format("({})", index_source(*atom.inner, coordinate));
+    std::string part = atom.is_axis() ? coordinate(atom.axis) : "";
+    if (atom.looked_up) part = looked_up(atom.looked_up);
+    if (atom.inner) part = format("({})", index_source(*atom.inner, coordinate, looked_up));
     if (atom.divisor != 1) part += format(" / {}", atom.divisor);
     if (atom.modulus != 0) part += format(" % {}", atom.modulus);
     if (coefficient != 1) part += format(" * {}", coefficient);

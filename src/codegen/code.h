@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "algebra/index.h"
+#include "algebra/expr.h"
 #include "support/format.h"
 
 namespace fw {
@@ -44,8 +44,9 @@ class Code {
   int depth_ = 0;
 };
 
-/// An index as a C++ expression. `coordinate` must give a name, or an expression in parentheses.
-std::string index_source(const Index& index, const std::function<std::string(Axis)>& coordinate);
+/// An index as a C++ expression. `coordinate` and `looked_up` must give a name, or an expression in parentheses.
+std::string index_source(const Index& index, const std::function<std::string(Axis)>& coordinate,
+                         const std::function<std::string(const Expr&)>& looked_up = {});
 
 /// A C++ expression of type float for the nearest float, infinities and NaN included.
 std::string float_source(double value);

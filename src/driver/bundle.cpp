@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "algebra/program.h"
 #include "support/base64.h"
 #include "support/error.h"
 #include "support/sha256.h"
@@ -72,7 +73,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bundle, backend, features, inputs, outputs, t
 namespace {
 
 constexpr const char* format_name = "fusewright-kernel";
-constexpr int format_version = 2;
+constexpr int format_version = 3;
 constexpr int max_depth = 16;
 
 /// A compiler's message may hold any bytes.
@@ -106,7 +107,8 @@ bool is_consistent(const Preparation& preparation, const Bundle& bundle) {
 
 bool is_consistent(const Bundle& bundle) {
   const auto is_type = [](const TensorType& type) { return type.shape.size() == type.strides.size(); };
-  const int tensors = count_of(bundle.inputs) + count_of(bundle.outputs) + count_of(bundle.temporary_bytes);
+  const int tensors = count_of(bundle.inputs) + count_of(bundle.outputs) + count_of(bundle.temporary_bytes) +
+                      count_of(bundle.index_checks);
   const auto is_step = [&](const BundleStep& step) {
     if (step.kernel < 0 || step.kernel >= count_of(bundle.kernels)) return false;
     const Launch& launch = bundle.kernels[step.kernel].source.launch;
@@ -120,13 +122,46 @@ bool is_consistent(const Bundle& bundle) {
            std::ranges::all_of(launch.maps, is_argument);
   };
   return std::ranges::all_of(bundle.inputs, is_type) && std::ranges::all_of(bundle.outputs, is_type) &&
+         std::ranges::all_of(bundle.updated_inputs,
+                             [&](int input) { return input >= 0 && input < count_of(bundle.inputs); }) &&
          std::ranges::all_of(bundle.steps, is_step) && is_consistent(bundle.preparation, bundle);
 }
 
 }  // namespace
 
+std::vector<int> describe_tensors(const Program& program, Bundle& bundle) {
+  const int inputs = count_of(program.inputs);
+  std::vector<int> numbers(inputs + program.outputs.size());
+  int next = 0;
+  for (int id = 0; id < inputs; ++id) {
+    if (!program.is_given(id)) continue;
+    numbers[id] = next++;
+    bundle.inputs.push_back(program.inputs[id]);
+  }
+  for (int id = 0; id < count_of(program.outputs); ++id) {
+    if (program.outputs[id].in_place) continue;
+    numbers[inputs + id] = next++;
+    bundle.outputs.push_back(program.outputs[id].type);
+  }
+  for (std::size_t i = 0; i < bundle.temporary_bytes.size(); ++i) numbers.push_back(next++);
+  for (const auto& [input, op, node, axis, extent] : program.checks) {
+    numbers[input] = next++;
+    bundle.index_checks.push_back(format("axis {}, of extent {}, in {} (%{} of the graph)", axis, extent, op, node));
+  }
+  for (const Version& version : program.versions) numbers[version.input] = numbers[program.home_of(version.input)];
+  for (int id = 0; id < count_of(program.outputs); ++id) {
+    const InPlace& in_place = program.outputs[id].in_place;
+    if (in_place) numbers[inputs + id] = numbers[in_place.target->id];
+    if (in_place && program.is_given(in_place.target->id)) bundle.updated_inputs.push_back(numbers[inputs + id]);
+  }
+  std::ranges::sort(bundle.updated_inputs);
+  return numbers;
+}
+
 std::string bundle_text(const Bundle& bundle) {
   Json contents = bundle;
+  contents["updated_inputs"] = bundle.updated_inputs;
+  contents["index_checks"] = bundle.index_checks;
   if (bundle.copy_kernel) contents["copy_kernel"] = *bundle.copy_kernel;
   if (bundle.preparation.steps > 0) contents["preparation"] = bundle.preparation;
   Json document;
@@ -143,6 +178,8 @@ Bundle parse_bundle(std::string_view text) {
     const Json document = parse_document(text);
     const Json& contents = document.at("contents");
     contents.get_to(bundle);
+    if (contents.contains("updated_inputs")) contents.at("updated_inputs").get_to(bundle.updated_inputs);
+    if (contents.contains("index_checks")) contents.at("index_checks").get_to(bundle.index_checks);
     if (contents.contains("copy_kernel")) bundle.copy_kernel = contents.at("copy_kernel").get<CompiledKernel>();
     if (contents.contains("preparation")) contents.at("preparation").get_to(bundle.preparation);
   } catch (const Json::exception& error) {

@@ -21,7 +21,7 @@ struct CompiledKernel {
 
 struct BundleStep {
   int kernel = 0;
-  /// Tensors count the inputs, then the outputs, then the temporaries.
+  /// Tensors count the inputs, then the outputs, the temporaries and the checks of indices.
   std::vector<int> arguments;
 };
 
@@ -48,7 +48,17 @@ struct Bundle {
   std::optional<CompiledKernel> copy_kernel;
   fusewright::Report report;
   Preparation preparation;
+  /// The inputs that steps write.
+  std::vector<int> updated_inputs;
+  /// For each int64 that takes an index which is out of range: what that indexes, in words.
+  std::vector<std::string> index_checks;
 };
+
+struct Program;
+
+/// Sets the inputs, the outputs and what else a bundle's calls must know. Its temporaries must be there. Returns the
+/// bundle's number for each of the program's inputs and outputs, and then for each temporary.
+std::vector<int> describe_tensors(const Program& program, Bundle& bundle);
 
 /// The stored format, which docs/runtime.md describes.
 std::string bundle_text(const Bundle& bundle);

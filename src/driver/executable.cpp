@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <limits>
+#include <optional>
 
 #include "driver/units.h"
 #include "runtime/strided_copy.h"
@@ -35,6 +36,13 @@ bool has_strides(const TensorView& tensor, const TensorType& type) {
 
 bool needs_copy(const TensorView& tensor, const TensorType& type) {
   return !is_aligned(tensor.data) || !has_strides(tensor, type);
+}
+
+/// Tensors with gaps may interleave without sharing an element, so those overlap only if they start together.
+bool overlap(const TensorView& a, const TensorType& a_type, const TensorView& b, const TensorType& b_type) {
+  const i64 distance = address_of(b.data) - address_of(a.data);
+  return distance < a_type.span_bytes() && -distance < b_type.span_bytes() &&
+         ((is_dense(a_type) && is_dense(b_type)) || distance == 0) && has_strides(a, a_type) && has_strides(b, b_type);
 }
 
 std::string place_text(Memory memory, int device_index) {
@@ -116,6 +124,8 @@ Executable::Executable(Bundle bundle, std::shared_ptr<Device> device)
   for (const i64 bytes : bundle_.temporary_bytes) temporaries_.add(bytes);
   for (const CompiledKernel& kernel : bundle_.kernels) functions_.push_back(load_for_good(*device_, kernel));
   if (bundle_.copy_kernel) copy_function_ = load_for_good(*device_, *bundle_.copy_kernel);
+  if (memory_ != Memory::Host && !bundle_.index_checks.empty())
+    device_faults_ = &IndexFaults::on_device(bundle_.index_checks, *device_);
   if (gains_from_replay(bundle_)) replayer_ = device_->make_replayer();
 }
 
@@ -170,15 +180,27 @@ void Executable::check_outputs(Tensors inputs, Tensors outputs, bool staged) con
                               outputs[i].strides, type.strides));
     }
     if (!is_aligned(outputs[i].data)) throw ValueError(format("kernel: output {} must start on 16 bytes", i));
-    // Tensors with gaps may interleave without sharing an element.
-    if (!is_dense(type)) continue;
-    const i64 bytes = type.span_bytes();
     for (std::size_t j = 0; j < inputs.size(); ++j) {
-      const TensorType& input = bundle_.inputs[j];
-      const i64 distance = address_of(inputs[j].data) - address_of(outputs[i].data);
-      if (distance < bytes && -distance < input.span_bytes() && is_dense(input) && has_strides(inputs[j], input)) {
+      if (overlap(outputs[i], type, inputs[j], bundle_.inputs[j]))
         throw ValueError(format("kernel: output {} overlaps input {}; give it memory of its own", i, j));
-      }
+    }
+  }
+}
+
+void Executable::check_updated(Tensors inputs, bool staged) const {
+  for (const int i : bundle_.updated_inputs) {
+    const TensorType& type = bundle_.inputs[i];
+    if (!has_strides(inputs[i], type)) {
+      throw ValueError(format(
+          "kernel: input {} is updated in place, so it must have the strides {}, but has {}; give those to new_input",
+          i, type.strides, inputs[i].strides));
+    }
+    if (!staged && !is_aligned(inputs[i].data))
+      throw ValueError(format("kernel: input {} is updated in place, so it must start on 16 bytes", i));
+    for (int j = 0; j < count_of(inputs); ++j) {
+      if (j != i && overlap(inputs[i], type, inputs[j], bundle_.inputs[j]))
+        throw ValueError(
+            format("kernel: input {} is updated in place, but overlaps input {}; pass a copy of one", i, j));
     }
   }
 }
@@ -227,6 +249,8 @@ void Executable::run(Tensors inputs, Tensors outputs, const fusewright::RunOptio
   const bool staged = is_staged(inputs.empty() ? outputs : inputs);
   check_tensors("input", inputs, bundle_.inputs, staged);
   check_outputs(inputs, outputs, staged);
+  check_updated(inputs, staged);
+  if (device_faults_ != nullptr) device_faults_->report(true);
   if (options.threads < 0) throw ValueError(format("kernel: threads is {}; use 0 for every core", options.threads));
   if (staged) {
     run_staged(inputs, outputs);
@@ -272,6 +296,8 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* 
     tensors.push_back(kept < 0 ? advanced(workspace, start + offset)
                                : advanced(prepared, floor_mod(-address_of(prepared), Arena::alignment) + kept));
   }
+  std::optional<IndexFaults> own_faults;
+  (device_faults_ != nullptr ? *device_faults_ : own_faults.emplace(bundle_.index_checks)).append_addresses(tensors);
   const auto calls = [this, part] {
     std::vector<Call> list;
     for (const BundleStep& step : steps_of(part)) {
@@ -283,6 +309,7 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* 
   // A replay is known by its addresses, so only the usual part may have one.
   const bool replays = replayer_ && part == (bundle_.preparation.steps > 0 ? Part::Rest : Part::Whole);
   if (!replays || !replayer_->replay(tensors, queue, calls)) launch_steps(part, tensors, queue);
+  if (own_faults) own_faults->report(false);
 }
 
 void Executable::run_staged(Tensors inputs, Tensors outputs) const {
@@ -302,22 +329,22 @@ void Executable::run_staged(Tensors inputs, Tensors outputs) const {
   }
   for (const TensorType& type : bundle_.outputs) add(type.span_bytes());
   for (const i64 bytes : bundle_.temporary_bytes) add(bytes);
+  if (device_faults_ != nullptr) device_faults_->append_addresses(tensors);
 
   launch_steps(Part::Whole, tensors, {});
   device_->finish({}, std::numeric_limits<double>::infinity());
 
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const TensorType& type = bundle_.outputs[i];
-    if (is_dense(type)) {
-      device_->download(outputs[i].data, tensors[inputs.size() + i], type.span_bytes());
-      continue;
-    }
+  const auto download = [&](void* to, const TensorType& type, const void* from) {
+    if (is_dense(type)) return device_->download(to, from, type.span_bytes());
     // The gaps belong to the caller.
     between.resize(type.span_bytes());
-    device_->download(between.data(), tensors[inputs.size() + i], type.span_bytes());
-    StridedCopy(bytes_of(type.dtype), type.shape, type.strides, type.strides)
-        .run_on_host(outputs[i].data, between.data());
-  }
+    device_->download(between.data(), from, type.span_bytes());
+    StridedCopy(bytes_of(type.dtype), type.shape, type.strides, type.strides).run_on_host(to, between.data());
+  };
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    download(outputs[i].data, bundle_.outputs[i], tensors[inputs.size() + i]);
+  for (const int i : bundle_.updated_inputs) download(inputs[i].data, bundle_.inputs[i], tensors[i]);
+  if (device_faults_ != nullptr) device_faults_->report(false);
 }
 
 void Executable::launch_steps(Part part, std::span<void* const> tensors, const Queue& queue) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "driver/bundle.h"
+#include "driver/index_faults.h"
 #include "fusewright/kernel.h"
 #include "runtime/device.h"
 
@@ -57,6 +58,7 @@ class Executable {
   [[nodiscard]] bool is_staged(Tensors tensors) const;
   void check_tensors(const char* role, Tensors tensors, const std::vector<TensorType>& types, bool staged) const;
   void check_outputs(Tensors inputs, Tensors outputs, bool staged) const;
+  void check_updated(Tensors inputs, bool staged) const;
   [[nodiscard]] i64 temporary_bytes(Part part) const;
   [[nodiscard]] i64 scratch_bytes(Tensors inputs, Part part) const;
   [[nodiscard]] std::span<const BundleStep> steps_of(Part part) const;
@@ -74,6 +76,8 @@ class Executable {
   Arena temporaries_;
   std::vector<std::shared_ptr<const Function>> functions_;
   std::shared_ptr<const Function> copy_function_;
+  /// Null on the host, where each call has its own, and without checks.
+  const IndexFaults* device_faults_ = nullptr;
   /// Null where kernels are always launched one by one.
   std::unique_ptr<Replayer> replayer_;
 };

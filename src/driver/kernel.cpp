@@ -13,6 +13,7 @@ Kernel::Kernel(std::shared_ptr<const fw::Executable> executable) : executable_(s
 
 const std::vector<TensorType>& Kernel::inputs() const { return executable_->bundle().inputs; }
 const std::vector<TensorType>& Kernel::outputs() const { return executable_->bundle().outputs; }
+std::span<const int> Kernel::updated_inputs() const { return executable_->bundle().updated_inputs; }
 Memory Kernel::memory() const { return executable_->memory(); }
 int Kernel::device_index() const { return executable_->device_index(); }
 const Report& Kernel::report() const { return executable_->bundle().report; }

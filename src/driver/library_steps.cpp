@@ -93,6 +93,7 @@ const VendorLibrary* library_for(const Program& program, Device& device) try {
 std::optional<LibraryProduct> library_product(const Nest& nest, const VendorLibrary& library) {
   if (nest.reductions.size() != 1 || nest.stores.size() != 1 || nest.output_rank > 3 || !has_contraction(nest))
     return std::nullopt;
+  if (nest.stores[0].in_place) return std::nullopt;
   const Reduction& sum = nest.reductions[0];
   // A library would not sum again where a float16 operand has overflowed.
   if (sum.exact_term || sum.over.size() != 1) return std::nullopt;

@@ -18,7 +18,7 @@ void append_calls(std::vector<Call>& calls, const Plan& plan, std::span<const Fu
                   std::span<void* const> tensors) {
   for (int step = 0; step < count_of(plan.steps); ++step) {
     Call& call = calls.emplace_back(Call{.function = functions[step]});
-    for (const int tensor : plan.steps[step].arguments) call.arguments.push_back(tensors[tensor]);
+    for (const int tensor : plan.steps[step].arguments) call.arguments.push_back(tensors[plan.home_of(tensor)]);
     if (call.function->scratch_bytes() > 0) call.arguments.push_back(tensors.back());
   }
 }
@@ -56,7 +56,8 @@ void LoadedPlan::run(std::span<const void* const> inputs, std::span<void* const>
   for (const Call& call : calls(tensors)) call.function->launch(call.arguments, queue);
   device_->finish(queue, run_limit_seconds);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    device_->download(outputs[i], tensors[inputs.size() + i], types[inputs.size() + i].span_bytes());
+    const int home = plan_.home_of(count_of(inputs) + static_cast<int>(i));
+    device_->download(outputs[i], tensors[home], types[home].span_bytes());
   }
 }
 

@@ -32,6 +32,7 @@ class LoadedPlan {
 
   /// Runs on tensors in host memory, each of its type's `span_bytes()`. On the device, every tensor is an allocation
   /// of exactly that size, and outputs and temporaries are poisoned first; so the gaps of an output come back poisoned.
+  /// An output in place gets the whole of its input, as that was left.
   void run(std::span<const void* const> inputs, std::span<void* const> outputs, const Queue& queue = {}) const;
 
   /// One run on memory of the device, for `Device::time`.

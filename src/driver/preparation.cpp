@@ -1,23 +1,28 @@
 #include "driver/preparation.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "driver/executable.h"
 #include "driver/units.h"
+#include "support/error.h"
 #include "verify/reference.h"
 
 namespace fw {
 namespace {
 
-/// Appends the kernels, steps and temporaries of `part`. Its inputs and outputs become the tensors in `numbers`.
-void append(Bundle& whole, const Bundle& part, std::vector<int> numbers, std::vector<BundleStep>& steps) {
+/// Appends the kernels, steps and temporaries of `part`. Its inputs and outputs become the tensors in `numbers`, and
+/// its checks of indices those from `first_check` on.
+void append(Bundle& whole, const Bundle& part, std::vector<int> numbers, int first_check,
+            std::vector<BundleStep>& steps) {
   for (const i64 bytes : part.temporary_bytes) {
     numbers.push_back(count_of(whole.inputs) + count_of(whole.outputs) + count_of(whole.temporary_bytes));
     whole.temporary_bytes.push_back(bytes);
   }
   for (BundleStep step : part.steps) {
     step.kernel += count_of(whole.kernels);
-    for (int& tensor : step.arguments) tensor = numbers[tensor];
+    for (int& tensor : step.arguments)
+      tensor = tensor < count_of(numbers) ? numbers[tensor] : first_check + tensor - count_of(numbers);
     steps.push_back(std::move(step));
   }
   whole.kernels.insert(whole.kernels.end(), part.kernels.begin(), part.kernels.end());
@@ -29,7 +34,9 @@ Bundle joined(const Bundle& once, const Bundle& rest, std::vector<int> inputs_re
                .inputs = once.inputs,
                .outputs = rest.outputs,
                .copy_kernel = rest.copy_kernel,
-               .report = rest.report};
+               .report = rest.report,
+               .updated_inputs = rest.updated_inputs,
+               .index_checks = rest.index_checks};
   const Preparation preparation{.inputs = std::move(inputs_read),
                                 .steps = count_of(once.steps),
                                 .first_temporary = count_of(rest.temporary_bytes),
@@ -44,8 +51,8 @@ Bundle joined(const Bundle& once, const Bundle& rest, std::vector<int> inputs_re
   const std::vector<int> of_once =
       number(inputs + count_of(whole.outputs) + preparation.first_kept, count_of(once.outputs));
   std::vector<BundleStep> later;
-  append(whole, rest, number(inputs, count_of(whole.outputs)), later);
-  append(whole, once, of_once, whole.steps);
+  append(whole, rest, number(inputs, count_of(whole.outputs)), of_once.back() + 1, later);
+  append(whole, once, of_once, 0, whole.steps);
   whole.steps.insert(whole.steps.end(), later.begin(), later.end());
 
   i64 bytes = 0;
@@ -67,11 +74,25 @@ std::vector<fusewright::TensorView> views_of(const std::vector<HostTensor>& tens
 }
 
 Comparison compare_whole(const Program& program, const Executable& executable, const fusewright::Options& options) {
+  const Bundle& bundle = executable.bundle();
   const CheckData data = make_check_data(program, {.seconds = 0.2, .seed = options.seed});
+  std::vector<HostTensor> inputs(data.inputs.begin(), data.inputs.begin() + count_of(bundle.inputs));
+  for (const int id : bundle.updated_inputs) {
+    inputs[id] = HostTensor(inputs[id].type());
+    std::memcpy(inputs[id].data(), data.inputs[id].data(), inputs[id].bytes());
+  }
   std::vector<HostTensor> outputs;
-  for (const Output& output : program.outputs) outputs.emplace_back(output.type).poison();
-  executable.run(views_of(data.inputs), views_of(outputs), {.threads = options.threads});
-  return data.reference.compare(const_addresses_of(outputs), Tolerance::Contract);
+  std::vector<const void*> results;
+  for (const auto& [type, value, in_place] : program.outputs) {
+    if (!in_place) outputs.emplace_back(type).poison();
+    const int home = in_place ? program.home_of(in_place.target->id) : -1;
+    results.push_back(!in_place ? outputs.back().data() : (program.is_given(home) ? inputs : data.inputs)[home].data());
+  }
+  try {
+    executable.run(views_of(inputs), views_of(outputs), {.threads = options.threads});
+  } catch (const IndexError&) {  // NOLINT(bugprone-empty-catch): the reference clamps and skips as the kernels did
+  }
+  return data.reference.compare(results, Tolerance::Contract);
 }
 
 }  // namespace

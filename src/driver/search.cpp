@@ -217,11 +217,7 @@ class Search {
   Bundle package(const Finding& winner) {
     const Trial& trial = winner.trial;
     const Plan& plan = trial.plan();
-    Bundle bundle{.backend = device_->backend(),
-                  .features = device_->features(),
-                  .inputs = program_->inputs,
-                  .copy_kernel = copy_kernel_};
-    for (const Output& output : program_->outputs) bundle.outputs.push_back(output.type);
+    Bundle bundle{.backend = device_->backend(), .features = device_->features(), .copy_kernel = copy_kernel_};
     for (const Temporary& temporary : plan.temporaries) bundle.temporary_bytes.push_back(temporary.type.span_bytes());
     for (const Candidate* candidate : trial.choice)
       bundle.kernels.push_back({candidate->source, candidate->binary, candidate->library});
@@ -234,6 +230,10 @@ class Search {
       scratch_bytes = std::max(scratch_bytes, bytes);
     }
     if (scratch_bytes > 0) bundle.temporary_bytes.push_back(scratch_bytes);
+    const std::vector<int> numbers = describe_tensors(*program_, bundle);
+    for (BundleStep& step : bundle.steps) {
+      for (int& tensor : step.arguments) tensor = numbers[tensor];
+    }
 
     for (const RefusedMove& refused : shortlist_.refused)
       record_rejection(report_, *monitor_, "move " + refused.move, refused.reason);

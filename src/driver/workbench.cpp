@@ -46,16 +46,30 @@ DeviceTurn turn_at(const Device& device, Monitor& monitor) {
 }  // namespace
 
 Workbench::Workbench(const Program& program, CheckData data, Device& device, Monitor& monitor)
-    : data_(std::move(data)), device_(&device), monitor_(&monitor) {
-  const DeviceTurn turn = turn_at(device, monitor);
-  for (const HostTensor& input : data_.inputs) {
-    inputs_.push_back(device.is_host() ? input.data() : allocate(input.bytes()));
-    if (!device.is_host()) in_pieces(&Device::upload, inputs_.back(), input.data(), input.bytes());
-  }
+    : data_(std::move(data)), program_(program), device_(&device), monitor_(&monitor) {
   for (const Output& output : program.outputs) {
-    outputs_.push_back(allocate(output.type.span_bytes()));
-    if (!device.is_host()) downloads_.emplace_back(output.type);
+    if (output.in_place && program.home_of(output.in_place.target->id) == output.in_place.target->id)
+      updated_.push_back(output.in_place.target->id);
   }
+  for (int id = 0; id < count_of(data_.inputs); ++id) {
+    const HostTensor& input = data_.inputs[id];
+    // Plans reach a version through its home. The reference keeps reading the data, so that is never written.
+    const bool is_copied = program.home_of(id) == id && (!device.is_host() || std::ranges::count(updated_, id) != 0);
+    inputs_.push_back(is_copied ? allocate(input.bytes()) : input.data());
+    if (is_copied) in_pieces(&Device::upload, inputs_.back(), input.data(), input.bytes());
+  }
+  for (int number = 0; number < count_of(program.outputs); ++number) {
+    const InPlace& in_place = program.outputs[number].in_place;
+    const TensorType& type = program.stored_type(number);
+    outputs_.push_back(in_place.is_partial() ? nullptr : allocate(type.span_bytes()));
+    results_.push_back(in_place ? inputs_[program.home_of(in_place.target->id)] : outputs_.back());
+    if (!device.is_host()) downloads_.emplace_back(type);
+  }
+}
+
+void Workbench::restore_inputs() {
+  for (const int id : updated_)
+    in_pieces(&Device::upload, inputs_[id], data_.inputs[id].data(), data_.inputs[id].bytes());
 }
 
 void* Workbench::allocate(i64 bytes) { return memory_.emplace_back(device_->allocate(bytes)).get(); }
@@ -69,7 +83,8 @@ void Workbench::in_pieces(Transfer transfer, void* to, void* from, i64 bytes) {
 
 void Workbench::make_copies() {
   Arena arena;
-  for (const HostTensor& input : data_.inputs) arena.add(input.bytes());
+  const auto bytes_at = [&](int id) { return program_.home_of(id) == id ? data_.inputs[id].bytes() : 0; };
+  for (int id = 0; id < count_of(inputs_); ++id) arena.add(bytes_at(id));
   copies_ = {inputs_};
   const i64 more = copies_needed(arena.bytes, *device_) - 1;
   if (more == 0) return;
@@ -82,9 +97,8 @@ void Workbench::make_copies() {
     monitor_->log("no memory for copies of the inputs: timing with warm caches");
     return;
   }
-  for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    in_pieces(&Device::copy, advanced(first, arena.offsets[i]), inputs_[i], data_.inputs[i].bytes());
-  }
+  for (int id = 0; id < count_of(inputs_); ++id)
+    in_pieces(&Device::copy, advanced(first, arena.offsets[id]), inputs_[id], bytes_at(id));
   for (i64 made = 1; made < more; made *= 2) {
     in_pieces(&Device::copy, advanced(first, made * arena.bytes), first, std::min(made, more - made) * arena.bytes);
   }
@@ -116,8 +130,10 @@ double Workbench::run_poisoned(const Plan& plan, Functions functions) {
   const DeviceTurn turn = turn_at(*device_, *monitor_);
   const std::vector<void*> tensors = tensors_for(plan, functions, inputs_);
   const std::vector<TensorType> types = plan.tensors();
-  for (std::size_t i = inputs_.size(); i < types.size(); ++i)
-    device_->fill(tensors[i], poison_byte, types[i].span_bytes());
+  restore_inputs();
+  for (int i = count_of(inputs_); i < count_of(types); ++i) {
+    if (plan.home_of(i) == i) device_->fill(tensors[i], poison_byte, types[i].span_bytes());
+  }
 
   std::vector<Call> calls;
   append_calls(calls, plan, functions, tensors);
@@ -137,9 +153,9 @@ Workbench::Check Workbench::check(const Plan& plan, Functions functions, Toleran
   }
   Check result{.seconds = last_run_.seconds};
 
-  std::vector<const void*> written(outputs_.begin(), outputs_.end());
+  std::vector<const void*> written(results_.begin(), results_.end());
   for (std::size_t i = 0; i < downloads_.size(); ++i) {
-    in_pieces(&Device::download, downloads_[i].data(), outputs_[i], downloads_[i].bytes());
+    in_pieces(&Device::download, downloads_[i].data(), results_[i], downloads_[i].bytes());
     written[i] = downloads_[i].data();
   }
   monitor_->run(1, [&](int /*job*/) { result.comparison = data_.reference.compare(written, tolerance); });
@@ -149,16 +165,21 @@ Workbench::Check Workbench::check(const Plan& plan, Functions functions, Toleran
 bool Workbench::repeats(const Plan& plan, Functions functions) {
   const DeviceTurn turn = turn_at(*device_, *monitor_);
   std::vector<Call> calls;
-  for (int run = 0; run < runs_per_repeat; ++run)
+  const bool changes_inputs = updated_.size() > program_.checks.size();
+  for (int run = 0; run < (changes_inputs ? 1 : runs_per_repeat); ++run)
     append_calls(calls, plan, functions, tensors_for(plan, functions, inputs_));
   const Stopwatch watch;
   std::vector<char> again;
   for (int repeat = 0; repeat < max_repeats && watch.seconds() < repeat_seconds && !downloads_.empty(); ++repeat) {
+    restore_inputs();
     for (const Call& call : calls) call.function->launch(call.arguments, {});
     device_->finish({}, runs_per_repeat * patience_for(plan));
     for (std::size_t i = 0; i < downloads_.size(); ++i) {
+      // Any of several indices that are out of range may be the one that is reported.
+      if (const InPlace& in_place = program_.outputs[i].in_place; in_place && program_.is_check(in_place.target->id))
+        continue;
       again.resize(std::min(downloads_[i].bytes(), max_repeat_bytes));
-      device_->download(again.data(), outputs_[i], std::ssize(again));
+      device_->download(again.data(), results_[i], std::ssize(again));
       if (std::memcmp(again.data(), downloads_[i].data(), again.size()) != 0) return false;
     }
   }
@@ -169,7 +190,16 @@ std::vector<Call> Workbench::next_runs(const Plan& plan, Functions functions, in
   std::vector<Call> calls;
   for (int run = 0; run < runs; ++run) {
     next_copy_ = (next_copy_ + 1) % count_of(copies_);
-    append_calls(calls, plan, functions, tensors_for(plan, functions, copies_[next_copy_]));
+    const std::vector<void*> tensors = tensors_for(plan, functions, copies_[next_copy_]);
+    append_calls(calls, plan, functions, tensors);
+    // A counter that advanced from run to run would change the work, so whole updates go beside their inputs.
+    for (int step = 0; step < count_of(plan.steps); ++step) {
+      Call& call = calls[calls.size() - plan.steps.size() + step];
+      for (const Store& store : plan.steps[step].nest.stores) {
+        if (store.in_place && !store.in_place.is_partial())
+          call.arguments[store.buffer] = tensors[plan.steps[step].arguments[store.buffer]];
+      }
+    }
   }
   return calls;
 }
@@ -177,6 +207,7 @@ std::vector<Call> Workbench::next_runs(const Plan& plan, Functions functions, in
 double Workbench::time(const Plan& plan, Functions functions) {
   const DeviceTurn turn = turn_at(*device_, *monitor_);
   const int threads = monitor_->options().threads;
+  if (last_run_.plan != nullptr) restore_inputs();
   last_run_ = {};
   if (copies_.empty()) make_copies();
   if (runs_per_sample_ == 0) {

@@ -49,6 +49,8 @@ class Workbench {
     double seconds = 0;
   };
 
+  /// Gives the inputs that the program writes their first values again.
+  void restore_inputs();
   /// Returns the seconds taken.
   double run_poisoned(const Plan& plan, Functions functions);
   void* allocate(i64 bytes);
@@ -61,11 +63,16 @@ class Workbench {
   std::vector<Call> next_runs(const Plan& plan, Functions functions, int runs);
 
   CheckData data_;
+  Program program_;
   Device* device_;
   Monitor* monitor_;
   std::vector<Allocation> memory_;
   std::vector<void*> inputs_;
   std::vector<void*> outputs_;
+  /// Where each output ends up: in `outputs_`, or in an input.
+  std::vector<void*> results_;
+  /// The inputs that the program writes.
+  std::vector<int> updated_;
   /// Where outputs are compared, unless the device is the host.
   std::vector<HostTensor> downloads_;
   Allocation temporaries_;

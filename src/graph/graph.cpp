@@ -37,15 +37,6 @@ Argument or_none(const std::optional<T>& value) {
 
 Argument or_none(const Shape& shape) { return shape.empty() ? none : Argument(shape); }
 
-Program lowered(const GraphContents& contents) {
-  require(!contents.outputs.empty(), "the graph has no output; call mark_output on each result");
-  Program program{.inputs = contents.inputs};
-  for (const GraphOutput& output : contents.outputs) {
-    program.outputs.push_back({output.type, contents.nodes[output.node]->value.expr});
-  }
-  return program;
-}
-
 }  // namespace
 
 GraphContents contents_of(const Graph& graph) {
@@ -71,13 +62,17 @@ std::vector<Tensor*> tensors_among(std::vector<Argument>& arguments) {
   return tensors;
 }
 
-Program program_of(const Graph& graph) {
-  GraphContents contents = contents_of(graph);
-  absorb_masked_scores(contents);
-  return lowered(contents);
+std::vector<bool> needed_nodes(const GraphContents& contents) {
+  std::vector<bool> needed(contents.nodes.size());
+  for (const GraphOutput& output : contents.outputs) needed[output.node] = true;
+  for (const GraphUpdate& update : contents.updates) needed[update.node] = true;
+  for (int id = count_of(needed) - 1; id >= 0; --id) {
+    if (!needed[id]) continue;
+    std::vector<Argument> arguments = contents.nodes[id]->arguments;
+    for (const Tensor* tensor : tensors_among(arguments)) needed[GraphAccess::node(*tensor).id] = true;
+  }
+  return needed;
 }
-
-Program exact_program_of(const Graph& graph) { return lowered(contents_of(graph)); }
 
 std::vector<int> constant_inputs(const Graph& graph) {
   std::vector<int> inputs;
@@ -129,6 +124,31 @@ void Graph::mark_output(const Tensor& t, const Shape& strides) {
   };
   const std::scoped_lock lock(state_->mutex);
   fw::in_context([] { return "mark_output"; }, mark);
+}
+
+void Graph::mark_update(const Tensor& input, const Tensor& value) {
+  const auto mark = [&] {
+    fw::GraphContents& contents = state_->contents;
+    const fw::GraphNode& target = fw::own_node(contents, input);
+    const fw::GraphNode& node = fw::own_node(contents, value);
+    fw::require(target.op == nullptr, "{} is computed, and only what new_input gave can be updated",
+                fw::label_of(target.id));
+    fw::require(!target.constant, "{} is constant; leave that promise out of new_input", fw::label_of(target.id));
+    fw::require(input.shape() == value.shape(),
+                "the input has the shape {}, but the value {}; write a part with index_put", input.shape(),
+                value.shape());
+    fw::require<TypeError>(input.dtype() == value.dtype(), "the input is {}, but the value {}; cast it", input.dtype(),
+                           value.dtype());
+    fw::require(fw::has_disjoint_elements({input.dtype(), input.shape(), target.strides}),
+                "with the strides {}, elements of the input overlap or interleave; leave them out for row-major",
+                target.strides);
+    fw::require(std::ranges::count(contents.updates, target.id, &fw::GraphUpdate::input) == 0,
+                "{} is updated already; mark only its last value", fw::label_of(target.id));
+    contents.updates.push_back({target.id, node.id});
+    ++state_->revision;
+  };
+  const std::scoped_lock lock(state_->mutex);
+  fw::in_context([] { return "mark_update"; }, mark);
 }
 
 std::vector<TensorType> Graph::inputs() const { return fw::contents_of(*this).inputs; }

@@ -18,7 +18,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view format_name = "fusewright-graph";
-constexpr i64 format_version = 1;
+constexpr i64 format_version = 2;
 constexpr i64 max_file_bytes = i64{32} << 20;
 
 // Writing. Every string is one of our own words, so none needs escaping.
@@ -73,13 +73,21 @@ std::string node_json(const GraphNode& node) {
 std::string graph_json(const GraphContents& contents) {
   std::vector<std::string> nodes;
   std::vector<std::string> outputs;
+  std::vector<std::string> updates;
   for (const auto& node : contents.nodes) nodes.push_back(node_json(*node));
   for (const GraphOutput& output : contents.outputs) {
     outputs.push_back(object({field("tensor", label_of(output.node)), field("strides", output.type.strides)}));
   }
-  return format("{\n  {},\n  {},\n  \"nodes\": [\n{}\n  ],\n  \"outputs\": [\n{}\n  ]\n}\n",
-                field("format", std::string(format_name)), field("version", format_version), join(nodes, ",\n"),
-                join(outputs, ",\n"));
+  for (const auto& [input, node] : contents.updates)
+    updates.push_back(object({field("input", label_of(input)), field("tensor", label_of(node))}));
+  std::vector<std::string> members = {field("format", std::string(format_name)), field("version", format_version)};
+  const auto add_list = [&](std::string_view name, const std::vector<std::string>& items) {
+    members.push_back(format("{}: [\n{}\n  ]", quote(name), join(items, ",\n")));
+  };
+  add_list("nodes", nodes);
+  add_list("outputs", outputs);
+  if (!updates.empty()) add_list("updates", updates);
+  return format("{\n  {}\n}\n", join(members, ",\n  "));
 }
 
 // Reading.
@@ -164,11 +172,13 @@ class Reader {
     require(file.is_object() && optional_member(file, "format") == Json(format_name),
             "this is not a graph file, which has \"format\": \"{}\"; write one with to_json", format_name);
     const i64 version = read_integer(member(file, "version"));
-    require(version == format_version, "the file has format version {}, but this release reads version {}; upgrade it",
-            version, format_version);
-    check_keys(file, {"format", "version", "nodes", "outputs"});
+    require(version >= 1 && version <= format_version,
+            "the file has format version {}, but this release reads versions 1 to {}; upgrade it", version,
+            format_version);
+    check_keys(file, {"format", "version", "nodes", "outputs", "updates"});
     read_each(file, "nodes", &Reader::read_node);
     read_each(file, "outputs", &Reader::read_output);
+    if (file.contains("updates")) read_each(file, "updates", &Reader::read_update);
     return graph_;
   }
 
@@ -215,6 +225,12 @@ class Reader {
     const Tensor tensor = read_tensor(member(output, "tensor"));
     check_keys(output, {"tensor", "strides"});
     graph_.mark_output(tensor, read_integers(optional_member(output, "strides")));
+  }
+
+  void read_update(const Json& update) {
+    const Tensor input = read_tensor(member(update, "input"));
+    check_keys(update, {"input", "tensor"});
+    graph_.mark_update(input, read_tensor(member(update, "tensor")));
   }
 
   [[nodiscard]] Tensor read_tensor(const Json& id) const {

@@ -28,27 +28,6 @@ bool is_among(const GraphNode& node, std::span<const std::string_view> names) {
   return node.op != nullptr && std::ranges::find(names, node.op->name) != names.end();
 }
 
-/// For each node, whether it is a real sum that a softmax or a maximum compares.
-std::vector<bool> masked_scores(const GraphContents& contents) {
-  std::vector<bool> ranked(contents.nodes.size());
-  std::unordered_set<Expr> compared;
-  for (int id = count_of(contents.nodes) - 1; id >= 0; --id) {
-    const GraphNode& node = *contents.nodes[id];
-    if (!is_among(node, rankers) && !(ranked[id] && is_among(node, carriers))) continue;
-    compared.insert(node.value.expr);
-    std::vector<Argument> arguments = node.arguments;
-    for (const Tensor* tensor : tensors_among(arguments)) ranked[GraphAccess::node(*tensor).id] = true;
-  }
-  // By value, because a sum may be written once for its maximum and again for its exponential.
-  std::vector<bool> masked;
-  masked.reserve(contents.nodes.size());
-  for (const auto& node : contents.nodes) {
-    masked.push_back(node->op != nullptr && node->op->name == "add" && is_float(node->value.dtype) &&
-                     compared.contains(node->value.expr));
-  }
-  return masked;
-}
-
 /// Rounds to float16 only what then becomes its lowest number.
 Expr absorbed(const Expr& sum) {
   const Expr lowest = constant(lowest_float16);
@@ -72,23 +51,26 @@ Expr masked_sum(const Expr& sum, bool absorbs) {
 
 }  // namespace
 
-void absorb_masked_scores(GraphContents& contents) {
-  std::vector<bool> changed = masked_scores(contents);
-  const Graph no_owner;
-  for (std::shared_ptr<const GraphNode>& original : contents.nodes) {
-    GraphNode node = *original;
-    const bool is_masked = changed[node.id];
-    for (Tensor* tensor : tensors_among(node.arguments)) {
-      const int id = GraphAccess::node(*tensor).id;
-      changed[node.id] = changed[node.id] || changed[id];
-      *tensor = GraphAccess::tensor(no_owner, contents.nodes[id]);
-    }
-    if (!changed[node.id]) continue;
-    node.value = node.op->compose(Arguments(node.arguments));
-    node.value.expr =
-        bounded(is_masked ? masked_sum(node.value.expr, node.value.dtype == DType::Float16) : node.value.expr);
-    original = std::make_shared<const GraphNode>(std::move(node));
+std::vector<bool> masked_scores(const GraphContents& contents) {
+  std::vector<bool> ranked(contents.nodes.size());
+  std::unordered_set<Expr> compared;
+  for (int id = count_of(contents.nodes) - 1; id >= 0; --id) {
+    const GraphNode& node = *contents.nodes[id];
+    if (!is_among(node, rankers) && !(ranked[id] && is_among(node, carriers))) continue;
+    compared.insert(node.value.expr);
+    std::vector<Argument> arguments = node.arguments;
+    for (const Tensor* tensor : tensors_among(arguments)) ranked[GraphAccess::node(*tensor).id] = true;
   }
+  // By value, because a sum may be written once for its maximum and again for its exponential.
+  std::vector<bool> masked;
+  masked.reserve(contents.nodes.size());
+  for (const auto& node : contents.nodes) {
+    masked.push_back(node->op != nullptr && node->op->name == "add" && is_float(node->value.dtype) &&
+                     compared.contains(node->value.expr));
+  }
+  return masked;
 }
+
+Expr masked_score(const TensorValue& sum) { return masked_sum(sum.expr, sum.dtype == DType::Float16); }
 
 }  // namespace fw

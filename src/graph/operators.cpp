@@ -48,7 +48,8 @@ std::vector<TensorValue> Arguments::values(int i) const {
 const std::vector<Operator>& operators() {
   static const std::vector<Operator> table = [] {
     std::vector<Operator> all;
-    for (const auto part : {elementwise_operators, reduction_operators, layout_operators, quantized_operators}) {
+    for (const auto part :
+         {elementwise_operators, reduction_operators, layout_operators, indexing_operators, quantized_operators}) {
       for (Operator& op : part()) all.push_back(std::move(op));
     }
     return all;

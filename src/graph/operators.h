@@ -55,12 +55,21 @@ class Arguments {
   const std::vector<Argument>* arguments_;
 };
 
+/// What an operator does with indices from memory, beyond the value that it gives.
+struct Indexing {
+  std::vector<IndexUse> uses;
+  /// Set if the value is its first argument after these writes. No two of them have the same subscripts.
+  std::optional<Scatter> writes;
+};
+
 struct Operator {
   std::string_view name;
   std::vector<Parameter> parameters;
   std::string_view summary;
   /// The shape rule and the meaning. The graph puts the operator's name and its arguments before any error.
   std::function<TensorValue(const Arguments&)> compose;
+  /// Null unless it takes indices.
+  std::function<Indexing(const Arguments&)> indexing;
 };
 
 const std::vector<Operator>& operators();
@@ -75,6 +84,7 @@ std::string_view describe(Takes takes);
 std::vector<Operator> elementwise_operators();
 std::vector<Operator> reduction_operators();
 std::vector<Operator> layout_operators();
+std::vector<Operator> indexing_operators();
 std::vector<Operator> quantized_operators();
 
 }  // namespace fw

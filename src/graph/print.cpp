@@ -76,6 +76,8 @@ std::string Graph::to_string() const {
     text += fw::format("output {}{}\n", fw::label_of(output.node),
                        fw::strides_note(output.type.shape, output.type.strides));
   }
+  for (const auto& [input, node] : contents.updates)
+    text += fw::format("update {} to {}\n", fw::label_of(input), fw::label_of(node));
   return text;
 }
 
@@ -96,6 +98,8 @@ std::string Graph::to_dot() const {
     text += fw::format("  out{} [label=\"output {}\", shape=ellipse];\n  n{} -> out{};\n", i, i,
                        contents.outputs[i].node, i);
   }
+  for (const auto& [input, node] : contents.updates)
+    text += fw::format("  n{} -> n{} [label=update, style=dashed, constraint=false];\n", node, input);
   return text + "}\n";
 }
 

@@ -33,11 +33,18 @@ struct GraphOutput {
   TensorType type;
 };
 
+/// After each call, the tensor of the node `input` holds the value of `node`.
+struct GraphUpdate {
+  int input = 0;
+  int node = 0;
+};
+
 /// What a graph holds. Nodes are in the order they were made, and only ever added.
 struct GraphContents {
   std::vector<std::shared_ptr<const GraphNode>> nodes;
   std::vector<TensorType> inputs;
   std::vector<GraphOutput> outputs;
+  std::vector<GraphUpdate> updates;
 };
 
 struct GraphState {
@@ -63,8 +70,13 @@ struct GraphAccess {
 GraphContents contents_of(const Graph& graph);
 u64 revision_of(const Graph& graph);
 
-/// Makes the lowest float16 absorb a score that it is added to, where a softmax or a maximum compares the sums.
-void absorb_masked_scores(GraphContents& contents);
+/// For each node, whether it is a real sum that a softmax or a maximum compares.
+std::vector<bool> masked_scores(const GraphContents& contents);
+/// Such a sum as it is compiled: the lowest float16 absorbs a score that it is added to.
+Expr masked_score(const TensorValue& sum);
+
+/// For each node, whether an output or an update needs it.
+std::vector<bool> needed_nodes(const GraphContents& contents);
 
 /// The tensors among the arguments, in order.
 std::vector<Tensor*> tensors_among(std::vector<Argument>& arguments);

@@ -6,9 +6,19 @@
 
 #include "algebra/build.h"
 #include "algebra/program.h"
+#include "algebra/scatter.h"
 #include "graph/shapes.h"
 
 namespace fw {
+
+/// A tensor that gives subscripts along an axis of another.
+struct IndexUse {
+  Shape shape;
+  /// Both over `axes_of(shape)`.
+  Expr index;
+  Expr is_outside;
+  Axis along;
+};
 
 /// A tensor while operators are composed.
 struct TensorValue {

@@ -100,6 +100,8 @@ class Device {
   virtual Allocation allocate(i64 bytes) = 0;
   /// Memory for work on one queue. It may be dropped as soon as that work is enqueued.
   virtual Allocation borrow(i64 bytes, const Queue& queue);
+  /// Memory that the host can read at any time, and that kernels can write, if slowly. It lasts as long as the process.
+  virtual Allocation allocate_mapped(i64 bytes) { return allocate(bytes); }
   // These four are complete when they return, and follow all work on the default queue.
   virtual void upload(void* to, const void* from, i64 bytes) = 0;
   virtual void download(void* to, const void* from, i64 bytes) = 0;

@@ -89,6 +89,17 @@ class GpuDevice final : public Device {
     return {pointer_to(address), [context = context_, address](void*) { context->destroy(&Driver::release, address); }};
   }
 
+  Allocation allocate_mapped(i64 bytes) override {
+    require<BackendError>(driver().allocate_mapped != nullptr,
+                          "{}: the runtime library cannot map host memory, in which kernels report indices that are "
+                          "out of range; install a later version",
+                          backend());
+    const ContextScope scope = context_->enter();
+    void* address = nullptr;
+    driver().check(driver().allocate_mapped(&address, bytes, gpu::host_portable_and_mapped), "mapping host memory");
+    return {address, [](void*) {}};
+  }
+
   Allocation borrow(i64 bytes, const Queue& queue) override {
     if (driver().create_pool == nullptr) {
       Allocation memory = allocate(bytes);

@@ -42,6 +42,8 @@ inline constexpr int capture_relaxed = 2;
 /// A stream's status.
 inline constexpr int capture_none = 0;
 inline constexpr int pool_release_threshold = 4;
+/// Host memory that every context may use, at the same address.
+inline constexpr unsigned host_portable_and_mapped = 3;
 
 /// Unsigned elements of 1, 2, 4 and 8 bytes.
 inline constexpr std::array map_element_types = {0, 1, 2, 4};
@@ -117,6 +119,7 @@ struct PoolProperties {
     const unsigned*, const unsigned*, int, int, int, int)                                                            \
   X(allocate, cuMemAlloc_v2, Address*, std::size_t)                                                                  \
   X(release, cuMemFree_v2, Address)                                                                                  \
+  X(allocate_mapped, cuMemHostAlloc, void**, std::size_t, unsigned)                                                  \
   X(create_pool, cuMemPoolCreate, Handle*, const PoolProperties*)                                                    \
   X(set_pool_attribute, cuMemPoolSetAttribute, Handle, int, void*)                                                   \
   X(allocate_on_stream, cuMemAllocFromPoolAsync, Address*, std::size_t, Handle, Handle)                              \

@@ -120,6 +120,11 @@ Driver bind(const char* backend, const std::string& prefix, void* library, Runti
   FW_RUNTIME_API_ALIASES(FW_BIND)
 #undef FW_BIND
   find(api<V>().error_text, "GetErrorString");
+  if (find_symbol(library, (prefix + "MallocHost").c_str(), api<V>().allocate_host)) {
+    driver.allocate_mapped = [](void** address, std::size_t bytes, unsigned) {
+      return api<V>().allocate_host(address, bytes, 0);
+    };
+  }
   api<V>().numbers = std::move(numbers);
   adapt_devices<V>(driver);
   adapt_memory<V>(driver);

@@ -62,6 +62,8 @@ struct RuntimeApi {
 #define FW_DECLARE(member, name, ...) Status (*member)(__VA_ARGS__) = nullptr;
   FW_RUNTIME_API_FUNCTIONS(FW_DECLARE)
 #undef FW_DECLARE
+  /// May be null. Some versions take flags.
+  Status (*allocate_host)(void**, std::size_t, unsigned) = nullptr;
   const char* (*error_text)(Status) = nullptr;
   RuntimeNumbers numbers;
 };

@@ -46,6 +46,7 @@ class TritonDevice : public Device {
 
   Allocation allocate(i64 bytes) override { return base_->allocate(bytes); }
   Allocation borrow(i64 bytes, const Queue& queue) override { return base_->borrow(bytes, queue); }
+  Allocation allocate_mapped(i64 bytes) override { return base_->allocate_mapped(bytes); }
   void upload(void* to, const void* from, i64 bytes) override { base_->upload(to, from, bytes); }
   void download(void* to, const void* from, i64 bytes) override { base_->download(to, from, bytes); }
   void fill(void* to, unsigned char byte, i64 bytes) override { base_->fill(to, byte, bytes); }

@@ -61,15 +61,19 @@ class Splitter {
       if (bytes && def->monoid != Monoid::Max) bytes_read_[def] = *bytes;
       return bytes ? keep(def, body) : with_operands_kept(def, body);
     });
-    for (Output& output : rest.outputs) output.value = with_sums_kept(output.value);
+    for (Output& output : rest.outputs) output.change_roots([&](const Expr& root) { return with_sums_kept(root); });
     if (kept_.empty()) return std::nullopt;
 
     const std::vector<int> read = inputs_read(rest);
+    Program once{.outputs = kept_};
     for (int id = 0; id < count_of(rest.inputs); ++id) {
-      if (!std::ranges::binary_search(read, id)) rest.inputs[id] = {rest.inputs[id].dtype, {}, {}};
+      if (rest.is_given(id)) once.inputs.push_back(rest.inputs[id]);
+      const auto writes_it = [&](const Output& output) { return output.in_place && output.in_place.target->id == id; };
+      if (rest.is_given(id) && !std::ranges::binary_search(read, id) && std::ranges::none_of(rest.outputs, writes_it))
+        rest.inputs[id] = {rest.inputs[id].dtype, {}, {}};
     }
     for (const Output& output : kept_) rest.inputs.push_back(output.type);
-    return ConstantSplit{{program_.inputs, kept_}, rest};
+    return ConstantSplit{once, rest};
   }
 
  private:

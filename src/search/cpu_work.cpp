@@ -164,11 +164,16 @@ class Counter {
                      .element_bytes = static_cast<double>(bytes_of(nest_.buffers[buffer].dtype))};
     double points = 1;
     std::vector<i64> coordinates(nest_.axes.size());
-    const i64 origin = offset.evaluate(coordinates.data());
+    // A lookup is taken to move on by one along each of its axes.
+    const auto look_up = [&](const Node& value) {
+      return std::ranges::any_of(value.axes, [&](Axis axis) { return coordinates[axis.id] != 0; }) ? 1 : 0;
+    };
+    const i64 origin = offset.evaluate(coordinates.data(), look_up);
     for (const Axis axis : axes) {
       points *= static_cast<double>(axis.extent);
       coordinates[axis.id] = 1;
-      access.steps.push_back({axis.id, std::max<i64>(1, std::abs(offset.evaluate(coordinates.data()) - origin))});
+      access.steps.push_back(
+          {axis.id, std::max<i64>(1, std::abs(offset.evaluate(coordinates.data(), look_up) - origin))});
       coordinates[axis.id] = 0;
     }
     std::ranges::stable_sort(access.steps, {}, &CpuAccess::Step::stride);

@@ -61,7 +61,7 @@ class Fuser {
       nest().axes.push_back({nest().output_rank++, first.shape[dimension]});
     for (const int root : roots) kept_[root] = false;
     for (const int root : roots) store(root, subscripts_of(root));
-    if (refused_) return std::nullopt;
+    if (refused_ || !overwrites_safely(roots)) return std::nullopt;
     reshape_axes(nest(), guarded_);
     if (values_.joins_groups) join_groups(nest(), guarded_);
     for (std::size_t id = 0; id < guarded_.size(); ++id) {
@@ -85,6 +85,16 @@ class Fuser {
     return count_of(step_.arguments) - 1;
   }
 
+  bool overwrites_safely(const std::vector<int>& roots) {
+    return std::ranges::all_of(roots, [&](int root) {
+      const InPlace& in_place = values_.all[root].in_place;
+      const auto read = in_place ? std::ranges::find(step_.arguments, in_place.target->id) : step_.arguments.end();
+      if (read == step_.arguments.end()) return true;
+      const Store& own = *std::ranges::find(nest().stores, buffer_for(values_.tensor_of(root), true), &Store::buffer);
+      return nest().replaces_what_it_reads(own, static_cast<int>(read - step_.arguments.begin()));
+    });
+  }
+
   Expr load_tensor(int tensor, const std::vector<Index>& subscripts) {
     const TensorType type = values_.type_of_tensor(tensor);
     return load(buffer_for(tensor, false), type.dtype, {flat_offset(subscripts, type.strides)});
@@ -94,6 +104,7 @@ class Fuser {
   std::vector<Index> subscripts_of(int root) {
     if (leader_subscripts_.contains(root)) return leader_subscripts_[root];
     const Storable& value = values_.all[root];
+    if (value.rides) return subscripts_within(value.type, nest().output_axes()).value();
     const int leader = values_.leader_of(root);
     std::vector<Index> subscripts(value.type.shape.size());
     int next = 0;
@@ -117,23 +128,45 @@ class Fuser {
     const Expr stored = without_rounding(value.def ? compute(element) : lower(element));
     const Index offset = flat_offset(subscripts, value.type.strides);
     nest().stores.push_back({buffer_for(values_.tensor_of(root), true), offset, stored});
+    if (value.in_place) {
+      const InPlace in_place = lower(value.in_place, renaming, root);
+      nest().stores.back().in_place = in_place;
+    }
     if (value.needs_exact_copy)
       nest().stores.push_back({buffer_for(values_.exact_tensor_of(root), true), offset, stored, true});
+  }
+
+  InPlace lower(InPlace in_place, const Substitution& renaming, int root) {
+    in_place.target = substitute(in_place.target, renaming);
+    if (in_place.condition) in_place.condition = substitute(in_place.condition, renaming);
+    in_place.change_roots([&](const Expr& part) { return without_rounding(lower(part)); });
+    const TensorType& type = values_.form.inputs[in_place.target->id];
+    in_place.target = load(buffer_for(values_.tensor_of(root), true), type.dtype,
+                           {flat_offset(in_place.target->indices, type.strides)});
+    return in_place;
   }
 
   /// An expression of the form as one of the nest. With `exact`, kept operands that overflowed come from their fp32
   /// copies.
   Expr lower(const Expr& expr, bool exact = false) {
-    return rewrite(expr, [&](const Expr& node) -> Expr {
-      if (node->op == Op::Load) return load_tensor(node->id, node->indices);
-      if (node->op != Op::Apply || refused_) return node;
-      const int value = values_.position.at(node->def);
-      if (!kept_[value]) return compute(node);
-      Expr held = load_tensor(values_.tensor_of(value), node->indices);
-      if (!exact || !values_.all[value].needs_exact_copy) return held;
-      const Expr is_finite = make(Op::Equal, {sub(held, held), constant(0)});
-      return select(is_finite, held, load_tensor(values_.exact_tensor_of(value), node->indices));
-    });
+    std::unordered_map<Expr, Expr> done;
+    return lower(expr, exact, done);
+  }
+
+  Expr lower(const Expr& node, bool exact, std::unordered_map<Expr, Expr>& done) {
+    if (const auto found = done.find(node); found != done.end()) return found->second;
+    if (refused_) return node;
+    const int value = node->op == Op::Apply ? values_.position.at(node->def) : -1;
+    // Its lookups go into its body as they are, and are lowered with that.
+    if (value >= 0 && !kept_[value]) return done[node] = compute(node);
+    std::vector<Expr> operands = node->operands;
+    for (Expr& operand : operands) operand = lower(operand, exact, done);
+    const Expr own = with_operands(node, std::move(operands));
+    if (value < 0) return done[node] = node->op == Op::Load ? load_tensor(own->id, own->indices) : own;
+    const Expr held = load_tensor(values_.tensor_of(value), own->indices);
+    if (!exact || !values_.all[value].needs_exact_copy) return done[node] = held;
+    const Expr is_finite = make(Op::Equal, {sub(held, held), constant(0)});
+    return done[node] = select(is_finite, held, load_tensor(values_.exact_tensor_of(value), own->indices));
   }
 
   Expr compute(const Expr& applied) {
@@ -156,9 +189,13 @@ class Fuser {
     if (over.empty()) return computed_[applied] = lower(body);
 
     std::ranges::sort(over);
-    const Expr term = within_range(lower(body), applied);
+    // Masks of the range go on lowered factors.
+    std::vector<Expr> lookups = applied->operands;
+    for (Expr& lookup : lookups) lookup = lower(lookup);
+    const Expr lowered = with_operands(applied, std::move(lookups));
+    const Expr term = within_range(lower(body), lowered);
     const Expr guarded = applied->def->monoid == Monoid::Sum ? with_masks_on_factors(body, over) : body;
-    const auto exact = [&](const Expr& of) { return within_range(lower(of, true), applied); };
+    const auto exact = [&](const Expr& of) { return within_range(lower(of, true), lowered); };
     const Reduction reduction{applied->def->monoid, set_difference(term->axes, over), over, term,
                               can_overflow(value) ? exact(body) : nullptr};
     const Expr guarded_term = guarded == body ? nullptr : exact(guarded);

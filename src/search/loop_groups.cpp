@@ -8,8 +8,8 @@
 namespace fw {
 namespace {
 
-/// The kept values that a value's kernel loads.
-std::set<int> reads_of(const Values& values, const std::vector<bool>& kept, int value) {
+/// The values that a value's kernel loads or computes, besides that one.
+std::set<int> reach_of(const Values& values, const std::vector<bool>& kept, int value) {
   std::set<int> reached;
   std::vector<int> pending{value};
   while (!pending.empty()) {
@@ -19,8 +19,35 @@ std::set<int> reads_of(const Values& values, const std::vector<bool>& kept, int 
       if (reached.insert(use).second && !kept[use]) pending.push_back(use);
     }
   }
+  return reached;
+}
+
+/// The kept values that a value's kernel loads.
+std::set<int> reads_of(const Values& values, const std::vector<bool>& kept, int value) {
+  std::set<int> reached = reach_of(values, kept, value);
   std::erase_if(reached, [&](int use) { return !kept[use]; });
   return reached;
+}
+
+/// Pairs of a kept value and one whose kernel must have ended before its own starts.
+std::vector<std::pair<int, int>> waits_of(const Values& values, const std::vector<bool>& kept) {
+  std::vector<std::pair<int, int>> waits;
+  for (int value = 0; value < count_of(kept); ++value) {
+    if (!kept[value]) continue;
+    const auto order = [&](const Storable& computed) {
+      for (const int update : computed.follows) waits.emplace_back(value, update);
+      for (const int update : computed.precedes) waits.emplace_back(update, value);
+    };
+    order(values.all[value]);
+    for (const int use : reach_of(values, kept, value)) {
+      if (kept[use]) {
+        waits.emplace_back(value, use);
+      } else {
+        order(values.all[use]);
+      }
+    }
+  }
+  return waits;
 }
 
 bool waits_for(const Values& values, const std::vector<bool>& kept, int sum, int leader) {
@@ -58,12 +85,10 @@ std::vector<KernelRoots> kernels_of(const Values& values, const std::vector<bool
     for (const int root : roots) head[root] = leader;
   }
   std::vector<std::pair<int, int>> waits;
-  for (int value = 0; value < count_of(head); ++value) {
-    for (const int read : kept[value] ? reads_of(values, kept, value) : std::set<int>()) {
-      if (head[read] != head[value]) waits.emplace_back(head[value], head[read]);
-    }
+  for (const auto& [later, sooner] : waits_of(values, kept)) {
+    if (head[later] != head[sooner]) waits.emplace_back(head[later], head[sooner]);
   }
-  // Producers come first, so a sweep is only repeated for a group that a later member has delayed.
+  // Producers come first, so a sweep is only repeated for a group that a later member has delayed, or for an update.
   std::vector<int> level(head.size());
   for (bool changed = true; std::exchange(changed, false);) {
     for (const auto& [later, sooner] : waits) {
@@ -73,10 +98,13 @@ std::vector<KernelRoots> kernels_of(const Values& values, const std::vector<bool
       changed = true;
     }
   }
+  std::vector<int> last_level(head.size(), count_of(head));
+  for (const auto& [later, sooner] : waits) last_level[sooner] = std::min(last_level[sooner], level[later] - 1);
   std::vector<KernelRoots> kernels;
   for (int value = 0; value < count_of(head); ++value) {
     if (!kept[value] || head[value] != value) continue;
-    kernels.push_back({groups.contains(value) ? groups.at(value) : std::vector{value}, level[value]});
+    kernels.push_back(
+        {groups.contains(value) ? groups.at(value) : std::vector{value}, level[value], last_level[value]});
   }
   return kernels;
 }

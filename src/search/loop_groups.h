@@ -19,9 +19,11 @@ struct KernelRoots {
   std::vector<int> roots;
   /// The length of the longest chain of kernels before it. Kernels of one level are independent.
   int level = 0;
+  /// The last level at which it could run instead.
+  int last_level = 0;
 };
 
-/// A kernel for each group and for each other kept value. Empty if two groups wait for each other.
+/// A kernel for each group and for each other kept value. Empty if two of them wait for each other.
 std::vector<KernelRoots> kernels_of(const Values& values, const std::vector<bool>& kept, const LoopGroups& groups);
 
 /// Choices of what to keep that leave all scores out of memory: with their reductions kept, without those, and with

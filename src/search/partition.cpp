@@ -17,6 +17,7 @@ namespace {
 constexpr double never = std::numeric_limits<double>::infinity();
 /// How many values one kernel may store, and how many earlier kernels a value tries to join.
 constexpr int max_roots = 6;
+constexpr int max_roots_with_riders = 24;
 constexpr int max_siblings = 3;
 /// Temporaries may take this many bytes, or this many times the inputs and outputs, at no extra cost.
 constexpr double free_temporary_bytes = 0x1p28;
@@ -41,7 +42,12 @@ struct Cut {
 class Partitioner {
  public:
   Partitioner(const Program& form, const Chip& chip, Handicap handicap = {})
-      : values_(values_of(form, chip)), chip_(chip), handicap_(std::move(handicap)) {}
+      : values_(values_of(form, chip)), chip_(chip), handicap_(std::move(handicap)) {
+    const auto is_overwritten = [](const Storable& value) { return !value.precedes.empty(); };
+    if (std::ranges::none_of(values_.all, is_overwritten) || std::isfinite(unfused().seconds)) return;
+    values_ = values_of(with_snapshots(form), chip);
+    seconds_by_key_.clear();
+  }
 
   [[nodiscard]] int definitions() const { return values_.definitions; }
 
@@ -107,11 +113,14 @@ class Partitioner {
     }
     const std::vector<KernelRoots> kernels = kernels_of(values_, cut.kept, groups);
     if (kernels.empty() && !keys.empty()) cut.seconds = never;
-    for (const auto& [roots, level] : kernels) {
-      KernelChoice kernel{.roots = roots, .level = level};
-      for (const int root : roots) kernel.key = hash_of(kernel.key, keys[root]);
-      kernel.seconds = seconds_of(kernel, cut.kept);
-      add(cut, kernel);
+    for (const bool riders : {false, true}) {
+      for (const auto& [roots, level, last_level] : kernels) {
+        if (values_.all[roots[0]].rides != riders) continue;
+        KernelChoice kernel{.roots = roots, .level = level};
+        for (const int root : roots) kernel.key = hash_of(kernel.key, keys[root]);
+        kernel.seconds = seconds_of(kernel, cut.kept);
+        riders ? add_rider(cut, kernel, last_level) : add(cut, kernel);
+      }
     }
     std::ranges::stable_sort(cut.kernels, {}, &KernelChoice::level);
     for (const KernelChoice& kernel : cut.kernels) cut.seconds += kernel.seconds;
@@ -127,16 +136,35 @@ class Partitioner {
       if (other->level != kernel.level || count_of(other->roots) + count_of(kernel.roots) > max_roots) continue;
       if (extents_of(other->roots[0]) != extents_of(kernel.roots[0])) continue;
       ++tried;
-      KernelChoice joined = *other;
-      joined.roots.insert(joined.roots.end(), kernel.roots.begin(), kernel.roots.end());
-      joined.key = hash_of(other->key, kernel.key, -1);
-      joined.seconds = seconds_of(joined, cut.kept);
-      if (joined.seconds < other->seconds + kernel.seconds) {
-        *other = joined;
-        return;
-      }
+      if (join(*other, kernel, cut.kept)) return;
     }
     cut.kernels.push_back(kernel);
+  }
+
+  /// The same for a value that may be smaller than the kernel that it joins, and may wait for it. Short kernels are
+  /// tried first, as the long ones have more to lose.
+  void add_rider(Cut& cut, const KernelChoice& rider, int last_level) {
+    std::vector<KernelChoice*> hosts;
+    for (KernelChoice& host : cut.kernels) {
+      if (host.level >= rider.level && host.level <= last_level && count_of(host.roots) < max_roots_with_riders &&
+          subscripts_within(values_.all[rider.roots[0]].type, axes_of(extents_of(host.roots[0]))))
+        hosts.push_back(&host);
+    }
+    std::ranges::stable_sort(hosts, {}, &KernelChoice::seconds);
+    hosts.resize(std::min(count_of(hosts), max_siblings));
+    if (std::ranges::none_of(hosts, [&](KernelChoice* host) { return join(*host, rider, cut.kept); }))
+      cut.kernels.push_back(rider);
+  }
+
+  /// Returns false, and changes nothing, unless that is faster.
+  bool join(KernelChoice& host, const KernelChoice& kernel, const std::vector<bool>& kept) {
+    KernelChoice joined = host;
+    joined.roots.insert(joined.roots.end(), kernel.roots.begin(), kernel.roots.end());
+    joined.key = hash_of(host.key, kernel.key, -1);
+    joined.seconds = seconds_of(joined, kept);
+    const bool gains = joined.seconds < host.seconds + kernel.seconds;
+    if (gains) host = std::move(joined);
+    return gains;
   }
 
   [[nodiscard]] Shape extents_of(int value) const {
@@ -198,7 +226,7 @@ bool has_needless_copy(const Plan& plan) {
   const int first_temporary = count_of(plan.form.inputs) + count_of(plan.form.outputs);
   return std::ranges::any_of(plan.steps, [&](const Step& step) {
     return std::ranges::all_of(step.nest.stores, [&](const Store& store) {
-      return store.value->op == Op::Load && step.arguments[store.value->id] >= first_temporary &&
+      return !store.in_place && store.value->op == Op::Load && step.arguments[store.value->id] >= first_temporary &&
              store.value->indices[0] == store.offset;
     });
   });

@@ -20,7 +20,10 @@ std::vector<Index> indices_of(const Nest& nest, const std::vector<Expr>& others)
   for (const Expr& node : nodes_of(roots)) {
     if (node->op == Op::Load || node->op == Op::Position) indices.push_back(node->indices[0]);
   }
-  for (const Store& store : nest.stores) indices.push_back(store.offset);
+  for (const Store& store : nest.stores) {
+    indices.push_back(store.offset);
+    if (store.in_place) indices.push_back(store.address());
+  }
   return indices;
 }
 
@@ -44,7 +47,7 @@ void replace_axes(Nest& nest, std::vector<Expr>& others, const std::vector<Shape
   const auto renamed = [&](const Expr& expr) {
     return rewrite(expr, [&](const Expr& node) {
       if (node->op == Op::State) return state(node->id, node->kind, nest.reductions[node->id].axes);
-      return node->indices.empty() ? node : with_indices(node, {node->indices[0].substitute(substitution)});
+      return with_own_axes(node, substitution);
     });
   };
   for (Reduction& reduction : nest.reductions) {
@@ -58,6 +61,8 @@ void replace_axes(Nest& nest, std::vector<Expr>& others, const std::vector<Shape
   for (Store& store : nest.stores) {
     store.offset = store.offset.substitute(substitution);
     store.value = renamed(store.value);
+    store.in_place.change_roots(renamed);
+    if (store.in_place) store.in_place.target = with_own_axes(store.in_place.target, substitution);
   }
   for (Expr& other : others) other = other ? renamed(other) : nullptr;
   nest.axes = axes;
@@ -85,7 +90,7 @@ Shape codes_per_word(const Nest& nest) {
 /// An axis, and the inner extent at which a digit of the index cuts it.
 std::optional<std::pair<Axis, i64>> find_cut(const Index& index, const Shape& per_word) {
   for (const Term& term : index.terms()) {
-    if (term.atom.is_axis()) continue;
+    if (!term.atom.inner) continue;
     if (const auto deeper = find_cut(*term.atom.inner, per_word)) return deeper;
     const i64 boundary = term.atom.divisor > 1 ? term.atom.divisor : term.atom.modulus;
     for (const auto& [atom, coefficient] : term.atom.inner->terms()) {

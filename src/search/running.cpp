@@ -138,7 +138,10 @@ void derive_running_sums(Nest& nest) {
   }
   if (std::ranges::none_of(deriver.made, &Reduction::is_running)) return;
   nest.reductions = std::move(deriver.made);
-  for (Store& store : nest.stores) store.value = with_parts(store.value, values);
+  for (Store& store : nest.stores) {
+    store.value = with_parts(store.value, values);
+    store.in_place.change_roots([&](const Expr& root) { return with_parts(root, values); });
+  }
 }
 
 }  // namespace fw

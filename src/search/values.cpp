@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "algebra/build.h"
@@ -39,10 +40,19 @@ Program with_operands_outlined(const Program& form, const Chip& chip) {
       }
       const bool worth_repacking =
           chip.kind == ChipKind::Gpu && contraction->half_type && side->op == Op::Load && !has_aligned_rows(side, form);
-      return !is_leaf(side->op) || worth_repacking ? outline(side) : side;
+      return !side->operands.empty() || worth_repacking ? outline(side) : side;
     };
     return keep(def, mul({outlined(contraction->left), outlined(contraction->right)}));
   });
+}
+
+/// Points of a partial update may read what others write, so its value must be able to pass through memory.
+Program with_updates_outlined(Program form) {
+  for (auto& [type, value, in_place] : form.outputs) {
+    if (in_place.is_partial() && std::ranges::count(nodes_of({value}, Op::Load), in_place.target->id, &Node::id) != 0)
+      value = outline(value);
+  }
+  return form;
 }
 
 DType type_to_hold(const Def& def) {
@@ -74,7 +84,8 @@ TensorType type_for(const Expr& applied, const Axes& consumer_order) {
   const auto depth = [&](int parameter) {
     std::pair<i64, i64> innermost{-1, 0};
     for (const auto& [atom, coefficient] : applied->indices[parameter].terms()) {
-      const Axis axis = atom.is_axis() ? atom.axis : atom.inner->axes().back();
+      if (atom.axes().empty()) continue;
+      const Axis axis = atom.axes().back();
       const i64 place = std::ranges::find(consumer_order, axis) - consumer_order.begin();
       innermost = std::max(innermost, std::pair(place, -atom.divisor));
     }
@@ -98,6 +109,32 @@ TensorType type_for(const Expr& applied, const Axes& consumer_order) {
 }
 
 const Expr& body_of(const Storable& value) { return value.def ? value.def->body : value.element; }
+
+std::vector<Expr> roots_of(const Storable& value) {
+  std::vector<Expr> roots = value.in_place.roots();
+  roots.insert(roots.begin(), body_of(value));
+  return roots;
+}
+
+void order_around_updates(Values& values) {
+  std::map<int, int> makers;
+  std::map<int, int> overwriters;
+  for (const auto& [input, output] : values.form.versions) makers[input] = values.definitions + output;
+  for (int value = values.definitions; value < count_of(values.all); ++value) {
+    if (const InPlace& in_place = values.all[value].in_place) overwriters[in_place.target->id] = value;
+  }
+  if (overwriters.empty()) return;
+  for (Storable& value : values.all) {
+    for (const Expr& load : nodes_of(roots_of(value), Op::Load)) {
+      if (makers.contains(load->id)) value.follows.push_back(makers[load->id]);
+      if (overwriters.contains(load->id)) value.precedes.push_back(overwriters[load->id]);
+    }
+    if (!value.in_place) continue;
+    const int target = value.in_place.target->id;
+    if (makers.contains(target)) value.follows.push_back(makers[target]);
+    value.rides = values.form.is_check(target) || value.type.elements() == 1;
+  }
+}
 
 /// Follows each exponent down to its maxima, and those down to the first sums. Consumers come first.
 void mark_stabilised_sums(Values& values) {
@@ -180,16 +217,45 @@ std::vector<int> memory_order(const TensorType& type) {
   return order;
 }
 
+Program with_snapshots(const Program& form) {
+  return rewrite_nodes(form, [&](const Expr& node) {
+    const auto overwrites = [&](const Output& output) {
+      return output.in_place && output.in_place.target->id == node->id;
+    };
+    if (node->op != Op::Load || std::ranges::none_of(form.outputs, overwrites)) return node;
+    const Axes axes = axes_of(form.inputs[node->id].shape);
+    Substitution subscripts;
+    for (const Axis axis : axes) subscripts.emplace_back(axis, node->indices[axis.id]);
+    const Expr copy = substitute(outline(with_indices(node, {axes.begin(), axes.end()})), subscripts);
+    return is_half(node->dtype) ? round_operand(copy, node->dtype) : copy;
+  });
+}
+
+std::optional<std::vector<Index>> subscripts_within(const TensorType& type, const Axes& axes) {
+  std::vector<Index> subscripts(type.shape.size());
+  auto first = axes.begin();
+  for (const int dimension : memory_order(type)) {
+    for (i64 extent = 1; extent != type.shape[dimension];) {
+      if (first == axes.end()) return std::nullopt;
+      const Axis axis = *first++;
+      const bool fits = type.shape[dimension] % (extent * axis.extent) == 0;
+      subscripts[dimension] = fits ? (subscripts[dimension] * axis.extent) + axis : Index();
+      extent = fits ? extent * axis.extent : 1;
+    }
+  }
+  return subscripts;
+}
+
 TensorType Values::type_of_tensor(int tensor) const {
   if (tensor < count_of(form.inputs)) return form.inputs[tensor];
   const int value = (tensor - tensor_of(0)) / 2;
-  TensorType type = all[value].type;
+  TensorType type = value < definitions ? all[value].type : form.stored_type(value - definitions);
   if (tensor == exact_tensor_of(value)) type.dtype = DType::Float32;
   return type;
 }
 
 Values values_of(const Program& form, const Chip& chip) {
-  Values values{.form = with_operands_outlined(form, chip),
+  Values values{.form = with_operands_outlined(with_updates_outlined(form), chip),
                 .joins_groups = chip.kind == ChipKind::Gpu && !is_triton(chip.target)};
   for (const Def& def : values.form.definitions()) {
     values.position[def] = values.definitions++;
@@ -197,11 +263,12 @@ Values values_of(const Program& form, const Chip& chip) {
                           .element = keep(def, def->body),
                           .needs_exact_copy = def->monoid == Monoid::None && could_overflow(def->body)});
   }
-  for (const Output& output : values.form.outputs) values.all.push_back({.type = output.type, .element = output.value});
+  for (const Output& output : values.form.outputs)
+    values.all.push_back({.type = output.type, .element = output.value, .in_place = output.in_place});
 
   std::vector<bool> laid_out(values.all.size());
   for (auto consumer = values.all.rbegin(); consumer != values.all.rend(); ++consumer) {
-    for (const Expr& applied : nodes_of({body_of(*consumer)}, Op::Apply)) {
+    for (const Expr& applied : nodes_of(roots_of(*consumer), Op::Apply)) {
       const int producer = values.position.at(applied->def);
       if (std::ranges::count(consumer->uses, producer) == 0) consumer->uses.push_back(producer);
       if (!laid_out[producer]) values.all[producer].type = type_for(applied, reading_order(*consumer));
@@ -209,6 +276,7 @@ Values values_of(const Program& form, const Chip& chip) {
     }
   }
   mark_stabilised_sums(values);
+  order_around_updates(values);
   for (Storable& value : values.all) {
     if (value.def && value.def->monoid == Monoid::Sum) value.leader = leader_for(values, *value.def);
   }

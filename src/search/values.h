@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -25,6 +26,14 @@ struct Storable {
   bool compute_once = false;
   /// For a sum that can share the loop of a stabilising maximum: that maximum, applied to parameters of the sum.
   Expr leader;
+
+  /// Of an output in place.
+  InPlace in_place;
+  /// The outputs in place that make what it loads, and those that overwrite it.
+  std::vector<int> follows;
+  std::vector<int> precedes;
+  /// A check of indices, or an update of one element: too little work to be worth a kernel of its own.
+  bool rides = false;
 };
 
 /// What a plan chooses from: every value of a form, with the layout that it would have in memory.
@@ -48,6 +57,14 @@ struct Values {
 };
 
 Values values_of(const Program& form, const Chip& chip);
+
+/// A form that reads each tensor that it overwrites only through a definition that copies it. With those kept, there
+/// is an order of kernels whatever the form does.
+Program with_snapshots(const Program& form);
+
+/// The subscripts of a smaller tensor along the output axes of a kernel. Each of its dimensions takes some neighbouring
+/// axes whole.
+std::optional<std::vector<Index>> subscripts_within(const TensorType& type, const Axes& axes);
 
 /// The dimensions of a tensor, from the largest stride to the smallest, without those of extent 1.
 std::vector<int> memory_order(const TensorType& type);

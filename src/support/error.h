@@ -7,6 +7,7 @@ namespace fw {
 
 using fusewright::BackendError;
 using fusewright::Error;
+using fusewright::IndexError;
 using fusewright::InternalError;
 using fusewright::Interrupted;
 using fusewright::TypeError;

@@ -76,6 +76,7 @@ bool is_injective(const Lattice& lattice) {
 
 void check_leaf(const Nest& nest, const Node& leaf, int states, const std::string& place) {
   demand(leaf.op != Op::Apply, "{} applies a definition", place);
+  demand(has_clamped_lookups(leaf), "{} has a lookup that is not clamped", place);
   if (leaf.op == Op::Load) {
     demand(leaf.id >= 0 && leaf.id < count_of(nest.buffers) && leaf.indices.size() == 1 &&
                nest.buffers[leaf.id].dtype == leaf.dtype,
@@ -143,6 +144,16 @@ void check_reduction(const Nest& nest, int id) {
   check_support(nest, reduction, place);
 }
 
+void check_in_place(const Nest& nest, const Store& store, const std::string& place) {
+  const Expr& target = store.in_place.target;
+  demand(target->op == Op::Load && target->id == store.buffer && target->indices.size() == 1 &&
+             has_clamped_lookups(*target) && is_subset(target->axes, store.offset.axes()),
+         "{} has a target that is not its own", place);
+  for (const Expr& root : store.in_place.roots())
+    check_value(nest, root, store.offset.axes(), count_of(nest.reductions), place);
+  demand(store.in_place.is_partial() || store.address() == store.offset, "{} needs a condition", place);
+}
+
 void check_store(const Nest& nest, const Store& store) {
   const std::string place = format("the store to buffer {}", store.buffer);
   demand(store.buffer >= 0 && store.buffer < count_of(nest.buffers) && nest.buffers[store.buffer].written,
@@ -152,7 +163,8 @@ void check_store(const Nest& nest, const Store& store) {
   demand(store.value->kind == kind_of(buffer.dtype), "{} has a value of another kind than {}", place, buffer.dtype);
   demand(store.offset.is_affine() && is_subset(store.offset.axes(), nest.output_axes()),
          "{} must be affine in the output axes, but is at {}", place, store.offset);
-  const auto [low, high] = store.offset.range();
+  if (store.in_place) check_in_place(nest, store, place);
+  const auto [low, high] = store.address().range();
   demand(low >= 0 && high < buffer.span, "{} runs from {} to {}, but it has {} elements", place, low, high,
          buffer.span);
   demand(is_injective(lattice_of(store)) && is_subset(store.value->axes, store.offset.axes()),
@@ -165,7 +177,9 @@ class LoopChecker {
 
   void check() {
     for (const Loop& loop : program_.loops) check_loop(loop, {});
-    for (const Store& store : nest_.stores) check_uses(store.value, "a store");
+    for (const Store& store : nest_.stores) {
+      for (const Expr& root : store.roots()) check_uses(root, "a store");
+    }
     for (int id = 0; id < count_of(nest_.reductions); ++id) {
       demand(placed_.contains(id) || !is_used(id), "reduction {} is in no loop", id);
     }
@@ -247,7 +261,18 @@ void check_temporary(const Temporary& temporary, int number) {
          "temporary {} is {}, which the form does not allow for its value", number, type.dtype);
 }
 
-void check_step(const Step& step, const std::vector<TensorType>& tensors, std::vector<bool>& written) {
+/// An input that a step overwrites has no value from then on, and its next version has.
+void overwrite(const Plan& plan, const Step& step, const Store& store, std::vector<bool>& written) {
+  const int tensor = step.arguments[store.buffer];
+  const int input = plan.in_place(tensor)->in_place.target->id;
+  const auto buffer = static_cast<int>(std::ranges::find(step.arguments, input) - step.arguments.begin());
+  demand(written[input] && (buffer == count_of(step.arguments) || step.nest.replaces_what_it_reads(store, buffer)),
+         "it overwrites tensor {} before that is written, or while other blocks read it", input);
+  written[input] = false;
+}
+
+void check_step(const Plan& plan, const Step& step, const std::vector<TensorType>& tensors,
+                std::vector<bool>& written) {
   check_nest(step.nest);
   demand(step.arguments.size() == step.nest.buffers.size(), "it has {} arguments for {} buffers", step.arguments.size(),
          step.nest.buffers.size());
@@ -258,14 +283,21 @@ void check_step(const Step& step, const std::vector<TensorType>& tensors, std::v
     demand(buffer.dtype == tensors[tensor].dtype && buffer.span == tensors[tensor].span(),
            "buffer {} is {}[{}], but tensor {} is {}", i, buffer.dtype, buffer.span, tensor,
            type_text(tensors[tensor]));
-    demand(buffer.written || written[tensor], "it reads tensor {} before that is written", tensor);
+    demand(buffer.written || written[tensor], "it reads tensor {} before that is written, or after it is overwritten",
+           tensor);
   }
   for (const Store& store : step.nest.stores) {
     const int tensor = step.arguments[store.buffer];
     demand(!written[tensor], "it writes tensor {}, which already has its value", tensor);
-    demand(lattice_of(store) == lattice_of(tensors[tensor]), "its store at {} does not cover tensor {}, {}",
-           store.offset, tensor, type_text(tensors[tensor]));
+    const Output* in_place = plan.in_place(tensor);
+    const TensorType& type = in_place != nullptr ? in_place->type : tensors[tensor];
+    demand(lattice_of(store) == lattice_of(type) && (in_place != nullptr) == static_cast<bool>(store.in_place),
+           "its store at {} does not cover tensor {}, {}", store.offset, tensor, type_text(type));
+    if (in_place != nullptr) overwrite(plan, step, store, written);
     written[tensor] = true;
+  }
+  for (const auto& [input, output] : plan.form.versions) {
+    if (std::ranges::count(step.arguments, count_of(plan.form.inputs) + output) != 0) written[input] = true;
   }
 }
 
@@ -304,9 +336,10 @@ void check_plan(const Plan& plan) {
   const std::vector<TensorType> tensors = plan.tensors();
   std::vector<bool> written(plan.form.inputs.size(), true);
   written.resize(tensors.size(), false);
+  for (const Version& version : plan.form.versions) written[version.input] = false;
   for (int i = 0; i < count_of(plan.steps); ++i) {
     try {
-      check_step(plan.steps[i], tensors, written);
+      check_step(plan, plan.steps[i], tensors, written);
     } catch (const Rejection& fault) {
       throw Rejection(format("kernel {}: {}", i, fault.what()));
     }

@@ -15,7 +15,7 @@ void check_nest(const Nest& nest);
 void check_tile_program(const TileProgram& program);
 
 /// Checks each nest, and that buffers match their tensors, that each output and temporary is written whole by one
-/// step, and that nothing is read before it is written.
+/// step, and that nothing is read before it is written, or after it is overwritten.
 void check_plan(const Plan& plan);
 
 }  // namespace fw

@@ -32,16 +32,6 @@ int turnable_axis(const Node& load) {
   return std::ranges::find(terms, 1, &Term::coefficient)->atom.axis.id;
 }
 
-std::vector<Expr> nodes_above(const std::vector<Expr>& roots, const std::function<bool(const Expr&)>& stops) {
-  std::vector<Expr> nodes = nodes_of(roots);
-  std::unordered_set<Expr> reached(roots.begin(), roots.end());
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (reached.contains(*node) && !stops(*node)) reached.insert((*node)->operands.begin(), (*node)->operands.end());
-  }
-  std::erase_if(nodes, [&](const Expr& node) { return !reached.contains(node); });
-  return nodes;
-}
-
 std::optional<CpuProduct> cpu_product(const Nest& nest, int reduction, const Contraction& contraction, Axis column,
                                       Axis depth, const Axes& slabs) {
   const Reduction& sum = nest.reductions[reduction];
@@ -81,7 +71,7 @@ std::optional<Stream> stream_of(const CpuProduct& product, Axis vector_axis) {
   constexpr i64 probe = 64;
   std::optional<Stream> best;
   for (const Expr& load : nodes_of({product.streamed}, Op::Load)) {
-    if (!depends_on(load, product.column) || !depends_on(load, product.depth)) continue;
+    if (!depends_on(load, product.column) || !depends_on(load, product.depth) || !load->operands.empty()) continue;
     // Measured over many elements, since several may share a byte.
     const i64 length = std::min(probe, vector_axis.extent);
     Substitution start;

@@ -26,9 +26,6 @@ int turnable_axis(const Node& load);
 /// Whether the stores turn a tile with these sides, rather than read it a lane at a time.
 constexpr bool is_worth_turning(i64 rows, i64 columns, int lanes) { return rows >= lanes && columns >= lanes; }
 
-/// The nodes under the roots, operands first, without those that only lie under a node for which `stops` holds.
-std::vector<Expr> nodes_above(const std::vector<Expr>& roots, const std::function<bool(const Expr&)>& stops);
-
 /// The value itself: a CPU never rounds an operand early.
 inline Expr skip_round(const Expr& value) { return value->op == Op::Round ? value->operands[0] : value; }
 

@@ -11,6 +11,7 @@ namespace {
 /// The axis of an atom that is an axis or counts its runs.
 std::optional<Axis> axis_of(const Atom& atom) {
   if (atom.is_axis()) return atom.axis;
+  if (atom.looked_up) return {};
   const std::vector<Term>& inner = atom.inner->terms();
   if (atom.modulus != 0 || !is_pow2(atom.divisor) || atom.inner->constant() != 0 || inner.size() != 1) return {};
   const auto& [within, coefficient] = inner[0];
@@ -22,7 +23,7 @@ std::optional<Axis> axis_of(const Atom& atom) {
 const Term* only_term(const Access& access, Axis axis) {
   const Term* found = nullptr;
   for (const Term& term : access.offset.terms()) {
-    if (term.atom.is_axis() ? term.atom.axis != axis : !contains(term.atom.inner->axes(), axis)) continue;
+    if (term.atom.is_axis() ? term.atom.axis != axis : !contains(term.atom.axes(), axis)) continue;
     if (found != nullptr || !axis_of(term.atom)) return nullptr;
     found = &term;
   }
@@ -58,7 +59,8 @@ std::optional<Row> row_of(const Access& access) {
 }
 
 bool is_box(const Access& access) {
-  return count_of(access.axes) <= map_rank && std::ranges::all_of(access.axes, [&](Axis axis) {
+  return count_of(access.axes) <= map_rank && access.offset.lookups().empty() &&
+         std::ranges::all_of(access.axes, [&](Axis axis) {
            const Term* term = only_term(access, axis);
            return term != nullptr && axis.extent < (1LL << 30) && term->coefficient > 0 &&
                   term->coefficient < (1LL << 36);

@@ -1,5 +1,6 @@
 #include "tile/nest.h"
 
+#include <algorithm>
 #include "support/hash.h"
 
 namespace fw {
@@ -16,11 +17,28 @@ std::vector<Expr> Reduction::roots() const {
   return roots;
 }
 
+std::vector<Expr> Store::roots() const {
+  std::vector<Expr> all = in_place.roots();
+  all.insert(all.begin(), value);
+  return all;
+}
+
+bool Nest::replaces_what_it_reads(const Store& store, int buffer) const {
+  std::vector<Expr> others;
+  for (const Reduction& reduction : reductions) std::ranges::copy(reduction.roots(), std::back_inserter(others));
+  for (const Store& other : stores) {
+    if (&other != &store) std::ranges::copy(other.roots(), std::back_inserter(others));
+  }
+  const auto is_own = [&](const Expr& load) { return load->id != buffer || load->indices[0] == store.address(); };
+  return !store.in_place.is_partial() && std::ranges::count(nodes_of(others, Op::Load), buffer, &Node::id) == 0 &&
+         std::ranges::all_of(nodes_of(store.roots(), Op::Load), is_own);
+}
+
 std::vector<Expr> Nest::roots() const {
   std::vector<Expr> roots;
   roots.reserve(reductions.size() + stores.size());
   for (const Reduction& reduction : reductions) roots.push_back(reduction.term);
-  for (const Store& store : stores) roots.push_back(store.value);
+  for (const Store& store : stores) std::ranges::copy(store.roots(), std::back_inserter(roots));
   return roots;
 }
 
@@ -29,7 +47,7 @@ std::vector<Expr> Nest::all_roots() const {
   for (const Reduction& reduction : reductions) {
     for (const Expr& root : reduction.roots()) all.push_back(root);
   }
-  for (const Store& store : stores) all.push_back(store.value);
+  for (const Store& store : stores) std::ranges::copy(store.roots(), std::back_inserter(all));
   return all;
 }
 
@@ -43,8 +61,11 @@ u64 Nest::fingerprint() const {
     for (const Expr& repair : reduction.repairs()) hash = hash_of(hash, repair->hash);
     for (const auto& [index, loaded] : reduction.support) hash = hash_of(hash, index.hash(), loaded ? loaded->hash : 0);
   }
-  for (const Store& store : stores)
+  for (const Store& store : stores) {
     hash = hash_of(hash, store.buffer, store.offset.hash(), store.value->hash, store.only_if_overflowing);
+    if (store.in_place) hash = hash_of(hash, store.in_place.target->hash);
+    if (store.in_place.condition) hash = hash_of(hash, store.in_place.condition->hash);
+  }
   return hash;
 }
 

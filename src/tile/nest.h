@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "algebra/expr.h"
+#include "algebra/program.h"
 
 namespace fw {
 
@@ -58,6 +58,11 @@ struct Store {
   /// The fp32 copy of a float16 operand. It is read only where that is infinite or NaN, so only there must it be
   /// stored.
   bool only_if_overflowing = false;
+  /// If set, the value goes there instead, and `offset` only numbers the points.
+  InPlace in_place;
+
+  [[nodiscard]] const Index& address() const { return in_place ? in_place.target->indices[0] : offset; }
+  [[nodiscard]] std::vector<Expr> roots() const;
 };
 
 /// What one kernel computes, before any choice of tiles.
@@ -78,10 +83,13 @@ struct Nest {
   std::vector<Store> stores;
 
   [[nodiscard]] Axes output_axes() const { return {axes.begin(), axes.begin() + output_rank}; }
-  /// The terms, then the stored values. Leaves out exact terms and repairs.
+  /// The terms, then the roots of the stores. Leaves out exact terms and repairs.
   [[nodiscard]] std::vector<Expr> roots() const;
   /// With them.
   [[nodiscard]] std::vector<Expr> all_roots() const;
+  /// Whether a store replaces just the elements that it loads from a buffer, which nothing else loads. The two buffers
+  /// may then be one tensor.
+  [[nodiscard]] bool replaces_what_it_reads(const Store& store, int buffer) const;
   [[nodiscard]] u64 fingerprint() const;
 };
 

@@ -29,6 +29,18 @@ int instructions_of(const Expr& node) {
   }
 }
 
+/// Neighbours go together only if one condition holds for them all.
+Access access_of(const Nest& nest, const Store& store) {
+  Access access = fw::access_of(nest, store.buffer, store.address());
+  access.axes = store.offset.axes();
+  const Expr& condition = store.in_place.condition;
+  if (condition && access.contiguous && depends_on(condition, *access.contiguous)) {
+    access.contiguous.reset();
+    access.alignment_bytes = access.element_bytes;
+  }
+  return access;
+}
+
 Work work_of(const std::vector<Expr>& roots, const NestFacts& facts) {
   Work work;
   for (const Expr& node : nodes_of(roots)) {
@@ -89,8 +101,8 @@ NestFacts facts_of(const Nest& nest) {
   }
   std::vector<Expr> stored;
   for (const Store& store : nest.stores) {
-    stored.push_back(store.value);
-    facts.stores.push_back(access_of(nest, store.buffer, store.offset));
+    std::ranges::copy(store.roots(), std::back_inserter(stored));
+    facts.stores.push_back(access_of(nest, store));
   }
   facts.stored = work_of(stored, facts);
   return facts;

@@ -6,9 +6,20 @@ namespace fw {
 
 std::vector<TensorType> Plan::tensors() const {
   std::vector<TensorType> types = form.inputs;
-  for (const Output& output : form.outputs) types.push_back(output.type);
+  for (int output = 0; output < count_of(form.outputs); ++output) types.push_back(form.stored_type(output));
   for (const Temporary& temporary : temporaries) types.push_back(temporary.type);
   return types;
+}
+
+const Output* Plan::in_place(int tensor) const {
+  const int output = tensor - count_of(form.inputs);
+  return output >= 0 && output < count_of(form.outputs) && form.outputs[output].in_place ? &form.outputs[output]
+                                                                                         : nullptr;
+}
+
+int Plan::home_of(int tensor) const {
+  const Output* output = in_place(tensor);
+  return form.home_of(output != nullptr ? output->in_place.target->id : tensor);
 }
 
 u64 Plan::fingerprint() const {

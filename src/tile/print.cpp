@@ -11,6 +11,7 @@ std::vector<Expr> printed_roots(const Nest& nest) {
   for (const Reduction& reduction : nest.reductions) {
     for (const Bound& bound : reduction.support) roots.push_back(bound.loaded);
   }
+  for (const Store& store : nest.stores) roots.push_back(store.in_place.target);
   std::erase(roots, nullptr);
   return roots;
 }
@@ -83,9 +84,13 @@ class NestPrinter {
   }
 
   void stores() {
-    for (const Store& store : nest_.stores)
-      line(format("b{}[{}] = {}{}", store.buffer, store.offset, value(store.value),
+    for (const Store& store : nest_.stores) {
+      const auto& [target, condition] = store.in_place;
+      const std::string place = target ? value(target) : format("b{}[{}]", store.buffer, store.offset);
+      const std::string stored = value(store.value);
+      line(format("{} = {}{}{}", place, stored, condition ? ", if " + value(condition) : "",
                   store.only_if_overflowing ? ", where it overflows float16" : ""));
+    }
   }
 
   const Nest& nest_;

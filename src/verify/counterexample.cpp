@@ -53,10 +53,11 @@ std::string compare_outputs(const Program& pair, const std::vector<HostTensor>& 
 }  // namespace
 
 std::string find_counterexample(const Program& a, const Program& b, std::size_t output, u64 seed) {
-  Program pair{.outputs = {a.outputs[output], b.outputs[output]}};
+  Program pair{.outputs = {{a.outputs[output].type, a.outputs[output].value},
+                           {b.outputs[output].type, b.outputs[output].value}}};
   i64 elements = 0;
   for (const TensorType& type : a.inputs) elements += pair.inputs.emplace_back(compact(type)).span();
-  for (auto& [type, value] : pair.outputs) value = is_float(type.dtype) ? value : cast(value, type.dtype);
+  for (auto& [type, value, in_place] : pair.outputs) value = is_float(type.dtype) ? value : cast(value, type.dtype);
 
   const Expr difference = sub(cast(pair.outputs[0].value, DType::Float32), cast(pair.outputs[1].value, DType::Float32));
   const Program both{pair.inputs, {{pair.outputs[0].type, difference}}};

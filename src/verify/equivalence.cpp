@@ -272,6 +272,11 @@ Verdict proved() { return {Verdict::Outcome::Equal, "equal: the two agree on ran
 Verdict equivalent(const Program& a, const Program& b, u64 seed) {
   std::string difference = type_difference("input", a.inputs, b.inputs);
   if (difference.empty()) difference = type_difference("output", output_types(a), output_types(b));
+  for (std::size_t i = 0; difference.empty() && i < a.outputs.size(); ++i) {
+    if (a.outputs[i].in_place.target != b.outputs[i].in_place.target ||
+        a.outputs[i].in_place.condition != b.outputs[i].in_place.condition)
+      difference = "they do not update the same inputs";
+  }
   if (!difference.empty()) return {Verdict::Outcome::Different, "different: " + difference};
   for (std::size_t i = 0; i < a.outputs.size(); ++i) {
     if (Question(a.outputs[i].value, b.outputs[i].value, program_effort, seed).prove()) continue;

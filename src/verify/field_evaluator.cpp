@@ -19,11 +19,15 @@ constexpr i64 substitution_work = 10;
 /// Each reshape that an index passes through can double it.
 constexpr i64 max_nested_terms = 512;
 
+/// The axes that stand for lookups are numbered above all others.
+constexpr int first_lookup_id = 1 << 28;
+constexpr u64 lookup_ids = u64{1} << 30U;
+
 /// The terms within an index's digits, at every depth. Stops counting past the limit.
 i64 nested_terms(const Index& index) {
   i64 count = 0;
   for (const Term& term : index.terms()) {
-    if (term.atom.is_axis() || count > max_nested_terms) continue;
+    if (!term.atom.inner || count > max_nested_terms) continue;
     count += count_of(term.atom.inner->terms()) + nested_terms(*term.atom.inner);
   }
   return count;
@@ -37,7 +41,7 @@ u64 hash_of_indices(u64 hash, std::span<const Index> indices) {
 }
 
 std::optional<Index> as_index(const Node& node) {
-  if (node.op == Op::Position) return node.indices[0];
+  if (node.op == Op::Position && node.operands.empty()) return node.indices[0];
   const bool is_small_integer = node.op == Op::Constant && node.kind == Kind::Integer && std::fabs(node.value) < 0x1p60;
   return is_small_integer ? std::optional(Index(static_cast<i64>(node.value))) : std::nullopt;
 }
@@ -117,6 +121,11 @@ FieldValue FieldEvaluator::input(int id, DType dtype, std::span<const Index> sub
   return value;
 }
 
+Index FieldEvaluator::subscript(const FieldValue& value, i64 extent) const {
+  if (value.is_known) return truncate_to_integer(value.known);
+  return Axis{first_lookup_id + static_cast<int>(scramble(value.number.p) % lookup_ids), extent};
+}
+
 FieldEvaluator::Frame& FieldEvaluator::frame_of(const Definition& definition) {
   std::unique_ptr<Frame>& frame = frames_[&definition];
   if (frame) return *frame;
@@ -190,9 +199,15 @@ FieldValue FieldEvaluator::leaf_value(Frame& frame, int slot) {
   Frame::Slot& entry = frame.slots[slot];
   std::vector<Index>& here = entry.indices_here;
   spend(1 + (frame.symbolic == 0 ? 0 : substitution_work * count_of(here)));
+  const bool looks_up = is_leaf(entry.node->op) && !entry.operands.empty();
+  const auto resolve = [&](const Atom& atom) {
+    const auto place = std::ranges::find(entry.node->operands, atom.looked_up) - entry.node->operands.begin();
+    return subscript(value(frame, entry.operands[place]), atom.axis.extent);
+  };
   for (std::size_t i = 0; i < here.size(); ++i) {
     const Index& index = entry.indices[i];
-    here[i] = frame.symbolic == 0 ? index.evaluate(frame.numbers.data()) : index.substitute(frame.point);
+    here[i] = frame.symbolic == 0 && !looks_up ? index.evaluate(frame.numbers.data())
+                                               : index.substitute(frame.point, resolve);
     if (frame.symbolic != 0 && nested_terms(here[i]) > max_nested_terms) throw OutOfWork();
   }
   const Node& node = *entry.node;

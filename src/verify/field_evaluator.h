@@ -47,6 +47,9 @@ class FieldEvaluator {
   /// What a boolean that the field cannot decide is taken to be.
   virtual FieldValue undecided(const FieldValue& condition) { return condition; }
 
+  /// The subscript that a value makes: a symbol that only equal values share.
+  [[nodiscard]] virtual Index subscript(const FieldValue& value, i64 extent) const;
+
   /// An element of a definition that is treated as an input.
   [[nodiscard]] FieldValue opaque(const Definition& definition, std::span<const Index> arguments) const;
   /// An element of an input.

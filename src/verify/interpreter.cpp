@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "algebra/build.h"
 #include "support/error.h"
@@ -31,8 +32,17 @@ class Interpreter {
       if (each.shift) repaired = add({repaired, each.shift});
       repairs_.emplace_back(Definition{.parameters = each.axes, .body = repaired}, Precision::Kernel);
     }
+    const auto sweep = [&](const Expr& body) {
+      return Sweep({.parameters = nest_.output_axes(), .body = body}, Precision::Kernel);
+    };
     for (const Store& store : nest_.stores) {
-      stored_.emplace_back(Definition{.parameters = nest_.output_axes(), .body = store.value}, Precision::Kernel);
+      Expr address = position(store.address());
+      if (store.in_place.condition) address = select(store.in_place.condition, address, position(nowhere));
+      // As in a kernel, only the first of the points that share an element stores it.
+      for (const Axis axis : set_difference(nest_.output_axes(), store.offset.axes()))
+        address = select(index_below(axis, 1), address, position(nowhere));
+      stored_.push_back(sweep(store.value));
+      addresses_.push_back(sweep(address));
     }
   }
 
@@ -41,11 +51,14 @@ class Interpreter {
     for (i64 block = 0; block < program_.tile_count(grid); ++block) {
       move_box(program_, grid, block, box_);
       for (const Loop& loop : program_.loops) run_loop(loop);
-      for (std::size_t i = 0; i < stored_.size(); ++i) store(nest_.stores[i], evaluate(stored_[i], grid));
+      for (std::size_t i = 0; i < stored_.size(); ++i)
+        store(nest_.stores[i], evaluate(stored_[i], grid), evaluate(addresses_[i], grid).integers);
     }
   }
 
  private:
+  static constexpr i64 nowhere = -1;
+
   /// By id; only those of one loop mean anything.
   using States = std::vector<Table>;
 
@@ -139,18 +152,18 @@ class Interpreter {
     }
   }
 
-  void store(const Store& store, const Table& tile) {
+  void store(const Store& store, const Table& tile, const std::vector<i64>& offsets) {
     const DType dtype = types_[store.buffer].dtype;
-    i64 place = 0;
-    for_each_point(tile.region, [&](const Shape& point) {
-      const i64 offset = store.offset.evaluate(point.data());
+    for (std::size_t place = 0; place < offsets.size(); ++place) {
+      const i64 offset = offsets[place];
+      if (offset == nowhere) continue;
       ensure(offset >= 0 && offset < nest_.buffers[store.buffer].span, "a store at {} leaves its buffer", offset);
       if (is_float(dtype)) {
-        write_element(dtype, buffers_[store.buffer], offset, tile.reals[place++]);
+        write_element(dtype, buffers_[store.buffer], offset, tile.reals[place]);
       } else {
-        write_integer(dtype, buffers_[store.buffer], offset, tile.integers[place++]);
+        write_integer(dtype, buffers_[store.buffer], offset, tile.integers[place]);
       }
-    });
+    }
   }
 
   const TileProgram& program_;
@@ -165,6 +178,7 @@ class Interpreter {
   std::vector<Sweep> terms_;
   std::vector<Sweep> exact_terms_;
   std::vector<Sweep> stored_;
+  std::vector<Sweep> addresses_;
 };
 
 }  // namespace
@@ -181,9 +195,15 @@ void interpret(const Plan& plan, std::span<const Tiling> tilings, std::span<cons
              outputs.size() == plan.form.outputs.size(),
          "the tilings, inputs or outputs are not as many as the plan's");
   std::vector<void*> tensors;
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): no step of a plan writes an input
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): an input that is updated is copied first
   for (const void* input : inputs) tensors.push_back(const_cast<void*>(input));
   tensors.insert(tensors.end(), outputs.begin(), outputs.end());
+  // An input is updated in the memory of the last output that goes there.
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const int home = plan.home_of(count_of(inputs) + static_cast<int>(i));
+    if (home >= count_of(inputs)) continue;
+    tensors[home] = std::memcpy(outputs[i], inputs[home], plan.form.inputs[home].span_bytes());
+  }
   std::vector<HostTensor> temporaries;
   for (const Temporary& temporary : plan.temporaries) {
     temporaries.emplace_back(temporary.type).poison();
@@ -191,7 +211,7 @@ void interpret(const Plan& plan, std::span<const Tiling> tilings, std::span<cons
   }
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     std::vector<void*> buffers;
-    for (const int tensor : plan.steps[i].arguments) buffers.push_back(tensors.at(tensor));
+    for (const int tensor : plan.steps[i].arguments) buffers.push_back(tensors.at(plan.home_of(tensor)));
     interpret(tile_program(plan.steps[i].nest, tilings[i]), buffers);
   }
 }

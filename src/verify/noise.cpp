@@ -125,8 +125,19 @@ class Analysis {
     return node->op == Op::Recip ? select(make(Op::Less, {size_of(argument), radii[0]}), infinite(), radius) : radius;
   }
 
+  [[nodiscard]] Expr radius_of_element(const Expr& leaf) const {
+    return leaf->op == Op::Apply ? substitute(defined_.at(leaf->def), arguments_of(leaf)) : zero();
+  }
+
   [[nodiscard]] Expr radius_of_node(const Expr& node) const {
-    if (node->op == Op::Apply) return substitute(defined_.at(node->def), arguments_of(node));
+    if (is_leaf(node->op) && !node->operands.empty()) {
+      // A subscript that rounding can move leads to any other element.
+      std::vector<Expr> moved;
+      for (const Expr& lookup : node->operands) moved.push_back(radii_.at(lookup));
+      if (const Expr total = add(moved); !is_exact(total))
+        return add({where_noisy(total, infinite()), radius_of_element(node)});
+    }
+    if (node->op == Op::Apply) return radius_of_element(node);
     if (node->op == Op::Constant && node->kind == Kind::Real && rounds_ && std::isfinite(node->value)) {
       return constant(std::fabs(round_to(DType::Float32, node->value) - node->value));
     }
@@ -173,7 +184,7 @@ Program noise_of(const Program& program, Precision precision) {
   Analysis analysis(precision);
   for (const Def& def : program.definitions()) analysis.define(def);
   Program noise = program;
-  for (auto& [type, value] : noise.outputs) {
+  for (auto& [type, value, in_place] : noise.outputs) {
     type.dtype = DType::Float32;
     value = analysis.radius_of(value);
   }

@@ -7,6 +7,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "algebra/build.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "tile/check.h"
@@ -90,11 +91,23 @@ struct Setting {
   }
 };
 
-class FormSide : public FieldEvaluator {
+/// Both sides need whole numbers to find their elements, so a lookup is a random one that follows from its value.
+class StepSide : public FieldEvaluator {
+ public:
+  explicit StepSide(Field& field) : FieldEvaluator(field, most_work) {}
+
+ private:
+  [[nodiscard]] Index subscript(const FieldValue& value, i64 extent) const override {
+    return value.is_known ? truncate_to_integer(value.known)
+                          : static_cast<i64>(scramble(value.number.p) % static_cast<u64>(extent));
+  }
+};
+
+class FormSide : public StepSide {
  public:
   /// `order` numbers the permutation of its bound axes in which a thinned definition counts positions.
   FormSide(Field& field, const Setting& setting, const Supports& supports, int order)
-      : FieldEvaluator(field, most_work), form_(setting.plan.form), supports_(supports), order_(order) {
+      : StepSide(field), form_(setting.plan.form), supports_(supports), order_(order) {
     for (int buffer = 0; buffer < count_of(setting.arguments); ++buffer) {
       const Temporary* temporary = setting.temporary(buffer);
       if (temporary != nullptr && !setting.program.nest.buffers[buffer].written) read_.insert(temporary->holds.get());
@@ -138,10 +151,10 @@ class FormSide : public FieldEvaluator {
   std::unordered_set<const Definition*> read_;
 };
 
-class KernelSide : public FieldEvaluator {
+class KernelSide : public StepSide {
  public:
   KernelSide(Field& field, const Setting& setting, const Supports& supports)
-      : FieldEvaluator(field, most_work), setting_(setting), program_(setting.program), supports_(supports) {
+      : StepSide(field), setting_(setting), program_(setting.program), supports_(supports) {
     for (const Reduction& each : program_.nest.reductions)
       states_.push_back({each.monoid, each.axes, each.over, each.term});
   }
@@ -363,14 +376,23 @@ class StepCheck {
  public:
   StepCheck(const Setting& setting, u64 seed) : setting_(setting), nest_(setting.program.nest), seed_(seed) {
     for (const Store& store : nest_.stores) {
-      stored_.push_back({.parameters = nest_.output_axes(), .body = store.value});
       if (const Temporary* temporary = setting.temporary(store.buffer)) {
-        wanted_.push_back(*temporary->holds);
-      } else {
-        const Output& output =
-            setting.plan.form.outputs.at(setting.arguments[store.buffer] - setting.plan.form.inputs.size());
-        wanted_.push_back({.parameters = axes_of(output.type.shape), .body = output.value});
+        claims_.push_back({&store, {.parameters = nest_.output_axes(), .body = store.value}, *temporary->holds});
+        continue;
       }
+      const Program& form = setting.plan.form;
+      const auto& [type, value, in_place] = form.outputs.at(setting.arguments[store.buffer] - form.inputs.size());
+      const auto claim = [&, axes = axes_of(type.shape)](const Expr& made, const Expr& wanted) {
+        claims_.push_back(
+            {&store, {.parameters = nest_.output_axes(), .body = made}, {.parameters = axes, .body = wanted}});
+      };
+      claim(store.value, value);
+      require<Rejection>(store.in_place.is_partial() == in_place.is_partial(),
+                         "a store has lost or gained a condition");
+      if (in_place.condition) claim(store.in_place.condition, in_place.condition);
+      if (in_place)
+        claim(position(store.address()),
+              position(flat_offset(in_place.target->indices, form.inputs[in_place.target->id].strides)));
     }
   }
 
@@ -403,15 +425,15 @@ class StepCheck {
     std::vector<Index> subscripts;
     for (const Shape& element : elements) {
       const std::vector<Index> point(element.begin(), element.end());
-      for (std::size_t i = 0; i < stored_.size(); ++i) {
-        const Store& store = nest_.stores[i];
+      for (const Claim& claim : claims_) {
+        const Store& store = *claim.store;
         const i64 offset = store.offset.evaluate(element.data());
         const int tensor = setting_.arguments[store.buffer];
         if (!setting_.locators[store.buffer].locate(offset, subscripts)) {
           return format("offset {} is no element of tensor {}", offset, tensor);
         }
-        const FieldValue wanted = form.evaluate(wanted_[i], subscripts);
-        if (!same_value(wanted, kernel.evaluate(stored_[i], point)))
+        const FieldValue wanted = form.evaluate(claim.wanted, subscripts);
+        if (!same_value(wanted, kernel.evaluate(claim.made, point)))
           return format("element {} of tensor {} differs from the form's", subscripts, tensor);
       }
     }
@@ -421,9 +443,13 @@ class StepCheck {
   const Setting& setting_;
   const Nest& nest_;
   u64 seed_;
-  /// For each store, its value, and what the form says of its tensor.
-  std::vector<Definition> stored_;
-  std::vector<Definition> wanted_;
+  /// A store's value, condition or address, and what the form says of it.
+  struct Claim {
+    const Store* store;
+    Definition made;
+    Definition wanted;
+  };
+  std::vector<Claim> claims_;
 };
 
 }  // namespace
@@ -435,8 +461,11 @@ Verdict verify_step(const Plan& plan, int step, const TileProgram& program, u64 
     const Step& planned = plan.steps.at(step);
     require<Rejection>(program.nest.buffers == planned.nest.buffers, "its buffers are not those of the plan");
     Setting setting{plan, planned.arguments, program, {}, {}};
-    const std::vector<TensorType> tensors = plan.tensors();
-    for (const int tensor : planned.arguments) setting.locators.emplace_back(tensors.at(tensor));
+    std::vector<TensorType> tensors = plan.tensors();
+    for (const int tensor : planned.arguments) {
+      if (const Output* output = plan.in_place(tensor)) tensors[tensor] = output->type;
+      setting.locators.emplace_back(tensors.at(tensor));
+    }
     for (const Store& store : program.nest.stores) {
       const int tensor = planned.arguments[store.buffer];
       require<Rejection>(

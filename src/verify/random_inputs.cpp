@@ -16,6 +16,11 @@ constexpr i64 pool_elements = 1 << 16;
 /// The typical size of a random integer.
 constexpr double integer_scale = 64;
 
+/// The nodes that make a value, without those that only make its subscripts.
+std::vector<Expr> parts_of(const Expr& value) {
+  return nodes_above({value}, [](const Expr& node) { return is_leaf(node->op); });
+}
+
 /// For each input, its typical size. Of each contraction, the largest input on only one side shrinks by the fan-in.
 std::vector<double> scales_of(const Program& program, bool positive) {
   std::vector<double> scales(program.inputs.size(), 1);
@@ -26,7 +31,8 @@ std::vector<double> scales_of(const Program& program, bool positive) {
     int varying = 0;
     for (const Expr& factor : factors_of(def->body)) {
       varying += depends_on(factor, def->bound) ? 1 : 0;
-      for (const Expr& loaded : nodes_of({factor}, Op::Load)) {
+      for (const Expr& loaded : parts_of(factor)) {
+        if (loaded->op != Op::Load) continue;
         ++sides[loaded->id];
         if (loaded->kind == Kind::Integer) scale = 1 / integer_scale;
       }
@@ -44,13 +50,33 @@ std::vector<double> scales_of(const Program& program, bool positive) {
     if (chosen < 0) continue;
     const auto terms = static_cast<double>(volume(def->bound));
     const double smallest = program.inputs[chosen].dtype == DType::Float8E4M3 ? 0x1p-4 : 0x1p-12;
-    scales[chosen] = std::clamp(scale / (positive ? terms : std::sqrt(terms)), smallest, scales[chosen]);
+    double& own = scales[program.home_of(chosen)];
+    own = std::clamp(scale / (positive ? terms : std::sqrt(terms)), smallest, own);
   }
   return scales;
 }
 
 /// The integers to draw from, where an input's use asks for others than the usual.
 using Draws = std::vector<std::optional<IndexRange>>;
+
+/// An input that makes a subscript stays below its extent, with room for the positions that are added to it.
+void keep_lookups_in_range(const Index& index, Draws& draws) {
+  for (const auto& [atom, coefficient] : index.terms()) {
+    if (atom.inner) keep_lookups_in_range(*atom.inner, draws);
+    if (!atom.looked_up) continue;
+    const std::vector<Expr> parts = parts_of(atom.looked_up);
+    i64 last = atom.axis.extent - 1;
+    for (const Expr& part : parts) {
+      if (part->op == Op::Position) last -= std::clamp<i64>(part->indices[0].range().high, 0, last);
+    }
+    for (const Expr& part : parts) {
+      if (part->op != Op::Load || part->kind != Kind::Integer) continue;
+      std::optional<IndexRange>& draw = draws[part->id];
+      const i64 high = std::min({draw ? draw->high : last, last, truncate_to_integer(largest_value(part->dtype))});
+      draw = {draw && draw->low <= high ? std::max<i64>(draw->low, 0) : 0, high};
+    }
+  }
+}
 
 /// Packed words need all their bits, and a stored exponent must stay near its bias. A length or a label, which is
 /// compared with positions, is one of their later half, so that checks and timings meet most of the work.
@@ -78,6 +104,13 @@ Draws draws_of(const Program& program) {
       if (fits) draws[loaded->id] = {(last + 1) / 2, last};
     }
   }
+  for (const Output& output : program.outputs) {
+    if (output.in_place) roots.push_back(output.in_place.target);
+  }
+  for (const Expr& node : nodes_of(roots)) {
+    for (const Index& index : node->indices) keep_lookups_in_range(index, draws);
+  }
+  for (const IndexCheck& check : program.checks) draws[check.input] = {0, 0};
   return draws;
 }
 
@@ -119,7 +152,11 @@ std::vector<HostTensor> random_inputs(const Program& program, u64 seed, bool pos
   std::vector<HostTensor> inputs;
   for (std::size_t id = 0; id < scales.size(); ++id) {
     Random random(hash_of(seed, id));
-    fill(inputs.emplace_back(program.inputs[id]), scales[id], positive, draws[id], random);
+    if (const int home = program.home_of(static_cast<int>(id)); home < count_of(inputs)) {
+      inputs.push_back(HostTensor(inputs[home]));
+    } else {
+      fill(inputs.emplace_back(program.inputs[id]), scales[id], positive, draws[id], random);
+    }
   }
   return inputs;
 }

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "algebra/masks.h"
+#include "algebra/scatter.h"
 #include "support/error.h"
 #include "verify/noise.h"
 #include "verify/rows.h"
@@ -250,6 +251,8 @@ std::vector<std::vector<double>> evaluate_outputs(const Program& program, std::s
 
 struct Reference::Data {
   Program program;
+  std::vector<PureProgram::Origin> origins;
+  std::vector<TensorType> stored_types;
   std::vector<const void*> inputs;
   Sample sample;
   double roundoff = 0;
@@ -271,10 +274,22 @@ struct Reference::Data {
     return noise[output];
   }
 
+  /// The sampled elements of an output, from the tensor that holds them.
+  [[nodiscard]] Cells read(std::size_t output, const void* data) const {
+    const TensorType& type = program.outputs[output].type;
+    const auto& [number, element] = origins[output];
+    if (!element) return read_region(type, data, sample[output]);
+    Program reading{program.inputs, {{type, element}}};
+    std::vector<const void*> tensors = inputs;
+    reading.inputs.push_back(stored_types[number]);
+    tensors.push_back(data);
+    return std::move(evaluate_sample(reading, tensors, {sample[output]}, Precision::Float64)[0]);
+  }
+
   Comparison compare(std::size_t output, const void* data, Tolerance tolerance) {
     const TensorType& type = program.outputs[output].type;
-    if (is_poisoned(type, data)) return {false, 1, "some of it was never written"};
-    const Cells got = read_region(type, data, sample[output]);
+    if (!origins[output].element && is_poisoned(type, data)) return {false, 1, "some of it was never written"};
+    const Cells got = read(output, data);
     Judge judge{type.dtype, tolerance, std::max(roundoff, unit_roundoff(type.dtype)), exact[output], got};
     if (Comparison result = judge.judge()) return result;
     judge.as_written = &as_written_of(output);
@@ -284,8 +299,12 @@ struct Reference::Data {
   }
 };
 
-Reference::Reference(const Program& program, std::span<const void* const> inputs, const ReferenceOptions& options)
+Reference::Reference(const Program& given, std::span<const void* const> inputs, const ReferenceOptions& options)
     : data_(std::make_shared<Data>()) {
+  const auto [program, origins] = without_updates(given, true);
+  data_->origins = origins;
+  for (int output = 0; output < count_of(given.outputs); ++output)
+    data_->stored_types.push_back(given.stored_type(output));
   data_->program = program;
   data_->inputs.assign(inputs.begin(), inputs.end());
   data_->sample = choose_sample(program, options.seconds, options.seed);
@@ -298,12 +317,14 @@ Reference::Reference(const Program& program, std::span<const void* const> inputs
 }
 
 Comparison Reference::compare(std::span<const void* const> outputs, Tolerance tolerance) const {
-  ensure(outputs.size() == data_->exact.size(), "{} addresses for {} outputs", outputs.size(), data_->exact.size());
+  ensure(outputs.size() == data_->stored_types.size(), "{} addresses for {} outputs", outputs.size(),
+         data_->stored_types.size());
   Comparison all;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Comparison one = data_->compare(i, outputs[i], tolerance);
+  for (std::size_t i = 0; i < data_->origins.size(); ++i) {
+    const int output = data_->origins[i].output;
+    const Comparison one = data_->compare(i, outputs[output], tolerance);
     all.error = std::max(all.error, one.error);
-    if (!one) return {false, all.error, format("output {}: {}", i, one.reason)};
+    if (!one) return {false, all.error, format("output {}: {}", output, one.reason)};
   }
   return all;
 }

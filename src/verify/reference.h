@@ -52,7 +52,8 @@ class Reference {
   /// needs it.
   Reference(const Program& program, std::span<const void* const> inputs, const ReferenceOptions& options = {});
 
-  /// `outputs` are in host memory, laid out as the program's types say. Poison anywhere in a float output fails,
+  /// `outputs` are in host memory, each of its `stored_type`: one in place is the whole input as the kernels left it.
+  /// Poison anywhere in a float output fails,
   /// sampled or not. May be called from several threads.
   [[nodiscard]] Comparison compare(std::span<const void* const> outputs, Tolerance tolerance) const;
 

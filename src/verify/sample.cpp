@@ -46,7 +46,7 @@ Points image_of(const Index& index, const Region& region, i64 extent) {
   const i64 low = std::clamp<i64>(index.range().low, 0, extent - 1);
   const i64 count = std::clamp<i64>(index.range().high, low, extent - 1) - low + 1;
   const bool is_dense = size_of(used) == static_cast<double>(volume(axes)) && volume(axes) >= count;
-  if (is_dense || size_of(used) > longest_list) return {low, count};
+  if (is_dense || size_of(used) > longest_list || !index.lookups().empty()) return {low, count};
   std::vector<i64> list;
   for_each_point(used, [&](const Shape& point) {
     const i64 value = index.evaluate(point.data());
@@ -63,7 +63,7 @@ class Stages {
       numbers_[def.get()] = count_of(stages_);
       add(*def, precision);
     }
-    for (const auto& [type, value] : program.outputs)
+    for (const auto& [type, value, in_place] : program.outputs)
       add({.parameters = axes_of(type.shape), .body = value}, precision);
   }
 

@@ -41,7 +41,7 @@ double nanoseconds_of(const Node& node) {
   if (node.op == Op::Round) return 0.3;
   if (node.op == Op::Add || node.op == Op::Sub || node.op == Op::Mul) return 0.7 * count_of(node.operands);
   if (node.op == Op::Position) return 8;
-  if (is_leaf(node.op)) return 1.2;
+  if (is_leaf(node.op)) return node.operands.empty() ? 1.2 : 10;
   return node.op >= Op::Pow && node.op <= Op::Binade ? 15 : 3;
 }
 
@@ -196,6 +196,13 @@ void Sweep::compute(Window& window, Slot& slot, const Sources& sources) {
   std::vector<T>& cells = slot.cells.as<T>();
   if (count_of(cells) < count) cells.resize(count);
   T* result = cells.data();
+  if (is_leaf(slot.op) && !slot.operands.empty()) {
+    window.look_up = [&](const Node& value) {
+      const auto place = std::ranges::find(slot.node->operands, &value, [](const Expr& each) { return each.get(); });
+      const Slot& found = slots_[slot.operands[place - slot.node->operands.begin()]];
+      return found.cells.integers[window.offset(found.dims)];
+    };
+  }
   if (slot.op == Op::Constant) {
     *result = cell_of<T>(slot.node->value);
   } else if (slot.op == Op::Position) {

@@ -46,6 +46,7 @@ struct Window::Addresses {
   std::vector<i64> steps;
   std::vector<std::vector<i64>> extras;
   std::vector<Tangled> tangled;
+  Dims tangled_dims = 0;
 };
 
 Window::Window(const Axes& axes, const Region& region, int kept) : coordinates_(next_axis_id(axes)) {
@@ -133,13 +134,14 @@ const i64* Window::coordinates() {
 }
 
 void Window::evaluate(const Index& index, Dims dims, i64* result) {
-  auto visit = [&] { *result++ = index.evaluate(coordinates()); };
+  auto visit = [&] { *result++ = index.evaluate(coordinates(), look_up); };
   for_each_position(dims, visit);
 }
 
 void Window::add_subscript(const Index& subscript, const Points& places, i64 stride, Addresses& addresses) {
   const Dims dims = dims_of(subscript.axes());
-  if (std::popcount(dims) > 1 && !(places.is_range() && is_separable(subscript))) {
+  if (!subscript.lookups().empty() || (std::popcount(dims) > 1 && !(places.is_range() && is_separable(subscript)))) {
+    addresses.tangled_dims |= dims;
     return addresses.tangled.push_back({&subscript, places, stride});
   }
   const i64 start = places.place_of(subscript.evaluate(coordinates()));
@@ -186,7 +188,7 @@ void Window::gather(const std::vector<Index>& subscripts, const Source& source, 
           (addresses.steps[d] * dims_[d].at) + (addresses.extras[d].empty() ? 0 : addresses.extras[d][dims_[d].at]);
     }
     for (const auto& [subscript, places, stride] : addresses.tangled) {
-      address += places.place_of(subscript->evaluate(coordinates())) * stride;
+      address += places.place_of(subscript->evaluate(coordinates(), look_up)) * stride;
     }
     return address;
   };
@@ -199,7 +201,7 @@ void Window::gather(const std::vector<Index>& subscripts, const Source& source, 
 
   // Reads along the dimension whose elements lie closest, which need not be the rows' own.
   int along = -1;
-  for (Dims rest = addresses.tangled.empty() ? dims : 0; rest != 0; rest &= rest - 1) {
+  for (Dims rest = dims & ~addresses.tangled_dims; rest != 0; rest &= rest - 1) {
     const int d = std::countr_zero(rest);
     if (!addresses.extras[d].empty() || dims_[d].size < shortest_row) continue;
     if (along < 0 || std::abs(addresses.steps[d]) <= std::abs(addresses.steps[along])) along = d;

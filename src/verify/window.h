@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -57,6 +58,8 @@ class Window {
     });
   }
 
+  /// Gives the value of a lookup's expression at the current position.
+  std::function<i64(const Node&)> look_up;
   /// The values of an index.
   void evaluate(const Index& index, Dims dims, i64* result);
   /// The elements of a leaf. One outside its source gives NaN or 0.

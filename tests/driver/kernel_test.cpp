@@ -205,7 +205,7 @@ TEST_F(SavedKernel, IsRefusedIfDamagedOrNewer) {
   EXPECT_TRUE(does_not_load(text.substr(0, text.size() / 2), "cut short"));
   EXPECT_TRUE(does_not_load(std::string(100000, '['), "not a saved kernel"));
   EXPECT_TRUE(does_not_load(changed("float32", "float16"), "checksum does not match"));
-  EXPECT_TRUE(does_not_load(changed("\"version\": 2", "\"version\": 99"),
+  EXPECT_TRUE(does_not_load(changed("\"version\": 3", "\"version\": 99"),
                             "version 99, and this Fusewright reads versions 1 to"));
   Bundle bundle = native_bundle();
   bundle.steps[0].arguments[0] = 7;

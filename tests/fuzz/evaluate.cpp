@@ -198,6 +198,73 @@ Numbers concat(const Operation& operation, const std::vector<Operand>& operands)
   return result;
 }
 
+/// The elements of its first operand that an operator with indices reads or writes.
+struct Places {
+  Shape shape;
+  /// Row-major offsets, with each index moved into range.
+  std::vector<i64> offsets;
+  std::vector<bool> is_inside;
+};
+
+bool writes(const Operation& operation) { return operation.name == "scatter" || operation.name == "index_put"; }
+bool takes_indices(const Operation& operation) {
+  return writes(operation) || operation.name == "gather" || operation.name.starts_with("index");
+}
+
+Places places_of(const Operation& operation, const std::vector<Operand>& operands) {
+  const Shape& whole = operands[0].shape;
+  const Shape strides = row_major_strides(whole);
+  const i64 first = operation.integers[0];
+  const i64 count = count_of(operands) - (writes(operation) ? 2 : 1);
+  Shape common = operands[1].shape;
+  for (i64 i = 2; i <= count; ++i) {
+    const Shape& other = operands[i].shape;
+    if (other.size() > common.size()) common.insert(common.begin(), other.size() - common.size(), 1);
+    std::transform(other.rbegin(), other.rend(), common.rbegin(), common.rbegin(), std::ranges::max);
+  }
+  Places places{common};
+  Shape steps = strides;
+  steps[first] = 0;
+  const bool by_element = operation.name == "gather" || operation.name == "scatter";
+  const i64 after = by_element ? 0 : count_of(whole) - first - count;
+  if (!by_element) {
+    places.shape.insert(places.shape.begin(), whole.begin(), whole.begin() + first);
+    places.shape.insert(places.shape.end(), whole.end() - after, whole.end());
+    steps.erase(steps.begin() + first, steps.end() - after);
+    steps.insert(steps.begin() + first, common.size(), 0);
+  }
+  places.offsets = offsets_of(places.shape, steps);
+  places.is_inside.assign(places.offsets.size(), true);
+  for (i64 i = 0; i < count; ++i) {
+    Shape own = operands[1 + i].shape;
+    own.insert(own.end(), after, 1);
+    const Numbers indices = broadcast({own, operands[1 + i].numbers}, places.shape);
+    const i64 extent = whole[first + i];
+    for (std::size_t j = 0; j < indices.size(); ++j) {
+      i64 index = truncate_to_integer(indices[j]);
+      if (index < 0 && (operation.name == "index" || operation.name == "index_put")) index += extent;
+      if (index < 0 || index >= extent) places.is_inside[j] = false;
+      places.offsets[j] += std::clamp<i64>(index, 0, extent - 1) * strides[first + i];
+    }
+  }
+  return places;
+}
+
+Numbers indexed(const Operation& operation, const std::vector<Operand>& operands) {
+  const Places places = places_of(operation, operands);
+  Numbers result;
+  if (!writes(operation)) {
+    for (const i64 offset : places.offsets) result.push_back(operands[0].numbers[offset]);
+    return result;
+  }
+  result = operands[0].numbers;
+  const Numbers values = broadcast(operands.back(), places.shape);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (places.is_inside[i]) result[places.offsets[i]] = values[i];
+  }
+  return result;
+}
+
 /// Data goes by the place in memory, so that elements which share a place agree.
 Numbers input(const Operation& operation) {
   const Filling& filling = operation.filling;
@@ -228,6 +295,7 @@ Numbers apply(const Operation& operation, const std::vector<Operand>& operands, 
     return fold(name, operands[0], operation.shape, narrow);
   if (name == "softmax" || name.ends_with("_norm")) return normalise(operation, operands, narrow);
   if (name == "concat") return concat(operation, operands);
+  if (takes_indices(operation)) return indexed(operation, operands);
   if (name == "reshape") return operands[0].numbers;
   Shape strides = row_major_strides(operands[0].shape);
   if (name == "transpose") {
@@ -246,16 +314,21 @@ Numbers apply(const Operation& operation, const std::vector<Operand>& operands, 
 
 Values evaluate_next(const Recipe& recipe, const std::vector<Values>& earlier) {
   const Operation& operation = recipe.operations[earlier.size()];
-  const auto run = [&](Numbers Values::* way) {
+  const auto operands_by = [&](Numbers Values::* way) {
     std::vector<Operand> operands;
     for (const int operand : operation.operands)
       operands.push_back({recipe.operations[operand].shape, earlier[operand].*way});
-    return apply(operation, operands, way == &Values::as_written);
+    return operands;
+  };
+  const auto run = [&](Numbers Values::* way) {
+    return apply(operation, operands_by(way), way == &Values::as_written);
   };
   Values values{run(&Values::exact)};
+  values.strays = takes_indices(operation) &&
+                  std::ranges::count(places_of(operation, operands_by(&Values::exact)).is_inside, false) != 0;
   if (!is_inexact(operation.dtype)) {
     for (double& number : values.exact) number = round_to(operation.dtype, number);
-    return {values.exact, values.exact, values.exact};
+    return {values.exact, values.exact, values.exact, values.strays};
   }
   const bool is_leaf = operation.operands.empty();
   values.as_written = is_leaf ? values.exact : run(&Values::as_written);

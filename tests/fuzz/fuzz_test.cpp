@@ -23,9 +23,9 @@ void expect_clean(const std::string& name, int count, const std::vector<std::str
   for (int seed = 0; seed < count; ++seed) {
     const Outcome outcome = run_trial(random_recipe(seed, default_work(name), family), target_named(name, seed),
                                       {.seed = static_cast<u64>(seed)});
-    EXPECT_TRUE(outcome.passed()) << format("in {}: {}\nreplay: build/tests/fuzz --on {} --seed {} --count 1{}",
-                                            outcome.failed_in, outcome.reason, name, seed,
-                                            family == Family::Any ? "" : " --graphs dependent");
+    EXPECT_TRUE(outcome.passed()) << format(
+        "in {}: {}\nreplay: build/tests/fuzz --on {} --seed {} --count 1 --graphs {}", outcome.failed_in,
+        outcome.reason, name, seed, std::array{"any", "dependent", "indexed"}.at(static_cast<int>(family)));
     used.insert(outcome.features.begin(), outcome.features.end());
   }
   for (const std::string& feature : features) EXPECT_TRUE(used.contains(feature)) << feature;
@@ -41,6 +41,11 @@ TEST(Fuzz, DependentReductionsInTheInterpreter) {
                Family::Dependent);
 }
 
+TEST(Fuzz, IndicesFromMemory) {
+  expect_clean("interpreter", 60, {"partial updates", "indices out of range"}, Family::Indexed);
+  expect_clean("emulated-sm_90a", 8, {"partial updates"}, Family::Indexed);
+}
+
 TEST(Fuzz, LargeContractionsReachTheMatrixUnits) {
   std::vector<std::string> units;
   for (u64 seed = 0; units.size() < 40; ++seed) {
@@ -54,7 +59,8 @@ TEST(Recipes, RepeatAndUseNearlyEveryOperator) {
   EXPECT_EQ(to_string(random_recipe(7, 1 << 16)), to_string(random_recipe(7, 1 << 16)));
   std::set<std::string> used;
   for (u64 seed = 0; seed < 1500; ++seed) {
-    for (const Operation& operation : random_recipe(seed, 1 << 13).operations) used.insert(operation.name);
+    const Family family = seed < 1400 ? Family::Any : Family::Indexed;
+    for (const Operation& operation : random_recipe(seed, 1 << 13, family).operations) used.insert(operation.name);
   }
   std::vector<std::string_view> unused;
   for (const Operator& op : operators()) {

@@ -25,6 +25,8 @@ struct Values {
   std::vector<double> as_written;
   /// With a little noise on each real result, which shows how errors grow.
   std::vector<double> disturbed;
+  /// Whether the operation met an index that is out of range.
+  bool strays = false;
 };
 
 /// The values of the first operation that `earlier` lacks.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "fuzz/oracle.h"
@@ -34,13 +35,17 @@ class Grower {
         wide_(random_.chance(0.6)) {}
 
   Recipe grow(Family family) {
-    while (usable_.empty()) attempt([&] { return family == Family::Any ? first_input() : dependent(); });
-    const int phrases = family == Family::Any ? 2 + static_cast<int>(random_.below(6)) : one_of({1, 1, 1, 2});
+    while (usable_.empty()) attempt([&] { return family == Family::Dependent ? dependent() : first_input(); });
+    const int phrases = family != Family::Dependent ? 2 + static_cast<int>(random_.below(6)) : one_of({1, 1, 1, 2});
     for (int tries = 0; count_of(usable_) < phrases && tries < 40; ++tries) {
-      attempt([&] { return phrase(random_.chance(0.85) ? usable_.back() : random_.pick(usable_)); });
+      attempt([&] {
+        const int t = random_.chance(0.85) ? usable_.back() : random_.pick(usable_);
+        return family == Family::Indexed && random_.chance(0.55) ? indexing(t) : phrase(t);
+      });
     }
     add_result(usable_.back());
     while (count_of(recipe_.results) < 3 && random_.chance(0.25)) add_result(random_.pick(usable_));
+    for (const auto& [target, value] : updates_) recipe_.results.push_back({value, {}, target});
     Recipe recipe = without_unused(recipe_);
     Operation& any = recipe.operations[random_.below(count_of(recipe.operations))];
     // The oracle would pass a NaN through a masked weight of 0.
@@ -54,6 +59,7 @@ class Grower {
   template <class Phrase>
   void attempt(const Phrase& grow_phrase) {
     const std::size_t size = values_.size();
+    const std::map<int, int> updates = updates_;
     try {
       const int t = grow_phrase();
       const bool finite = std::ranges::none_of(values_[t].exact, [](double x) { return std::isnan(x); });
@@ -62,6 +68,7 @@ class Grower {
     } catch (const Abandoned&) {
       recipe_.operations.resize(size);
       values_.resize(size);
+      updates_ = updates;
       tensors_.erase(tensors_.begin() + static_cast<i64>(size), tensors_.end());
     }
   }
@@ -423,6 +430,80 @@ class Grower {
     }
   }
 
+  /// Places along an axis of this extent: from memory, or counted from a start in memory. Some are out of range.
+  int indices(const Shape& extents, i64 extent, bool wraps) {
+    const auto last = static_cast<double>(extent - 1);
+    const double low = wraps && random_.chance(0.5) ? -last - 1 : 0;
+    const double excess = random_.chance(0.2) ? one_of({2.0, 1e9}) : 0;
+    const DType dtype = one_of({DType::Int32, DType::Int64, DType::Int64});
+    if (random_.chance(0.75)) return input(extents, dtype, (low + last) / 2, ((last - low) / 2) + excess);
+    const int steps = add({"iota", {}, {}, {count_of(extents) - 1}, DType::Int64, extents});
+    const double room = std::max(last + 1 - static_cast<double>(extents.back()), 0.0);
+    return random_.chance(0.2) ? steps : add({"add", {steps, input({1}, dtype, room / 2, (room / 2) + excess)}});
+  }
+
+  int read_by_index(int t) {
+    const i64 axis = random_.below(rank(t));
+    Shape extents = shape(t);
+    const i64 count = random_.chance(0.6) ? random_.pick(few_rows) : width();
+    switch (random_.below(4)) {
+      case 0: extents[axis] = count; return add({"gather", {t, indices(extents, shape(t)[axis], false)}, {}, {axis}});
+      case 1:
+        if (axis + 1 == rank(t)) throw Abandoned();
+        return add(
+            {"index",
+             {t, indices({count}, extents[axis], true), indices({one_of<i64>({1, 3}), 1}, extents[axis + 1], true)},
+             {},
+             {axis}});
+      default: {
+        const Shape own = rank(t) < 4 && random_.chance(0.3) ? Shape{2, count} : Shape{count};
+        return add({"index_select", {t, indices(own, extents[axis], false)}, {}, {axis}});
+      }
+    }
+  }
+
+  /// `into` has the shape of `t` but along `axis`.
+  int write_by_index(int into, int t, i64 axis) {
+    const i64 extent = shape(into)[axis];
+    if (random_.chance(0.7)) return add({"index_put", {into, indices({shape(t)[axis]}, extent, true), t}, {}, {axis}});
+    return add({"scatter", {into, indices(shape(t), extent, false), t}, {}, {axis}});
+  }
+
+  int update(int target, int value) {
+    if (at(target).name != "input" || at(target).dtype != at(value).dtype ||
+        std::ranges::count(at(target).strides, 0) != 0 || !is_well_conditioned(at(value), values_[value]))
+      throw Abandoned();
+    return updates_[target] = value;
+  }
+
+  int indexing(int t) {
+    const DType dtype = at(t).dtype;
+    if (dtype == DType::Bool || dtype == DType::Float8E4M3) return read_by_index(t);
+    const i64 roll = random_.below(10);
+    if (roll < 4) return read_by_index(t);
+    Shape extents = shape(t);
+    if (roll == 4) {
+      const int total = input(extents, dtype, 1, 1);
+      const int sum = update(total, add({"add", {random_.chance(0.3) ? read_in_other_order(total) : total, t}}));
+      return random_.chance(0.5) ? sum : add({"maximum", {total, t}});
+    }
+    const i64 axis = random_.below(rank(t));
+    extents[axis] += random_.chance(0.5) ? random_.pick(few_rows) : width();
+    const int cache = input(extents, dtype, 1, 1);
+    int written = write_by_index(cache, t, axis);
+    if (random_.chance(0.2)) {
+      const int moved =
+          add({"index_select", {one_of({cache, written}), indices({3}, extents[axis], false)}, {}, {axis}});
+      written = write_by_index(written, moved, axis);
+    }
+    if (roll > 5) update(cache, written);
+    return random_.chance(0.8) ? written : add({one_of({"add", "maximum"}), {written, cache}});
+  }
+
+  int read_in_other_order(int t) {
+    return add({"index_select", {t, indices({shape(t)[0]}, shape(t)[0], false)}, {}, {0}});
+  }
+
   int phrase(int t) {
     const i64 roll = random_.below(100);
     if (roll < 12) return rearrangement(t);
@@ -450,6 +531,8 @@ class Grower {
   std::vector<fusewright::Tensor> tensors_;
   /// The ends of the phrases so far.
   std::vector<int> usable_;
+  /// For each input that is updated, its value.
+  std::map<int, int> updates_;
 };
 
 }  // namespace

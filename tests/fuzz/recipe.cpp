@@ -29,6 +29,11 @@ Tensor add_operation(Graph& graph, const std::vector<Tensor>& tensors, Operation
   } else {
     arguments.insert(arguments.end(), operation.integers.begin(), operation.integers.end());
   }
+  if (name == "gather" || name == "index_select" || name == "scatter")
+    std::rotate(arguments.begin() + 1, arguments.end() - 1, arguments.end());
+  if (name == "index") arguments = {operands[0], std::vector(operands.begin() + 1, operands.end()), arguments.back()};
+  if (name == "index_put")
+    arguments = {operands[0], std::vector(operands.begin() + 1, operands.end() - 1), operands.back(), arguments.back()};
   if (name == "iota" || name == "cast") arguments.emplace_back(operation.dtype);
 
   Tensor tensor = name == "input" ? graph.new_input(operation.shape, operation.strides, operation.dtype)
@@ -42,14 +47,17 @@ Graph build_graph(Recipe& recipe) {
   Graph graph;
   std::vector<Tensor> tensors;
   for (Operation& operation : recipe.operations) tensors.push_back(add_operation(graph, tensors, operation));
-  for (const Result& result : recipe.results) graph.mark_output(tensors[result.operation], result.strides);
+  for (const auto& [operation, strides, updates] : recipe.results)
+    updates < 0 ? graph.mark_output(tensors[operation], strides)
+                : graph.mark_update(tensors[updates], tensors[operation]);
   return graph;
 }
 
 Recipe without_unused(const Recipe& recipe) {
   const int count = count_of(recipe.operations);
   std::vector<bool> used(count);
-  for (const Result& result : recipe.results) used[result.operation] = true;
+  for (const Result& result : recipe.results)
+    used[result.operation] = used[result.updates < 0 ? result.operation : result.updates] = true;
   for (int i = count - 1; i >= 0; --i) {
     for (const int operand : recipe.operations[i].operands) used[operand] = used[operand] || used[i];
   }
@@ -60,7 +68,10 @@ Recipe without_unused(const Recipe& recipe) {
     renamed[i] = count_of(kept.operations);
     for (int& operand : kept.operations.emplace_back(recipe.operations[i]).operands) operand = renamed[operand];
   }
-  for (Result& result : kept.results) result.operation = renamed[result.operation];
+  for (Result& result : kept.results) {
+    result.operation = renamed[result.operation];
+    if (result.updates >= 0) result.updates = renamed[result.updates];
+  }
   return kept;
 }
 
@@ -79,8 +90,10 @@ std::string to_string(const Recipe& recipe) {
     text += format("t{} = {}({}): {}{}{}\n", i, operation.name, join(arguments), operation.dtype, operation.shape,
                    strides_text(operation.strides));
   }
-  for (const Result& result : recipe.results)
-    text += format("output t{}{}\n", result.operation, strides_text(result.strides));
+  for (const auto& [operation, strides, updates] : recipe.results) {
+    text += updates < 0 ? format("output t{}{}\n", operation, strides_text(strides))
+                        : format("update t{} to t{}\n", updates, operation);
+  }
   return text;
 }
 

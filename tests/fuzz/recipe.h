@@ -37,6 +37,8 @@ struct Operation {
 struct Result {
   int operation = 0;
   Shape strides;
+  /// The input that it is written to, or -1 for an output.
+  int updates = -1;
 };
 
 /// A graph with its data, as plain values that can be edited and evaluated without the library.
@@ -61,6 +63,8 @@ enum class Family : std::uint8_t {
   Any,
   /// Masked scores from a product, and reductions of them that depend on one another.
   Dependent,
+  /// Indices from memory, some out of range, and inputs that are updated in place.
+  Indexed,
 };
 
 /// A well-conditioned recipe. No matmul in it has more than about `work` products.

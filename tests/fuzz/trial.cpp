@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "algebra/check.h"
+#include "algebra/parse.h"
 #include "algebra/print.h"
+#include "algebra/scatter.h"
 #include "codegen/generate.h"
 #include "driver/loaded_plan.h"
 #include "fuzz/oracle.h"
@@ -94,12 +96,22 @@ class Trial {
     check_program(program_);
     values_ = evaluate(recipe_);
     inputs_ = input_tensors(recipe_, values_);
-    if (target_.action == Action::Interpret) check_meaning(program_);
+    for (int id = count_of(inputs_); id < count_of(program_.inputs); ++id) {
+      inputs_.push_back(
+          HostTensor(program_.is_check(id) ? HostTensor(program_.inputs[id]) : inputs_[program_.home_of(id)]));
+      if (program_.is_check(id)) write_integer(DType::Int64, inputs_.back().data(), 0, 0);
+    }
+    note(!program_.versions.empty(), "partial updates");
+    if (target_.action != Action::Interpret) return;
+    check_meaning(program_);
+    if (!program_.checks.empty())
+      require<Rejection>(parse_program(to_string(program_)).outputs.size() == program_.outputs.size(),
+                         "its text parses as another program");
   }
 
   /// Blames a wrong result on the algebra, if that is where it starts.
   void check_meaning(const Program& program) const {
-    const auto outputs = evaluate_outputs(program, const_addresses_of(inputs_));
+    const auto outputs = evaluate_outputs(without_updates(program, false).program, const_addresses_of(inputs_));
     for (int i = 0; i < count_of(outputs); ++i) {
       const double error =
           relative_error(outputs[i], values_[recipe_.results[i].operation].exact, 0, count_of(outputs[i]));
@@ -206,6 +218,22 @@ class Trial {
     note(!verdict, "not proved");
   }
 
+  /// Checks that faults were reported rightly, and returns the tensor of each result.
+  std::vector<HostTensor> results_among(const std::vector<HostTensor>& outputs) {
+    std::vector<HostTensor> results;
+    for (const auto& [output, element] : without_updates(program_, false).origins) results.push_back(outputs[output]);
+    bool has_fault = false;
+    for (int i = 0; i < count_of(outputs); ++i) {
+      const InPlace& in_place = program_.outputs[i].in_place;
+      has_fault |=
+          in_place && program_.is_check(in_place.target->id) && read_integer(DType::Int64, outputs[i].data(), 0) != 0;
+    }
+    require<Rejection>(has_fault == std::ranges::any_of(values_, &Values::strays), "an index out of range was {}",
+                       has_fault ? "made up" : "missed");
+    note(has_fault, "indices out of range");
+    return results;
+  }
+
   void execute() {
     if (target_.action == Action::Compile) {
       begin("compilation");
@@ -216,7 +244,7 @@ class Trial {
     note(too_slow_, "too slow to run");
     if (too_slow_) return;
     std::vector<HostTensor> outputs;
-    for (const Output& output : program_.outputs) outputs.emplace_back(output.type).poison();
+    for (int i = 0; i < count_of(program_.outputs); ++i) outputs.emplace_back(program_.stored_type(i)).poison();
     if (target_.action == Action::Interpret) {
       begin("running");
       interpret(plan_, tilings_, const_addresses_of(inputs_), addresses_of(outputs));
@@ -227,7 +255,7 @@ class Trial {
       loaded.run(const_addresses_of(inputs_), addresses_of(outputs));
     }
     begin("comparison");
-    const Judgement judgement = judge(recipe_, values_, outputs);
+    const Judgement judgement = judge(recipe_, values_, results_among(outputs));
     require<Rejection>(judgement.excess <= options_.slack, "{}", judgement.detail);
     note(judgement.excess > 1, "past the contract, within the slack");
   }

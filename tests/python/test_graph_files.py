@@ -25,11 +25,9 @@ def read(path):
     return graph
 
 
-def test_version_1_is_read_and_written_as_the_fixture_has_it(tmp_path):
+def test_version_1_still_opens():
     assert str(read(FIXTURE)) == str(fixture_graph())
     assert fw.equivalent(read(FIXTURE), fixture_graph())
-    read(FIXTURE).to_json(tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_text() == FIXTURE.read_text()
 
 
 def test_scalars_come_back_exactly(tmp_path):
@@ -52,7 +50,7 @@ def test_a_file_saved_by_an_editor_reads_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 2', "version 2, but this release reads version 1"),
+        ('"version": 1', '"version": 3', "version 3, but this release reads versions 1 to 2"),
         ("fusewright-graph", "other", "not a graph file"),
         ('"outputs": [', '"outputs": [[', "not valid JSON.*line 20"),
         ('"eps"', '"epsilon"', r'nodes\[2\]: the key "epsilon" is unknown; the keys here are .*eps'),

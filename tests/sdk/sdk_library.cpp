@@ -118,6 +118,7 @@ FW_BOTH(DeviceGetName, (char* name, int length, int), std::strncpy(name, "a stan
 
 FW_BOTH(Malloc, (void** address, i64 bytes), const Allocation memory = state().heap->allocate(bytes);
         state().allocations[*address = memory.get()] = memory)
+FW_BOTH(MallocHost, (void** address, i64 bytes), require(mcMalloc(address, bytes) == 0, "no memory"))
 FW_BOTH(Free, (void* address), require(state().allocations.erase(address) == 1, "no such allocation"))
 FW_BOTH(Memcpy, (void* to, const void* from, i64 bytes, int kind), copy(to, from, bytes, kind))
 FW_BOTH(Memset, (void* to, int byte, i64 bytes), state().heap->region_of(to, bytes, "a fill");

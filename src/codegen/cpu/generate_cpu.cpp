@@ -96,7 +96,9 @@ class Generator {
     std::vector<Expr> values;
     for (const Store& store : nest_.stores) values.push_back(store.value);
     if (axis) compute_beforehand(values, *axis);
-    Point(kernel_, axis, values).for_each(with_last(nest_.output_axes(), axis), [&](Point& point) {
+    std::vector<Expr> roots = values;
+    for (const Store& store : nest_.stores) std::ranges::copy(store.in_place.roots(), std::back_inserter(roots));
+    Point(kernel_, axis, roots).for_each(with_last(nest_.output_axes(), axis), [&](Point& point) {
       for (int s = 0; s < count_of(values); ++s) point.store(nest_.stores[s], values[s]);
     });
   }

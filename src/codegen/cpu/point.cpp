@@ -118,7 +118,7 @@ void Point::define(const Expr& node) {
 }
 
 Value Point::known(const Expr& node) {
-  if (node->op == Op::Constant) return constant_value(node->value, node->kind);
+  if (node->op == Op::Constant) return values_[node.get()] = constant_value(node->value, node->kind);
   if (const auto found = values_.find(node.get()); found != values_.end()) return found->second;
   Value value = compute(node);
   const std::string name = format("v{}", kernel_.values_named++);
@@ -167,8 +167,16 @@ std::optional<i64> Point::stride_of(const Index& index) const {
   return vector_axis_ ? lane_stride(index, *vector_axis_, kernel_.lanes, is_aligned()) : std::optional<i64>(0);
 }
 
+std::string Point::at_first_lane(const Index& index) const {
+  return index_source(
+      index, [](Axis axis) { return to_string(axis); },
+      [&](const Expr& lookup) { return format("i64({}[0])", values_.at(lookup.get()).text); });
+}
+
 std::string Point::at_lane(const Index& index) const {
-  return index_source(index, [&](Axis axis) { return format(axis == vector_axis_ ? "({} + lane)" : "{}", axis); });
+  return index_source(
+      index, [&](Axis axis) { return format(axis == vector_axis_ ? "({} + lane)" : "{}", axis); },
+      [&](const Expr& lookup) { return format("i64({}[lane])", values_.at(lookup.get()).text); });
 }
 
 Value Point::position(const Index& index) const {
@@ -182,7 +190,7 @@ Value Point::position(const Index& index) const {
             bounds};
   }
   const char* element = type == VectorType::Ints ? "int" : "i64";
-  const std::string first = format("splat<{}>({})", element, at_point(index));
+  const std::string first = format("splat<{}>({})", element, at_first_lane(index));
   if (*stride == 0) return {first, type, bounds};
   return {format("add({}, mul(convert<{}>(lane_numbers()), splat<{}>({})))", first, type, element, *stride), type,
           bounds};
@@ -199,13 +207,13 @@ Value Point::load(const Node& node) const {
   const std::optional<i64> stride = stride_of(offset);
   std::string text;
   if (stride == 0) {
-    text = format("broadcast<{}>({})", type, element(at_point(offset)));
+    text = format("broadcast<{}>({})", type, element(at_first_lane(offset)));
   } else if (stride != 1) {
     text = format("gather<{}>({}, [&](int lane) { return {}; })", type, count_, element(at_lane(offset)));
   } else if (inside) {
-    text = format("load<{}>(b{} + ({}), {})", type, node.id, at_point(offset), count_);
+    text = format("load<{}>(b{} + ({}), {})", type, node.id, at_first_lane(offset), count_);
   } else {
-    text = format("load_within<{}>(b{}, {}, {}, {})", type, node.id, at_point(offset), span, count_);
+    text = format("load_within<{}>(b{}, {}, {}, {})", type, node.id, at_first_lane(offset), span, count_);
   }
   return element_value(text, node.dtype);
 }
@@ -228,17 +236,23 @@ Value Point::state(const Node& node) const {
 void Point::store(const Store& store, const Expr& expr) {
   const std::string stored = value(expr).text;
   const std::string_view type = memory_type(kernel_.program.nest.buffers[store.buffer].dtype);
-  const std::optional<i64> stride = stride_of(store.offset);
+  for (const Expr& root : store.in_place.roots()) value(root);
+  const Index& address = store.address();
+  const Expr& condition = store.in_place.condition;
+  const bool is_one_point = !vector_axis_ || !contains(store.offset.axes(), *vector_axis_);
+  const bool by_lanes = condition && vector_axis_ && depends_on(condition, *vector_axis_);
   std::string guard;
   for (const Axis axis : set_difference(kernel_.program.nest.output_axes(), store.offset.axes())) {
     guard += format("if ({} == 0) ", axis);
   }
-  if (stride == 0 || stride == 1) {
-    kernel_.code.line("{}store<{}>(b{} + ({}), {}, {});", guard, type, store.buffer, at_point(store.offset),
-                      stride == 0 ? "1" : count_, stored);
+  if (condition && !by_lanes) guard += format("if ({}[0]) ", value(condition).text);
+  if (is_one_point || (stride_of(address) == 1 && !by_lanes)) {
+    kernel_.code.line("{}store<{}>(b{} + ({}), {}, {});", guard, type, store.buffer, at_first_lane(address),
+                      is_one_point ? "1" : count_, stored);
   } else {
-    kernel_.code.line("{}scatter<{}>({}, {}, [&](int lane) { return b{} + ({}); });", guard, type, count_, stored,
-                      store.buffer, at_lane(store.offset));
+    const std::string to = format("b{} + ({})", store.buffer, at_lane(address));
+    kernel_.code.line("{}scatter<{}>({}, {}, [&](int lane) { return {}; });", guard, type, count_, stored,
+                      by_lanes ? format("{}[lane] ? {} : nullptr", value(condition).text, to) : to);
   }
 }
 
@@ -277,7 +291,7 @@ void Point::fill_turned(const ScratchTile& tile, const Expr& value) {
 }
 
 void Point::prefetch_after(const Node& load) {
-  if (count_ != "lanes" || stride_of(load.indices[0]) != 1) return;
+  if (!load.operands.empty() || count_ != "lanes" || stride_of(load.indices[0]) != 1) return;
   kernel_.code.line("prefetch_after(b{}, {});", load.id, at_point(load.indices[0]));
 }
 

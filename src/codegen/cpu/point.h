@@ -87,6 +87,8 @@ class Point {
   [[nodiscard]] Value load(const Node& node) const;
   [[nodiscard]] Value state(const Node& node) const;
   [[nodiscard]] std::optional<i64> stride_of(const Index& index) const;
+  // These two need the index's lookups to be computed.
+  [[nodiscard]] std::string at_first_lane(const Index& index) const;
   [[nodiscard]] std::string at_lane(const Index& index) const;
   [[nodiscard]] bool is_aligned() const;
   [[nodiscard]] bool is_inside(const Node& load) const;
@@ -104,7 +106,7 @@ class Point {
   std::unordered_map<const Node*, Value> values_;
 };
 
-/// An index at the current coordinates, as C++.
+/// An index without lookups at the current coordinates, as C++.
 std::string at_point(const Index& index);
 
 }  // namespace fw::cpu

@@ -15,7 +15,7 @@ bool is_wide(const Index& index) {
   const IndexRange range = index.range();
   return std::max(-range.low, range.high) > max_narrow_index ||
          std::ranges::any_of(index.terms(),
-                             [](const Term& term) { return !term.atom.is_axis() && is_wide(*term.atom.inner); });
+                             [](const Term& term) { return term.atom.inner && is_wide(*term.atom.inner); });
 }
 
 bool needs_wide_indices(const Nest& nest) {
@@ -96,8 +96,11 @@ std::string Emitter::coordinate(Axis axis, const Layout& layout, const Origins& 
   return from[axis.id] == "0" ? format("({})", local) : format("({} + {})", from[axis.id], local);
 }
 
-std::string Emitter::index(const Index& index, const Layout& layout, const Origins& from) const {
-  return index_source(index, [&](Axis axis) { return coordinate(axis, layout, from); });
+std::string Emitter::index(const Index& index, const Layout& layout, const Origins& from,
+                           const Lookups& lookups) const {
+  return index_source(
+      index, [&](Axis axis) { return coordinate(axis, layout, from); },
+      [&](const Expr& value) { return lookups.at(value); });
 }
 
 std::vector<std::string> Emitter::inside_tile(const Axes& axes, const Layout& layout) const {

@@ -68,6 +68,9 @@ struct Scope {
 /// Source for the first coordinate of each axis's current tile, by id.
 using Origins = std::vector<std::string>;
 
+/// Source for the lookups of an index, at the point of register `r`.
+using Lookups = std::map<Expr, std::string>;
+
 /// What tells operands in shared memory apart: the value, the inner axis of its tile, and the depth.
 using OperandKey = std::tuple<Expr, Axis, Axis>;
 
@@ -144,7 +147,8 @@ struct Emitter {
   [[nodiscard]] Origins origins_at(const Loop& loop, const std::string& step) const;
   /// The coordinate of a layout's point, in parentheses.
   [[nodiscard]] std::string coordinate(Axis axis, const Layout& layout, const Origins& from) const;
-  [[nodiscard]] std::string index(const Index& index, const Layout& layout, const Origins& from) const;
+  [[nodiscard]] std::string index(const Index& index, const Layout& layout, const Origins& from,
+                                  const Lookups& lookups = {}) const;
   /// Conditions that a layout's point is not in the padding of these axes' tiles.
   [[nodiscard]] std::vector<std::string> inside_tile(const Axes& axes, const Layout& layout) const;
   /// Those, and that it is within the axes' extents.

@@ -178,7 +178,7 @@ class KernelWriter {
                            float_source(largest_value(DType::Float16)));
         emitter_.code.open("if (!{})", fits);
       }
-      write_tile(emitter_, facts.stores[store], value, layout);
+      write_tile(emitter_, facts.stores[store], value, layout, emitter_.nest.stores[store].in_place);
       if (is_rare) emitter_.code.close();
     }
   }

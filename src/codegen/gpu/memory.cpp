@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/gpu/scalar.h"
+#include "codegen/gpu/values.h"
 #include "tile/gpu_access.h"
 
 namespace fw::gpu {
@@ -29,8 +30,12 @@ std::string pack(Emitter& emitter, const std::string& type, i64 width, const std
 /// The reads of one tile from global memory.
 class Fetch {
  public:
-  Fetch(const Emitter& emitter, const Expr& load, const Layout& layout)
-      : emitter_(emitter), access_(access_of(emitter.nest, load)), layout_(layout), type_(element_type(load->dtype)) {
+  Fetch(const Emitter& emitter, const Expr& load, const Layout& layout, Lookups lookups = {})
+      : emitter_(emitter),
+        access_(access_of(emitter.nest, load)),
+        layout_(layout),
+        lookups_(std::move(lookups)),
+        type_(element_type(load->dtype)) {
     const std::optional<Row> row = row_of(access_);
     // A padded tile starts on a whole vector of points, but not of runs.
     const bool is_aligned = row && (row->run == 1 || is_pow2(emitter.program.tile(row->axis)));
@@ -84,7 +89,7 @@ class Fetch {
   [[nodiscard]] i64 span() const { return emitter_.nest.buffers[access_.buffer].span; }
   [[nodiscard]] std::string vector_type() const { return format("Vector<{}, {}>", type_, width_); }
   [[nodiscard]] std::string offset(const Origins& origins) const {
-    return emitter_.index(access_.offset, layout_, origins);
+    return emitter_.index(access_.offset, layout_, origins, lookups_);
   }
 
   [[nodiscard]] std::vector<std::string> bounds(const Origins& origins, bool of_buffer) const {
@@ -108,6 +113,7 @@ class Fetch {
   const Emitter& emitter_;
   Access access_;
   const Layout& layout_;
+  Lookups lookups_;
   std::string type_;
   bool skewed_ = false;
   i64 width_ = 1;
@@ -137,14 +143,17 @@ std::optional<Vectors> read_staged(Emitter& emitter, const Expr& load, const Lay
   return read_shared_vectors(emitter, tile, address, element_type(load->dtype), layout);
 }
 
-void write_elements(Emitter& emitter, const Access& access, const std::string& element, const Layout& layout) {
+void write_elements(Emitter& emitter, const Access& access, const std::string& element, const Layout& layout,
+                    const InPlace& in_place = {}) {
+  const Lookups lookups = in_place ? lookups_of(emitter, in_place.target, layout) : Lookups();
   const i64 width = std::min(run_length(access, layout), vector_width(access, false));
   std::vector<std::string> conditions = emitter.inside(access.axes, layout, emitter.origins);
   conditions.push_back(is_owner(layout));
+  if (in_place.condition) conditions.push_back(evaluate(emitter, in_place.condition, layout).at(layout));
   for (const std::string& first : emitter.is_first_reader(access.axes)) conditions.push_back(first);
   if (emitter.placement.scatter_axis) conditions.push_back(format("{} == part", emitter.merging_part(layout)));
-  const std::string to =
-      format("{} + ({})", emitter.buffer_name(access.buffer), emitter.index(access.offset, layout, emitter.origins));
+  const std::string to = format("{} + ({})", emitter.buffer_name(access.buffer),
+                                emitter.index(access.offset, layout, emitter.origins, lookups));
   const std::string vectors =
       pack(emitter, element_type(emitter.nest.buffers[access.buffer].dtype), width, element, layout);
   Code& code = emitter.code;
@@ -211,7 +220,9 @@ i64 spare_registers(const Emitter& emitter) {
 
 std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, const Layout& layout) {
   const std::string name = emitter.fresh("fetched");
-  if (layout.one_point || home_of(emitter, load).registers_ahead + fetch.registers() > spare_registers(emitter)) {
+  // A lookup is known only here, so its load cannot run ahead.
+  if (layout.one_point || !load->operands.empty() ||
+      home_of(emitter, load).registers_ahead + fetch.registers() > spare_registers(emitter)) {
     fetch.declare(emitter.code, name);
     fetch.start(emitter.code, name, emitter.origins);
     return fetch.use(emitter.code, name);
@@ -254,7 +265,7 @@ void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layo
 
 std::string read_tile(Emitter& emitter, const Expr& load, const Layout& layout) {
   if (const auto staged = read_staged(emitter, load, layout)) return element_of(staged->first, staged->second);
-  const Fetch fetch(emitter, load, layout);
+  const Fetch fetch(emitter, load, layout, lookups_of(emitter, load, layout));
   return emitter.once(fetch.source(), [&] { return read_global(emitter, fetch, load, layout); });
 }
 
@@ -270,12 +281,15 @@ std::pair<std::string, i64> read_words(Emitter& emitter, const Expr& load, const
   return {pack(emitter, element_type(load->dtype), width, read_tile(emitter, load, layout), layout), width};
 }
 
-void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& all) {
+void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& all,
+                const InPlace& in_place) {
   const Layout layout = access.axes == emitter.nest.output_axes() ? all : project(all, access.axes);
   const std::string element = encoded(emitter.nest.buffers[access.buffer].dtype, value.at(layout));
-  if (!needs_regrouping(access, layout)) return write_elements(emitter, access, element, layout);
+  if (in_place.is_partial() || !needs_regrouping(access, layout))
+    return write_elements(emitter, access, element, layout, in_place);
   const std::optional<SharedTile> tile = regrouping_tile(emitter, access);
-  if (!tile) return (run_length(access, layout) == 2 ? write_traded : write_elements)(emitter, access, element, layout);
+  if (!tile && run_length(access, layout) == 2) return write_traded(emitter, access, element, layout);
+  if (!tile) return write_elements(emitter, access, element, layout);
   const Layout rows = blocked_layout(emitter.program, emitter.placement.threads,
                                      {.axes = access.axes, .lead = &access, .vector = vector_width(access, false)});
   emitter.barrier(emitter.code);

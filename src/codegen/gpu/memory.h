@@ -24,7 +24,8 @@ std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std
                              const std::string& type, const Layout& layout);
 
 /// Writes a value through an access of the nest's stores.
-void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout);
+void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout,
+                const InPlace& in_place);
 
 /// Writes 16-bit elements, given as source for register `r`, to a tile of shared memory.
 void write_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address, const std::string& element,

@@ -102,7 +102,8 @@ Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
   switch (expr->op) {
     case Op::Constant: return {literal(expr->value, expr->kind), {}};
     case Op::Position:
-      return define(emitter, expr->kind, layout, emitter.index(expr->indices[0], layout, emitter.origins));
+      return define(emitter, expr->kind, layout,
+                    emitter.index(expr->indices[0], layout, emitter.origins, lookups_of(emitter, expr, layout)));
     case Op::State:
       if (layout.one_point && is_passing(emitter, expr)) return reduce_at_point(emitter, expr->id, layout);
       return read_state(emitter, expr->id, emitter.states[expr->id], layout);
@@ -174,6 +175,13 @@ Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout) {
   }
   const Value value = compute(emitter, expr, key.second);
   return emitter.scopes.back().values[key] = value;
+}
+
+Lookups lookups_of(Emitter& emitter, const Expr& leaf, const Layout& layout) {
+  Lookups lookups;
+  for (const Expr& value : leaf->operands)
+    lookups[value] = format("{}({})", emitter.index_type, evaluate(emitter, value, layout).at(layout));
+  return lookups;
 }
 
 std::optional<Layout> layout_of_state(const Emitter& emitter, const Work& work, const Axes& axes) {

@@ -22,6 +22,8 @@ inline std::string identity(const Reduction& reduction) {
 /// Emits the expression's tile in a layout that covers its axes. Each node takes only the registers of its own axes,
 /// and is computed once in a scope.
 Value evaluate(Emitter& emitter, const Expr& expr, const Layout& layout);
+/// Computes what the indices of a leaf look up.
+Lookups lookups_of(Emitter& emitter, const Expr& leaf, const Layout& layout);
 
 /// The same for a state of reduction `id`, with its warps' parts merged.
 Value read_state(Emitter& emitter, int id, State& state, const Layout& layout);

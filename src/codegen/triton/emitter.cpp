@@ -21,8 +21,7 @@ bool is_small(const Index& index) {
          std::ranges::all_of(
              index.terms(),
              [](const Term& term) {
-               return std::abs(term.coefficient) < max_small_index &&
-                      (term.atom.is_axis() || is_small(*term.atom.inner));
+               return std::abs(term.coefficient) < max_small_index && (!term.atom.inner || is_small(*term.atom.inner));
              });
 }
 
@@ -89,13 +88,20 @@ Value Emitter::coordinate(Axis axis, const Frame& frame) {
 
 Value Emitter::index(const Index& index, const Frame& frame) {
   Value value{.is_open = !index.is_constant()};
-  const std::string source = index_source(index, [&](Axis axis) {
-    const Value at = coordinate(axis, frame);
-    value.level = std::max(value.level, at.level);
-    return at.text;
-  });
+  const std::string source = index_source(
+      index,
+      [&](Axis axis) {
+        const Value at = coordinate(axis, frame);
+        value.level = std::max(value.level, at.level);
+        return at.text;
+      },
+      [&](const Expr& lookup) {
+        const Value at = writer.named(evaluate(lookup, frame), "at");
+        value.level = std::max(value.level, at.level);
+        return at.text;
+      });
   value.text = join(split(source, "/"), "//");
-  value.is_open = value.is_open && index != Index(index.axes()[0]);
+  value.is_open = value.is_open && (!index.is_affine() || index != Index(index.axes()[0]));
   return value;
 }
 

@@ -42,7 +42,11 @@ void write_store(Emitter& emitter, const Store& store, const Frame& frame) {
   }
   if (store.only_if_overflowing)
     conditions.push_back({format("~(tl.abs({}) <= {})", value.text, largest_value(DType::Float16))});
-  const std::string offset = emitter.index(store.offset, frame).closed();
+  if (store.in_place.condition) conditions.push_back(emitter.evaluate(store.in_place.condition, frame));
+  std::string offset = emitter.index(store.address(), frame).closed();
+  // Values and masks are broadcast to the pointers, and not the pointers to them.
+  if (store.address().axes() != store.offset.axes())
+    offset += format(" + 0 * {}", emitter.index(store.offset, frame).closed());
   emitter.writer.line("tl.store(b{} + {}, {}{})", store.buffer, offset,
                       triton::encoded(nest.buffers[store.buffer].dtype, value).text,
                       conditions.empty() ? "" : ", " + all_of(conditions).text);

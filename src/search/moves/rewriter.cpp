@@ -26,7 +26,7 @@ Program rewrite_reductions(const Program& program, const std::function<Expr(cons
   Program result = rewrite_definitions(program, [&](const Def& def, const Expr& body) {
     return rewrite(keep(def, body == def->body ? body : cancel_scales(body)), change);
   });
-  for (Output& output : result.outputs) output.value = cancel_scales(output.value);
+  for (Output& output : result.outputs) output.change_roots(cancel_scales);
   return result;
 }
 

@@ -396,11 +396,13 @@ FW_INLINE void store(typename Type::Element* to, int count, V value) {
   copy_elements<typename Type::Element>(to, &x, count);
 }
 
-/// Stores each lane at `address(lane)`.
+/// Stores each lane at `address(lane)`, unless that is null.
 template <class Type, class V, class Address>
 FW_INLINE void scatter(int count, V value, Address address) {
   const auto x = Type::encode(value);
-  for (int lane = 0; lane < count; ++lane) *address(lane) = x[lane];
+  for (int lane = 0; lane < count; ++lane) {
+    if (auto* const to = address(lane)) *to = x[lane];
+  }
 }
 
 template <class T>
