@@ -2,6 +2,7 @@
 
 // The whole public API.
 
+#include "fusewright/dim.h"         // IWYU pragma: export
 #include "fusewright/error.h"       // IWYU pragma: export
 #include "fusewright/graph.h"       // IWYU pragma: export
 #include "fusewright/kernel.h"      // IWYU pragma: export

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "fusewright/dim.h"
 #include "fusewright/kernel.h"
 #include "fusewright/types.h"
 
@@ -86,7 +87,8 @@ class Graph {
  public:
   Graph();
 
-  /// Strides count elements; empty ones are row-major. `constant` promises that the values never change.
+  /// Strides count elements; empty ones are row-major. `constant` promises that the values never change. An extent may
+  /// be a `Dim`.
   Tensor new_input(const Shape& dims, const Shape& strides = {}, DType dtype = DType::Float16, bool constant = false);
   Tensor new_input(const Shape& dims, DType dtype) { return new_input(dims, Shape{}, dtype); }
   /// Adds an input of uint8 that holds these codes along the axis whose stride is 1, and returns their values.
@@ -95,6 +97,8 @@ class Graph {
   void mark_output(const Tensor& t, const Shape& strides = {});
   /// After each call, `input` holds `value`. The graph's other uses of `input` still mean what it held before.
   void mark_update(const Tensor& input, const Tensor& value);
+  /// Promises that an input is the same on every rank, so that what comes of it may cross an `all_reduce`.
+  void mark_replicated(const Tensor& input);
 
   [[nodiscard]] std::vector<TensorType> inputs() const;
   [[nodiscard]] std::vector<TensorType> outputs() const;
@@ -188,6 +192,7 @@ class Graph {
   Tensor concat(const std::vector<Tensor>& tensors, std::int64_t dim = 0) { return apply("concat", {tensors, dim}); }
 
   // These five are PyTorch's. Only `index` and `index_put` take negative indices. Of equal indices, the last writes.
+  // Nothing is written where `mask` is false.
   Tensor gather(const Tensor& t, std::int64_t dim, const Tensor& index) { return apply("gather", {t, dim, index}); }
   /// The index may have any rank: its axes take the place of `dim`.
   Tensor index_select(const Tensor& t, std::int64_t dim, const Tensor& index) {
@@ -197,12 +202,13 @@ class Graph {
   Tensor index(const Tensor& t, const std::vector<Tensor>& indices, std::int64_t dim = 0) {
     return apply("index", {t, indices, dim});
   }
-  Tensor scatter(const Tensor& t, std::int64_t dim, const Tensor& index, const Operand& src) {
-    return apply("scatter", {t, dim, index, src.value});
-  }
-  Tensor index_put(const Tensor& t, const std::vector<Tensor>& indices, const Operand& values, std::int64_t dim = 0) {
-    return apply("index_put", {t, indices, values.value, dim});
-  }
+  Tensor scatter(const Tensor& t, std::int64_t dim, const Tensor& index, const Operand& src,
+                 const std::optional<Tensor>& mask = {});
+  Tensor index_put(const Tensor& t, const std::vector<Tensor>& indices, const Operand& values, std::int64_t dim = 0,
+                   const std::optional<Tensor>& mask = {});
+
+  /// The sum of `t` over the ranks that run the kernel together. See `RunOptions::all_reduce`.
+  Tensor all_reduce(const Tensor& t) { return apply("all_reduce", {t}); }
 
   [[nodiscard]] Kernel superoptimize(const Options& options = {}) const;
 

@@ -90,6 +90,9 @@ struct RunOptions {
   int threads = 0;
   /// What `Kernel::prepare` wrote for these constant inputs. If null, the call does that work again.
   void* prepared = nullptr;
+  /// Replaces a dense tensor in the kernel's memory by its sum over all ranks, in the order of `stream`. A graph with
+  /// `all_reduce` needs it.
+  std::function<void(const TensorView&)> all_reduce;
 };
 
 /// A compiled program. Copies share the code, and any number of threads may run it at once.
@@ -97,8 +100,11 @@ class Kernel {
  public:
   explicit Kernel(std::shared_ptr<const fw::Executable> executable);
 
+  /// An extent of these may be a `Dim`. The strides are then those at its maximum.
   [[nodiscard]] const std::vector<TensorType>& inputs() const;
   [[nodiscard]] const std::vector<TensorType>& outputs() const;
+  /// The types of the outputs at the sizes that these inputs have.
+  [[nodiscard]] std::vector<TensorType> outputs_for(std::span<const TensorView> inputs) const;
   /// The inputs that a call writes. They must have their compiled strides, start on 16 bytes, and overlap no other.
   [[nodiscard]] std::span<const int> updated_inputs() const;
   [[nodiscard]] Memory memory() const;
@@ -115,8 +121,8 @@ class Kernel {
   /// it. The inputs must be in the kernel's memory too.
   void prepare(std::span<const TensorView> inputs, void* prepared, const RunOptions& options = {}) const;
 
-  /// Outputs must have the types of `outputs()`, start on 16 bytes, and overlap no input. A GPU kernel is only
-  /// enqueued, unless its tensors are in host memory: then it copies them over and back, and waits.
+  /// Outputs must have the types of `outputs_for(inputs)`, start on 16 bytes, and overlap no input. A GPU kernel is
+  /// only enqueued, unless its tensors are in host memory: then it copies them over and back, and waits.
   ///
   /// Throws IndexError if an index is out of range. A call that is only enqueued leaves that to a later one.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs,

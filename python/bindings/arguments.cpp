@@ -59,6 +59,17 @@ std::optional<Argument> to_integers(nb::handle object) {
   return Shape{std::get<i64>(*integer)};
 }
 
+std::optional<Argument> to_extents(nb::handle object) {
+  Shape extents;
+  for (const nb::handle item : is_list(object) ? nb::tuple(object) : nb::make_tuple(object)) {
+    const bool is_bound = nb::isinstance<fusewright::Dim>(item);
+    const std::optional<Argument> extent = is_bound ? Argument(i64{nb::cast<fusewright::Dim>(item)}) : to_integer(item);
+    if (!extent || is_dim(std::get<i64>(*extent)) != is_bound) return std::nullopt;
+    extents.push_back(std::get<i64>(*extent));
+  }
+  return extents;
+}
+
 std::optional<Argument> to_type(nb::handle object) {
   const nb::object dtype = nb::isinstance<DType>(object) ? nb::borrow(object) : helper("dtype_like")(object);
   if (dtype.is_none()) return std::nullopt;
@@ -97,6 +108,7 @@ std::string_view annotation(Takes takes) {
     case Takes::Scalar: return "float";
     case Takes::Integer: return "int";
     case Takes::Integers: return "int | Sequence[int]";
+    case Takes::Extents: return "Extents";
     case Takes::Type: return "DTypeLike";
     case Takes::Text: return "str";
   }
@@ -121,6 +133,7 @@ std::optional<Argument> to_argument(Takes takes, nb::handle object) {
     case Takes::Scalar: return to_scalar(object);
     case Takes::Integer: return to_integer(object);
     case Takes::Integers: return to_integers(object);
+    case Takes::Extents: return to_extents(object);
     case Takes::Type: return to_type(object);
     case Takes::Text: break;
   }

@@ -22,6 +22,7 @@ nb::object wrap(fusewright::Kernel kernel);
 /// A member of `fusewright._arrays`, which holds what is not worth doing natively.
 nb::object helper(const char* name);
 
+/// An extent that stands for a dim becomes that.
 nb::tuple tuple_of(const Shape& integers);
 
 }  // namespace fw::python

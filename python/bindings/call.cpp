@@ -105,7 +105,7 @@ nb::object prepared_for(const BoundKernel& bound, const nb::tuple& tensors, cons
   return prepared.attr("keep")();
 }
 
-std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors) {
+std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors, nb::handle group = nb::none()) {
   const Inputs inputs(tensors, bound.kernel.inputs());
   Framework& framework = *inputs.framework;
   const Place& place = inputs.place;
@@ -120,7 +120,12 @@ std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors) {
 
   std::vector<Allocated> outputs;
   std::vector<TensorView> views;
-  for (const Layout& layout : bound.outputs) {
+  std::vector<Layout> sized;
+  if (bound.outputs.size() != bound.kernel.outputs().size()) {
+    for (const TensorType& type : bound.kernel.outputs_for(inputs.views)) sized.emplace_back(type);
+  }
+  const std::vector<Layout>& layouts = sized.empty() ? bound.outputs : sized;
+  for (const Layout& layout : layouts) {
     outputs.push_back(framework.allocate(layout, place));
     views.push_back({outputs.back().data, layout.type.dtype, layout.type.shape, layout.type.strides,
                      framework.memory_on(place.device), place.device.index});
@@ -129,11 +134,15 @@ std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors) {
   fusewright::RunOptions options = framework.queue(place);
   options.workspace = scratch.get();
   options.prepared = address_of(prepared);
+  options.all_reduce = [group, device = place.device](const TensorView& view) {
+    const nb::gil_scoped_acquire gil;
+    nb::module_::import_("fusewright._distributed").attr("all_reduce")(exported_view(view, device), group);
+  };
   {
     const nb::gil_scoped_release unlocked;
     bound.kernel.run(inputs.views, views, options);
   }
-  framework.finish(outputs, bound.outputs, place);
+  framework.finish(outputs, layouts, place);
   return outputs;
 }
 
@@ -146,15 +155,18 @@ nb::list list_of(const std::vector<Allocated>& outputs) {
 nb::object call_with_keywords(const BoundKernel& bound, const nb::args& positional, const nb::kwargs& keywords) {
   nb::handle inputs;
   nb::handle stream;
+  nb::handle group = nb::none();
   for (const auto [key, value] : keywords) {
     const std::string_view name = nb::borrow<nb::str>(key).c_str();
     if (name == "inputs") {
       inputs = value;
     } else if (name == "stream") {
       stream = value;
+    } else if (name == "group") {
+      group = value;
     } else {
       require<TypeError>(std::ranges::find(tuning_keywords, name) != tuning_keywords.end(),
-                         "kernel: the keyword '{}' is unknown; it takes inputs and stream", name);
+                         "kernel: the keyword '{}' is unknown; it takes inputs, stream and group", name);
     }
   }
   if (inputs.is_valid()) {
@@ -164,8 +176,9 @@ nb::object call_with_keywords(const BoundKernel& bound, const nb::args& position
   }
   const nb::tuple tensors = inputs.is_valid() ? nb::tuple(inputs) : nb::borrow<nb::tuple>(positional);
   const bool redirected = stream.is_valid() && !stream.is_none();
-  nb::list outputs = redirected ? nb::borrow<nb::list>(helper("call_on_stream")(nb::find(bound), tensors, stream))
-                                : list_of(run(bound, tensors));
+  nb::list outputs = redirected
+                         ? nb::borrow<nb::list>(helper("call_on_stream")(nb::find(bound), tensors, stream, group))
+                         : list_of(run(bound, tensors, group));
   if (inputs.is_valid()) return outputs;
   return outputs.size() == 1 ? nb::object(outputs[0]) : nb::tuple(outputs);
 }
@@ -173,6 +186,7 @@ nb::object call_with_keywords(const BoundKernel& bound, const nb::args& position
 }  // namespace
 
 BoundKernel::BoundKernel(fusewright::Kernel compiled) : kernel(std::move(compiled)) {
+  if (!dims_among(kernel.outputs()).empty()) return;
   for (const TensorType& type : kernel.outputs()) outputs.emplace_back(type);
 }
 

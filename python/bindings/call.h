@@ -11,6 +11,7 @@ struct BoundKernel {
   explicit BoundKernel(fusewright::Kernel compiled);
 
   fusewright::Kernel kernel;
+  /// Empty if they depend on the call.
   std::vector<Layout> outputs;
 };
 

@@ -97,6 +97,11 @@ std::unique_ptr<Framework> make_foreign_framework(nb::handle adapter) {
   return std::make_unique<ForeignFramework>(adapter);
 }
 
+nb::object exported_view(const fusewright::TensorView& view, dlpack::Device device) {
+  const TensorType type{view.dtype, {view.shape.begin(), view.shape.end()}, {view.strides.begin(), view.strides.end()}};
+  return nb::cast(Exported{nb::none(), view.data, type, device});
+}
+
 void bind_exported(nb::module_& module) {
   nb::class_<Exported>(module, "Exported")
       .def("__dlpack__", export_capsule)

@@ -84,6 +84,9 @@ std::unique_ptr<Framework> make_torch_framework(nb::handle exchange, bool is_met
 /// Any other producer of DLPack. `adapter` is a `fusewright._arrays.Foreign`.
 std::unique_ptr<Framework> make_foreign_framework(nb::handle adapter);
 
+/// Memory of a call as an object for `from_dlpack`.
+nb::object exported_view(const fusewright::TensorView& view, dlpack::Device device);
+
 /// Borrows from a DLPack capsule, which is left unconsumed and so frees the tensor when it dies.
 void borrow_capsule(nb::object capsule, Borrowed& borrowed);
 dlpack::DataType dlpack_type(DType dtype);

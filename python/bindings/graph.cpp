@@ -5,8 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "arguments.h"
+#include "driver/superoptimize.h"
 #include "graph/state.h"
-#include "search/constants.h"
 #include "support/error.h"
 
 namespace fw::python {
@@ -63,7 +63,7 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("ndim", [](const Tensor& t) { return t.shape().size(); })
       .def_prop_ro("num_dims", [](const Tensor& t) { return t.shape().size(); })
-      .def("dim", [](const Tensor& t, i64 i) { return t.shape()[axis_number(i, t.shape())]; })
+      .def("dim", [](const Tensor& t, i64 i) { return nb::object(tuple_of(t.shape())[axis_number(i, t.shape())]); })
       .def_prop_ro("T", transposed, "The tensor with its axes in reverse order.")
       .def(
           "__getitem__",
@@ -95,7 +95,7 @@ Shape strides_of(std::string_view op, nb::handle strides) {
 }
 
 Tensor new_input(Graph& graph, nb::handle dims, nb::handle strides, nb::handle dtype, bool constant) {
-  const Shape shape = std::get<Shape>(convert_argument("new_input", {"dims", Takes::Integers}, dims));
+  const Shape shape = std::get<Shape>(convert_argument("new_input", {"dims", Takes::Extents}, dims));
   require<TypeError>(!nb::isinstance<DType>(strides), "new_input: the second argument is strides; write dtype=...");
   if (nb::isinstance<nb::str>(dtype)) {
     if (const auto packed = fusewright::packed_type_named(nb::cast<std::string>(dtype))) {
@@ -117,6 +117,10 @@ void mark_update(Graph& graph, nb::handle input, nb::handle value) {
   graph.mark_update(std::get<Tensor>(target), std::get<Tensor>(tensor));
 }
 
+void mark_replicated(Graph& graph, nb::handle input) {
+  graph.mark_replicated(std::get<Tensor>(convert_argument("mark_replicated", {"input", Takes::Tensor}, input)));
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -129,6 +133,7 @@ void bind_graph(nb::module_& module) {
       .def("mark_output", mark_output, "t"_a.none(), "strides"_a = nb::none(), "Adds an output.")
       .def("mark_update", mark_update, "input"_a.none(), "value"_a.none(),
            "After each call, the caller's `input` holds `value`. Its other uses still mean what it held before.")
+      .def("mark_replicated", mark_replicated, "input"_a.none(), "Promises that an input is the same on every rank.")
       .def_prop_ro("inputs", &Graph::inputs)
       .def_prop_ro("outputs", &Graph::outputs)
       .def("to_json", &Graph::to_json, "path"_a, "Writes the graph. The file appears whole or not at all.")
@@ -136,8 +141,7 @@ void bind_graph(nb::module_& module) {
       .def("to_dot", &Graph::to_dot, "The graph in Graphviz's language.")
       .def("__str__", &Graph::to_string)
       .def_prop_ro("_revision", revision_of)
-      .def_prop_ro("_program",
-                   [](const Graph& self) { return text_with_constants(program_of(self), constant_inputs(self)); });
+      .def_prop_ro("_program", [](const Graph& self) { return program_text(family_of(self)); });
   for (const Operator& op : operators()) {
     const auto apply = [&op](Graph& self, const nb::args& positional, const nb::kwargs& keywords) {
       return self.apply(op.name, match_arguments(op, positional, keywords));

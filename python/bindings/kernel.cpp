@@ -8,6 +8,7 @@
 #include "call.h"
 #include "driver/executable.h"
 #include "driver/self_test.h"
+#include "runtime/disk_cache.h"
 #include "runtime/nvrtc.h"
 #include "support/files.h"
 #include "support/format.h"
@@ -112,7 +113,7 @@ void bind_kernel(nb::module_& module) {
   bind_report(module);
   nb::class_<BoundKernel>(module, "Kernel", "A compiled program. Any number of threads may call it at once.",
                           nb::is_weak_referenceable())
-      .def("__call__", call, nb::sig("def __call__(self, *tensors, inputs=None, stream=None)"),
+      .def("__call__", call, nb::sig("def __call__(self, *tensors, inputs=None, stream=None, group=None)"),
            "Takes NumPy arrays or DLPack tensors and returns their kind: one, a tuple, or with `inputs` a list.")
       .def_prop_ro("inputs", [](const BoundKernel& self) { return self.kernel.inputs(); })
       .def_prop_ro("outputs", [](const BoundKernel& self) { return self.kernel.outputs(); })
@@ -152,6 +153,13 @@ void bind_kernel(nb::module_& module) {
       .def_ro("passed", &Probe::passed)
       .def_ro("detail", &Probe::detail);
   module.def("self_test", nb::overload_cast<const std::string&>(self_test), nb::call_guard<nb::gil_scoped_release>());
+  nb::class_<CacheEntry>(module, "CacheEntry")
+      .def_ro("path", &CacheEntry::path)
+      .def_ro("bytes", &CacheEntry::bytes)
+      .def_ro("used", &CacheEntry::used);
+  module.def("cache_limit_bytes", cache_limit_bytes);
+  module.def("cache_entries", cache_entries);
+  module.def("prune_cache", prune_cache);
   module.def("cache_directory", fusewright::cache_directory, "FUSEWRIGHT_CACHE_DIR, else the user's cache folder.");
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "bindings.h"
+#include "support/dim.h"
 #include "support/error.h"
 #include "tiling.h"
 
@@ -51,6 +52,16 @@ void bind_types(nb::module_& module) {
       .def("__str__", [](DType dtype) { return text_of(dtype); })
       .def("__repr__", [](DType dtype) { return format("fusewright.{}", dtype); });
 
+  using fusewright::Dim;
+  nb::class_<Dim>(module, "Dim", "An extent that each call binds, to any size from 1 to `max`.")
+      .def(nb::init<const std::string&, i64>(), nb::arg("name"), nb::arg("max"))
+      .def_prop_ro("name", &Dim::name)
+      .def_prop_ro("max", &Dim::max)
+      .def(
+          "__eq__", [](const Dim& a, const Dim& b) { return i64{a} == i64{b}; }, nb::is_operator())
+      .def("__hash__", [](const Dim& dim) { return i64{dim}; })
+      .def("__repr__", [](const Dim& dim) { return format("Dim('{}', {})", dim.name(), dim.max()); });
+
   nb::class_<TensorType>(module, "TensorType", "The element type and layout of an input or output.")
       .def_ro("dtype", &TensorType::dtype)
       .def_prop_ro("shape", [](const TensorType& type) { return tuple_of(type.shape); })
@@ -58,7 +69,7 @@ void bind_types(nb::module_& module) {
       .def(
           "__eq__", [](const TensorType& a, const TensorType& b) { return a == b; }, nb::is_operator())
       .def("__repr__", [](const TensorType& type) {
-        return format("TensorType({}{}, strides={})", type.dtype, type.shape, type.strides);
+        return format("TensorType({}{}, strides={})", type.dtype, shape_text(type.shape), type.strides);
       });
 }
 
@@ -68,7 +79,10 @@ nb::object helper(const char* name) { return nb::module_::import_("fusewright._a
 
 nb::tuple tuple_of(const Shape& integers) {
   nb::list items;
-  for (const i64 integer : integers) items.append(integer);
+  for (const i64 integer : integers) {
+    const std::optional<fusewright::Dim> dim = fusewright::Dim::of(integer);
+    items.append(dim ? nb::cast(*dim) : nb::cast(integer));
+  }
   return nb::tuple(items);
 }
 

@@ -115,11 +115,11 @@ void bind_search(nb::module_& module) {
       });
   module.def("superoptimize", superoptimize, "graph"_a, "options"_a, "display"_a.none(), "on_timing"_a = nb::none());
   module.def("find_cached", [](const Graph& graph, const Options& options) -> nb::object {
-    auto kernel = find_cached(program_of(graph), options, constant_inputs(graph), graph.to_string());
+    auto kernel = find_cached(family_of(graph), options);
     return kernel ? wrap(std::move(*kernel)) : nb::none();
   });
   module.def("adopt", [](const Graph& graph, const Options& options, const std::string& saved, bool into_cache) {
-    return wrap(adopt(program_of(graph), options, constant_inputs(graph), graph.to_string(), saved, into_cache));
+    return wrap(adopt(family_of(graph), options, saved, into_cache));
   });
 
   nb::class_<Equivalence>(module, "Equivalence", "True only if equality was proved. Prints its reason.")

@@ -15,6 +15,7 @@ from fusewright._backends import (
 )
 from fusewright._core import (
     BackendStatus,
+    Dim,
     DType,
     Equivalence,
     IndexRangeError,
@@ -69,6 +70,7 @@ bool = DType.bool
 __all__ = [
     "BackendStatus",
     "DType",
+    "Dim",
     "Equivalence",
     "Graph",
     "IndexRangeError",

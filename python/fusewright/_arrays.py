@@ -89,11 +89,11 @@ def empty_strided(shape: Sequence[int], strides: Sequence[int], dtype: Any) -> A
     return np.ndarray(shape, dtype, memory, strides=[stride * dtype.itemsize for stride in strides])
 
 
-def call_on_stream(kernel: _core.Kernel, tensors: Sequence[Any], stream: Any) -> list[Any]:
+def call_on_stream(kernel: _core.Kernel, tensors: Sequence[Any], stream: Any, group: Any) -> list[Any]:
     """Makes `stream` the current one for a call, so that its memory is also taken on that stream."""
     device = gpu_of(tensors[0]) if tensors else None
     if device is None:
-        return kernel(inputs=tensors)
+        return kernel(inputs=tensors, group=group)
     handle = stream if isinstance(stream, int) else getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
     if not isinstance(handle, int):
         raise TypeError(f"kernel: stream is a stream of PyTorch or CuPy, or its handle, not {describe(stream)}")
@@ -107,7 +107,7 @@ def call_on_stream(kernel: _core.Kernel, tensors: Sequence[Any], stream: Any) ->
     else:
         context = adapter_for(tensors[0]).on_stream(handle, device)
     with context:
-        return kernel(inputs=tensors)
+        return kernel(inputs=tensors, group=group)
 
 
 def is_torch(tensor: Any) -> bool:

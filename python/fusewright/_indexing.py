@@ -21,6 +21,8 @@ def index(graph: _core.Graph, tensor: _core.Tensor, key: Any) -> _core.Tensor:
             shape.append(tensor.shape[axis])
         else:
             extent = tensor.shape[axis]
+            if not isinstance(extent, int):
+                raise ValueError(f"axis {axis} has the extent {extent}, so no element of it can be chosen")
             if not -extent <= item < extent:
                 raise IndexError(f"index {item} is outside axis {axis}, whose extent is {extent}")
             tensor = graph.slice(tensor, axis, item % extent, item % extent + 1)

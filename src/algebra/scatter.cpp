@@ -26,13 +26,6 @@ Axes varying_axes(const Shape& shape) {
   return axes;
 }
 
-/// The element of a tensor, which is given over its own axes.
-Expr element_at(const Expr& tensor, const Shape& shape, const std::vector<Index>& subscripts) {
-  Substitution substitution;
-  for (const Axis axis : axes_of(shape)) substitution.emplace_back(axis, subscripts[axis.id]);
-  return substitute(tensor, substitution);
-}
-
 /// The tensor that an output in place leaves.
 Expr value_after(const Output& output, const TensorType& type, const Expr& before) {
   const auto& [target, condition] = output.in_place;
@@ -41,6 +34,12 @@ Expr value_after(const Output& output, const TensorType& type, const Expr& befor
 }
 
 }  // namespace
+
+Expr element_at(const Expr& tensor, const Shape& shape, const std::vector<Index>& subscripts) {
+  Substitution substitution;
+  for (const Axis axis : axes_of(shape)) substitution.emplace_back(axis, subscripts[axis.id]);
+  return substitute(tensor, substitution);
+}
 
 Expr scattered(const Scatter& scatter, const Shape& into, const Expr& before) {
   // An axis that is a subscript by itself is known from the element. The others are searched for the last writer.

@@ -17,6 +17,9 @@ struct Scatter {
   Expr condition;
 };
 
+/// The element of a tensor, which is given over its own axes.
+Expr element_at(const Expr& tensor, const Shape& shape, const std::vector<Index>& subscripts);
+
 /// The element of a tensor of shape `into`, which was `before`, after the writes.
 Expr scattered(const Scatter& scatter, const Shape& into, const Expr& before);
 

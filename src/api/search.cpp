@@ -3,10 +3,8 @@
 
 namespace fusewright {
 
-Kernel Graph::superoptimize(const Options& options) const {
-  return fw::superoptimize(fw::program_of(*this), options, fw::constant_inputs(*this), to_string());
-}
+Kernel Graph::superoptimize(const Options& options) const { return fw::superoptimize(fw::family_of(*this), options); }
 
-std::string emit(const Graph& graph, std::string_view target) { return fw::emit(fw::program_of(graph), target); }
+std::string emit(const Graph& graph, std::string_view target) { return fw::emit(fw::family_of(graph), target); }
 
 }  // namespace fusewright

@@ -8,6 +8,7 @@
 
 #include "algebra/program.h"
 #include "support/base64.h"
+#include "support/dim.h"
 #include "support/error.h"
 #include "support/sha256.h"
 
@@ -24,7 +25,23 @@ void from_json(const Json& json, DType& dtype) {
   dtype = *named;
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorType, dtype, shape, strides)
+void to_json(Json& json, const TensorType& type) {
+  json = {{"dtype", type.dtype}, {"shape", type.shape}, {"strides", type.strides}};
+  for (std::size_t d = 0; d < type.shape.size(); ++d) {
+    if (const auto dim = Dim::of(type.shape[d])) json["shape"][d] = {{"name", dim->name()}, {"max", dim->max()}};
+  }
+}
+
+void from_json(const Json& json, TensorType& type) {
+  json.at("dtype").get_to(type.dtype);
+  json.at("strides").get_to(type.strides);
+  for (const Json& extent : json.at("shape")) {
+    type.shape.push_back(extent.is_object() ? std::int64_t{Dim(extent.at("name").get<std::string>(),
+                                                               extent.at("max").get<std::int64_t>())}
+                                            : extent.get<std::int64_t>());
+  }
+}
+
 // Older files lack the later fields of these reports.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelReport, name, origin, schedule, tile_program, contractions,
                                                 modelled_seconds, bytes, flops, memory_seconds, arithmetic_seconds,
@@ -110,21 +127,59 @@ bool is_consistent(const Bundle& bundle) {
   const int tensors = count_of(bundle.inputs) + count_of(bundle.outputs) + count_of(bundle.temporary_bytes) +
                       count_of(bundle.index_checks);
   const auto is_step = [&](const BundleStep& step) {
-    if (step.kernel < 0 || step.kernel >= count_of(bundle.kernels)) return false;
+    const auto is_tensor = [&](int tensor) { return tensor >= 0 && tensor < tensors; };
+    if (step.kernel < -count_of(bundle.sums) || step.kernel >= count_of(bundle.kernels) ||
+        !std::ranges::all_of(step.arguments, is_tensor))
+      return false;
+    if (step.kernel < 0) return step.arguments.size() == 1;
     const Launch& launch = bundle.kernels[step.kernel].source.launch;
     const auto is_argument = [&](const auto& use) { return use.argument >= 0 && use.argument < launch.arguments; };
     const std::optional<LibraryCall>& call = bundle.kernels[step.kernel].library;
     if (call &&
         !std::ranges::all_of(std::array{call->product.left, call->product.right, call->product.result}, is_argument))
       return false;
-    return launch.arguments == count_of(step.arguments) &&
-           std::ranges::all_of(step.arguments, [&](int tensor) { return tensor >= 0 && tensor < tensors; }) &&
-           std::ranges::all_of(launch.maps, is_argument);
+    return launch.arguments == count_of(step.arguments) && std::ranges::all_of(launch.maps, is_argument);
   };
-  return std::ranges::all_of(bundle.inputs, is_type) && std::ranges::all_of(bundle.outputs, is_type) &&
+  const DimList dims = dims_among(bundle.inputs);
+  const auto have_ranks_of = [](const std::vector<TensorType>& own, const std::vector<TensorType>& declared) {
+    const auto rank = [](const TensorType& type) { return type.shape.size(); };
+    return std::ranges::equal(std::span(own).first(declared.size()), declared, {}, rank, rank);
+  };
+  const auto is_rung = [&](const Bundle& rung) {
+    return rung.inputs.size() == bundle.inputs.size() + dims.size() && rung.outputs.size() == bundle.outputs.size() &&
+           have_ranks_of(rung.inputs, bundle.inputs) && have_ranks_of(rung.outputs, bundle.outputs) &&
+           rung.rungs.empty() && is_consistent(rung);
+  };
+  return dims.empty() == bundle.rungs.empty() && std::ranges::all_of(bundle.rungs, is_rung) &&
+         std::ranges::all_of(bundle.sums, is_type) && std::ranges::all_of(bundle.inputs, is_type) &&
+         std::ranges::all_of(bundle.outputs, is_type) &&
          std::ranges::all_of(bundle.updated_inputs,
                              [&](int input) { return input >= 0 && input < count_of(bundle.inputs); }) &&
          std::ranges::all_of(bundle.steps, is_step) && is_consistent(bundle.preparation, bundle);
+}
+
+Json contents_for(const Bundle& bundle) {
+  Json contents = bundle;
+  contents["updated_inputs"] = bundle.updated_inputs;
+  contents["index_checks"] = bundle.index_checks;
+  if (bundle.copy_kernel) contents["copy_kernel"] = *bundle.copy_kernel;
+  if (bundle.preparation.steps > 0) contents["preparation"] = bundle.preparation;
+  if (!bundle.sums.empty()) contents["sums"] = bundle.sums;
+  for (const Bundle& rung : bundle.rungs) contents["rungs"].push_back(contents_for(rung));
+  return contents;
+}
+
+Bundle bundle_from(const Json& contents) {
+  Bundle bundle;
+  contents.get_to(bundle);
+  if (contents.contains("updated_inputs")) contents.at("updated_inputs").get_to(bundle.updated_inputs);
+  if (contents.contains("index_checks")) contents.at("index_checks").get_to(bundle.index_checks);
+  if (contents.contains("copy_kernel")) bundle.copy_kernel = contents.at("copy_kernel").get<CompiledKernel>();
+  if (contents.contains("preparation")) contents.at("preparation").get_to(bundle.preparation);
+  if (contents.contains("sums")) contents.at("sums").get_to(bundle.sums);
+  if (!contents.contains("rungs")) return bundle;
+  for (const Json& rung : contents.at("rungs")) bundle.rungs.push_back(bundle_from(rung));
+  return bundle;
 }
 
 }  // namespace
@@ -159,11 +214,7 @@ std::vector<int> describe_tensors(const Program& program, Bundle& bundle) {
 }
 
 std::string bundle_text(const Bundle& bundle) {
-  Json contents = bundle;
-  contents["updated_inputs"] = bundle.updated_inputs;
-  contents["index_checks"] = bundle.index_checks;
-  if (bundle.copy_kernel) contents["copy_kernel"] = *bundle.copy_kernel;
-  if (bundle.preparation.steps > 0) contents["preparation"] = bundle.preparation;
+  Json contents = contents_for(bundle);
   Json document;
   document["format"] = format_name;
   document["version"] = format_version;
@@ -177,11 +228,7 @@ Bundle parse_bundle(std::string_view text) {
   try {
     const Json document = parse_document(text);
     const Json& contents = document.at("contents");
-    contents.get_to(bundle);
-    if (contents.contains("updated_inputs")) contents.at("updated_inputs").get_to(bundle.updated_inputs);
-    if (contents.contains("index_checks")) contents.at("index_checks").get_to(bundle.index_checks);
-    if (contents.contains("copy_kernel")) bundle.copy_kernel = contents.at("copy_kernel").get<CompiledKernel>();
-    if (contents.contains("preparation")) contents.at("preparation").get_to(bundle.preparation);
+    bundle = bundle_from(contents);
   } catch (const Json::exception& error) {
     throw ValueError(format("it is damaged: {}", error.what()));
   }

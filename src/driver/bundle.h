@@ -20,6 +20,7 @@ struct CompiledKernel {
 };
 
 struct BundleStep {
+  /// Or `-1 - n`, for sum `n` over all ranks, which replaces its one argument.
   int kernel = 0;
   /// Tensors count the inputs, then the outputs, the temporaries and the checks of indices.
   std::vector<int> arguments;
@@ -52,6 +53,11 @@ struct Bundle {
   std::vector<int> updated_inputs;
   /// For each int64 that takes an index which is out of range: what that indexes, in words.
   std::vector<std::string> index_checks;
+  /// The type of each tensor that is summed over all ranks.
+  std::vector<TensorType> sums;
+  /// If an extent is a dim, these do all the work, each at fixed extents. The smallest come first, and the last has
+  /// the maxima. Their inputs are those of `ProgramFamily::at`.
+  std::vector<Bundle> rungs;
 };
 
 struct Program;

@@ -38,10 +38,10 @@ std::vector<std::string> tensor_labels(const Plan& plan, const Step& step, bool 
   std::vector<std::string> labels;
   for (int buffer = 0; buffer < count_of(step.nest.buffers); ++buffer) {
     if (step.nest.buffers[buffer].written != written) continue;
-    const int tensor = step.arguments[buffer];
+    const int tensor = plan.home_of(step.arguments[buffer]);
     std::string name = format("intermediate {}", tensor - inputs - outputs);
     if (tensor < inputs + outputs) name = format("output {}", tensor - inputs);
-    if (tensor < inputs) name = format("input {}", tensor);
+    if (tensor < inputs) name = plan.form.is_check(tensor) ? "index out of range" : format("input {}", tensor);
     labels.push_back(format("{}: {}{}", name, types[tensor].dtype, types[tensor].shape));
   }
   return labels;

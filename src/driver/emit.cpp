@@ -6,6 +6,7 @@
 #include "driver/loaded_plan.h"
 #include "driver/shortlist.h"
 #include "driver/superoptimize.h"
+#include "search/stages.h"
 #include "support/error.h"
 
 namespace fw {
@@ -49,6 +50,14 @@ std::string emit(const Program& program, std::string_view target) {
     }
   }
   bug("no plan of this program can be generated for {}: {}", target, reason);
+}
+
+std::string emit(const ProgramFamily& family, std::string_view target) {
+  const Chip chip = is_triton(target) ? triton_chip(target) : chip_for_target(target);
+  std::vector<std::string> sources;
+  for (const Stage& stage : stages_of(family.at_maximum(), chip, true).stages)
+    sources.push_back(emit(stage.program, target));
+  return join(sources, "\n");
 }
 
 }  // namespace fw

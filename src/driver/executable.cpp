@@ -89,7 +89,7 @@ void check_features(const Bundle& bundle, const Device& device) {
 /// launches would keep the device waiting.
 bool gains_from_replay(const Bundle& bundle) {
   const int steps = count_of(bundle.steps) - bundle.preparation.steps;
-  if (steps < 2 || environment("FUSEWRIGHT_REPLAY") == "0") return false;
+  if (steps < 2 || !bundle.sums.empty() || environment("FUSEWRIGHT_REPLAY") == "0") return false;
   if (std::ranges::any_of(bundle.kernels, [](const CompiledKernel& kernel) { return kernel.library.has_value(); }))
     return false;
   double seconds = bundle.report.measured_seconds;
@@ -103,7 +103,7 @@ bool gains_from_replay(const Bundle& bundle) {
 
 void add_sources_to_report(Bundle& bundle) {
   for (fusewright::KernelReport& reported : bundle.report.kernels) {
-    for (const CompiledKernel& kernel : bundle.kernels) {
+    for (const CompiledKernel& kernel : (bundle.rungs.empty() ? bundle : bundle.rungs.back()).kernels) {
       if (kernel.source.name == reported.name) reported.source = kernel.source.body;
     }
   }
@@ -250,7 +250,9 @@ void Executable::run(Tensors inputs, Tensors outputs, const fusewright::RunOptio
   check_tensors("input", inputs, bundle_.inputs, staged);
   check_outputs(inputs, outputs, staged);
   check_updated(inputs, staged);
-  if (device_faults_ != nullptr) device_faults_->report(true);
+  report_earlier_faults();
+  if (!bundle_.sums.empty() && (staged || !options.all_reduce))
+    throw ValueError("kernel: all_reduce needs tensors in the kernel's own memory, and RunOptions::all_reduce");
   if (options.threads < 0) throw ValueError(format("kernel: threads is {}; use 0 for every core", options.threads));
   if (staged) {
     run_staged(inputs, outputs);
@@ -258,6 +260,20 @@ void Executable::run(Tensors inputs, Tensors outputs, const fusewright::RunOptio
   }
   const Part part = options.prepared != nullptr && bundle_.preparation.steps > 0 ? Part::Rest : Part::Whole;
   run_in_place(inputs, outputs, part, options.prepared, options);
+}
+
+void Executable::report_earlier_faults() const {
+  if (device_faults_ != nullptr) device_faults_->report(true);
+}
+
+void Executable::copy_tensor(const StridedCopy& copy, void* to, const void* from, const Queue& queue) const {
+  if (memory_ == Memory::Host) return copy.run_on_host(to, from);
+  if (!copy_function_) {
+    throw BackendError(
+        format("kernel: {} cannot copy a tensor; pass each with its compiled shape and strides, on 16 bytes",
+               device_->name()));
+  }
+  copy.launch(*copy_function_, to, from, queue);
 }
 
 void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* prepared,
@@ -280,14 +296,7 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* 
     const StridedCopy copy = copy_of_input(i, inputs[i], type);
     tensors.push_back(advanced(workspace, used));
     used += round_up(type.span_bytes(), Arena::alignment);
-    if (memory_ == Memory::Host) {
-      copy.run_on_host(tensors.back(), inputs[i].data);
-    } else if (copy_function_) {
-      copy.launch(*copy_function_, tensors.back(), inputs[i].data, queue);
-    } else {
-      throw BackendError(format("kernel: {} cannot copy input {}; pass it with strides {}, on 16 bytes",
-                                device_->name(), i, type.strides));
-    }
+    copy_tensor(copy, tensors.back(), inputs[i].data, queue);
   }
   for (const TensorView& output : outputs) tensors.push_back(output.data);
   tensors.resize(inputs.size() + bundle_.outputs.size());
@@ -308,7 +317,7 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* 
   };
   // A replay is known by its addresses, so only the usual part may have one.
   const bool replays = replayer_ && part == (bundle_.preparation.steps > 0 ? Part::Rest : Part::Whole);
-  if (!replays || !replayer_->replay(tensors, queue, calls)) launch_steps(part, tensors, queue);
+  if (!replays || !replayer_->replay(tensors, queue, calls)) launch_steps(part, tensors, options);
   if (own_faults) own_faults->report(false);
 }
 
@@ -347,9 +356,15 @@ void Executable::run_staged(Tensors inputs, Tensors outputs) const {
   if (device_faults_ != nullptr) device_faults_->report(false);
 }
 
-void Executable::launch_steps(Part part, std::span<void* const> tensors, const Queue& queue) const {
+void Executable::launch_steps(Part part, std::span<void* const> tensors, const fusewright::RunOptions& options) const {
+  const Queue queue{.stream = options.stream, .threads = options.threads};
   thread_local std::vector<void*> arguments;
   for (const BundleStep& step : steps_of(part)) {
+    if (step.kernel < 0) {
+      const TensorType& type = bundle_.sums[-1 - step.kernel];
+      options.all_reduce({tensors[step.arguments[0]], type.dtype, type.shape, type.strides, memory_, device_index_});
+      continue;
+    }
     arguments.clear();
     for (const int tensor : step.arguments) arguments.push_back(tensors[tensor]);
     std::optional<Stopwatch> watch;

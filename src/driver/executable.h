@@ -11,6 +11,8 @@
 
 namespace fw {
 
+class StridedCopy;
+
 /// Where tensors lie when they share one allocation.
 struct Arena {
   static constexpr i64 alignment = 256;
@@ -41,22 +43,31 @@ class Executable {
 
   /// Throws BackendError if the device lacks a feature that the binaries need.
   Executable(Bundle bundle, std::shared_ptr<Device> device);
+  virtual ~Executable() = default;
 
   [[nodiscard]] const Bundle& bundle() const { return bundle_; }
   [[nodiscard]] fusewright::Memory memory() const { return memory_; }
   [[nodiscard]] int device_index() const { return device_index_; }
 
-  [[nodiscard]] i64 workspace_bytes(Tensors inputs, bool prepared = false) const;
+  [[nodiscard]] virtual std::vector<TensorType> outputs_for(Tensors /*inputs*/) const { return bundle_.outputs; }
+  [[nodiscard]] virtual i64 workspace_bytes(Tensors inputs, bool prepared = false) const;
   [[nodiscard]] i64 prepared_bytes() const;
   void prepare(Tensors inputs, void* prepared, const fusewright::RunOptions& options) const;
-  void run(Tensors inputs, Tensors outputs, const fusewright::RunOptions& options) const;
+  virtual void run(Tensors inputs, Tensors outputs, const fusewright::RunOptions& options) const;
+
+  /// Throws IndexError for an index out of range that an earlier call on a GPU has met.
+  void report_earlier_faults() const;
+
+ protected:
+  [[nodiscard]] Device& device() const { return *device_; }
+  [[nodiscard]] bool is_staged(Tensors tensors) const;
+  void check_tensors(const char* role, Tensors tensors, const std::vector<TensorType>& types, bool staged) const;
+  void copy_tensor(const StridedCopy& copy, void* to, const void* from, const Queue& queue) const;
 
  private:
   /// Which steps a call runs.
   enum class Part : std::uint8_t { Whole, Preparation, Rest };
 
-  [[nodiscard]] bool is_staged(Tensors tensors) const;
-  void check_tensors(const char* role, Tensors tensors, const std::vector<TensorType>& types, bool staged) const;
   void check_outputs(Tensors inputs, Tensors outputs, bool staged) const;
   void check_updated(Tensors inputs, bool staged) const;
   [[nodiscard]] i64 temporary_bytes(Part part) const;
@@ -67,7 +78,7 @@ class Executable {
   void run_in_place(Tensors inputs, Tensors outputs, Part part, void* prepared,
                     const fusewright::RunOptions& options) const;
   void run_staged(Tensors inputs, Tensors outputs) const;
-  void launch_steps(Part part, std::span<void* const> tensors, const Queue& queue) const;
+  void launch_steps(Part part, std::span<void* const> tensors, const fusewright::RunOptions& options) const;
 
   Bundle bundle_;
   std::shared_ptr<Device> device_;

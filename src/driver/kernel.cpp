@@ -1,7 +1,7 @@
 #include "fusewright/kernel.h"
 
 #include "driver/backends.h"
-#include "driver/executable.h"
+#include "driver/ladder.h"
 #include "driver/listing.h"
 #include "runtime/disk_cache.h"
 #include "support/error.h"
@@ -13,6 +13,9 @@ Kernel::Kernel(std::shared_ptr<const fw::Executable> executable) : executable_(s
 
 const std::vector<TensorType>& Kernel::inputs() const { return executable_->bundle().inputs; }
 const std::vector<TensorType>& Kernel::outputs() const { return executable_->bundle().outputs; }
+std::vector<TensorType> Kernel::outputs_for(std::span<const TensorView> inputs) const {
+  return executable_->outputs_for(inputs);
+}
 std::span<const int> Kernel::updated_inputs() const { return executable_->bundle().updated_inputs; }
 Memory Kernel::memory() const { return executable_->memory(); }
 int Kernel::device_index() const { return executable_->device_index(); }
@@ -36,7 +39,9 @@ void Kernel::run(std::span<const TensorView> inputs, std::span<const TensorView>
 
 std::string Kernel::source() const {
   std::vector<const fw::KernelSource*> sources;
-  for (const fw::CompiledKernel& kernel : executable_->bundle().kernels) sources.push_back(&kernel.source);
+  const fw::Bundle& whole = executable_->bundle();
+  for (const fw::CompiledKernel& kernel : (whole.rungs.empty() ? whole : whole.rungs.back()).kernels)
+    sources.push_back(&kernel.source);
   return fw::listing_of(sources);
 }
 
@@ -51,8 +56,8 @@ Kernel load(const std::filesystem::path& path) {
   };
   try {
     fw::Bundle bundle = fw::parse_bundle(text);
-    auto device = fw::open_device(bundle.backend, -1);
-    return Kernel(std::make_shared<fw::Executable>(std::move(bundle), std::move(device)));
+    const auto device = fw::open_device(bundle.backend, -1);
+    return Kernel(fw::load_executable(std::move(bundle), device));
   } catch (const ValueError& error) {
     throw ValueError(explain(error));
   } catch (const BackendError& error) {

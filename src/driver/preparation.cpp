@@ -4,29 +4,13 @@
 #include <cstring>
 
 #include "driver/executable.h"
+#include "driver/joining.h"
 #include "driver/units.h"
 #include "support/error.h"
 #include "verify/reference.h"
 
 namespace fw {
 namespace {
-
-/// Appends the kernels, steps and temporaries of `part`. Its inputs and outputs become the tensors in `numbers`, and
-/// its checks of indices those from `first_check` on.
-void append(Bundle& whole, const Bundle& part, std::vector<int> numbers, int first_check,
-            std::vector<BundleStep>& steps) {
-  for (const i64 bytes : part.temporary_bytes) {
-    numbers.push_back(count_of(whole.inputs) + count_of(whole.outputs) + count_of(whole.temporary_bytes));
-    whole.temporary_bytes.push_back(bytes);
-  }
-  for (BundleStep step : part.steps) {
-    step.kernel += count_of(whole.kernels);
-    for (int& tensor : step.arguments)
-      tensor = tensor < count_of(numbers) ? numbers[tensor] : first_check + tensor - count_of(numbers);
-    steps.push_back(std::move(step));
-  }
-  whole.kernels.insert(whole.kernels.end(), part.kernels.begin(), part.kernels.end());
-}
 
 Bundle joined(const Bundle& once, const Bundle& rest, std::vector<int> inputs_read) {
   Bundle whole{.backend = rest.backend,
@@ -51,8 +35,8 @@ Bundle joined(const Bundle& once, const Bundle& rest, std::vector<int> inputs_re
   const std::vector<int> of_once =
       number(inputs + count_of(whole.outputs) + preparation.first_kept, count_of(once.outputs));
   std::vector<BundleStep> later;
-  append(whole, rest, number(inputs, count_of(whole.outputs)), of_once.back() + 1, later);
-  append(whole, once, of_once, 0, whole.steps);
+  append_part(whole, rest, number(inputs, count_of(whole.outputs)), of_once.back() + 1, later);
+  append_part(whole, once, of_once, 0, whole.steps);
   whole.steps.insert(whole.steps.end(), later.begin(), later.end());
 
   i64 bytes = 0;

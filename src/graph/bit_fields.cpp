@@ -84,8 +84,6 @@ struct Small {
   double high = 0;
 };
 
-double lowest_value(DType dtype) { return dtype == DType::UInt8 ? 0 : -largest_value(dtype) - 1; }
-
 std::optional<Small> as_small(const Expr& spelled, int levels = 6) {
   if (spelled->kind != Kind::Integer || levels == 0) return std::nullopt;
   const Expr expr = with_one_field(spelled);

@@ -220,11 +220,11 @@ Binary swapped(Op op) {
 std::vector<Operator> elementwise_operators() {
   return {
       {"full",
-       {{"dims", Takes::Integers}, {"value", Takes::Scalar}, {"dtype", Takes::Type, DType::Float32}},
+       {{"dims", Takes::Extents}, {"value", Takes::Scalar}, {"dtype", Takes::Type, DType::Float32}},
        "A tensor with one value everywhere.",
        full},
       {"iota",
-       {{"dims", Takes::Integers}, {"dim", Takes::Integer, i64{-1}}, {"dtype", Takes::Type, DType::Int64}},
+       {{"dims", Takes::Extents}, {"dim", Takes::Integer, i64{-1}}, {"dtype", Takes::Type, DType::Int64}},
        "Each element's position along `dim`.",
        iota},
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "graph/context.h"
-#include "graph/state.h"
+#include "graph/dims.h"
 
 namespace fw {
 namespace {
@@ -21,6 +21,19 @@ Tensor append(const Graph& graph, GraphNode node) {
   node.id = count_of(nodes);
   nodes.push_back(std::make_shared<const GraphNode>(std::move(node)));
   return GraphAccess::tensor(graph, nodes.back());
+}
+
+/// A name is one dim throughout a graph.
+void check_dims(const GraphContents& contents, const Shape& shape) {
+  std::vector<TensorType> types = declared_inputs(contents);
+  types.push_back({.shape = shape});
+  const DimList dims = dims_among(types);
+  require(count_of(dims) <= max_graph_dims, "a graph has at most {} Dims; fix the extents that matter least",
+          max_graph_dims);
+  for (const fusewright::Dim& dim : dims) {
+    require(std::ranges::count(dims, dim.name(), &fusewright::Dim::name) == 1,
+            "two Dims have the name {} but not the same max; rename one", dim.name());
+  }
 }
 
 Graph graph_of(const fusewright::Operand& a, const fusewright::Operand& b) {
@@ -43,6 +56,21 @@ GraphContents contents_of(const Graph& graph) {
   GraphState& state = GraphAccess::state(graph);
   const std::scoped_lock lock(state.mutex);
   return state.contents;
+}
+
+std::vector<TensorType> declared_inputs(const GraphContents& contents) {
+  std::vector<TensorType> types;
+  for (const auto& node : contents.nodes) {
+    if (node->op == nullptr) types.push_back({node->value.dtype, node->shape, node->strides});
+  }
+  return types;
+}
+
+std::vector<TensorType> declared_outputs(const GraphContents& contents) {
+  std::vector<TensorType> types;
+  for (const auto& [node, type] : contents.outputs)
+    types.push_back({type.dtype, contents.nodes[node]->shape, type.strides});
+  return types;
 }
 
 u64 revision_of(const Graph& graph) {
@@ -89,7 +117,7 @@ namespace fusewright {
 Tensor::Tensor(std::shared_ptr<fw::GraphState> graph, std::shared_ptr<const fw::GraphNode> node)
     : graph_(std::move(graph)), node_(std::move(node)) {}
 
-const Shape& Tensor::shape() const { return node_->value.shape; }
+const Shape& Tensor::shape() const { return node_->shape; }
 DType Tensor::dtype() const { return node_->value.dtype; }
 Graph Tensor::graph() const { return fw::GraphAccess::graph(*this); }
 
@@ -98,9 +126,15 @@ Graph::Graph() : state_(std::make_shared<fw::GraphState>()) {}
 Tensor Graph::new_input(const Shape& dims, const Shape& strides, DType dtype, bool constant) {
   const auto declare = [&] {
     std::vector<TensorType>& inputs = state_->contents.inputs;
-    const TensorType type = fw::checked_type(dtype, dims, strides);
-    const fw::TensorValue value{dtype, dims, fw::load(fw::count_of(inputs), dtype, fw::subscripts_of(dims))};
-    Tensor input = fw::append(*this, {.value = value, .strides = type.strides, .constant = constant});
+    const TensorType type = fw::checked_type(dtype, fw::at_sizes(dims), strides);
+    if (fw::has_dim(dims)) {
+      fw::require(strides.empty() && !constant,
+                  "an input with a Dim takes no strides, and is not constant; leave those out");
+      fw::check_dims(state_->contents, dims);
+    }
+    const fw::TensorValue value{dtype, type.shape,
+                                fw::load(fw::count_of(inputs), dtype, fw::subscripts_of(type.shape))};
+    Tensor input = fw::append(*this, {.value = value, .shape = dims, .strides = type.strides, .constant = constant});
     inputs.push_back(type);
     ++state_->revision;
     return input;
@@ -113,7 +147,8 @@ void Graph::mark_output(const Tensor& t, const Shape& strides) {
   const auto mark = [&] {
     fw::GraphContents& contents = state_->contents;
     const fw::GraphNode& node = fw::own_node(contents, t);
-    const TensorType type = fw::checked_type(t.dtype(), t.shape(), strides);
+    fw::require(strides.empty() || !fw::has_dim(t.shape()), "an output with a Dim is row-major; leave the strides out");
+    const TensorType type = fw::checked_type(t.dtype(), node.value.shape, strides);
     fw::require(fw::has_disjoint_elements(type),
                 "with the strides {}, elements of the shape {} overlap or interleave; leave them out for row-major",
                 strides, t.shape());
@@ -134,9 +169,11 @@ void Graph::mark_update(const Tensor& input, const Tensor& value) {
     fw::require(target.op == nullptr, "{} is computed, and only what new_input gave can be updated",
                 fw::label_of(target.id));
     fw::require(!target.constant, "{} is constant; leave that promise out of new_input", fw::label_of(target.id));
+    fw::require(!fw::has_dim(input.shape()),
+                "an input with a Dim may be copied, so it cannot be updated in place; give it its largest extent");
     fw::require(input.shape() == value.shape(),
                 "the input has the shape {}, but the value {}; write a part with index_put", input.shape(),
-                value.shape());
+                fw::shape_text(value.shape()));
     fw::require<TypeError>(input.dtype() == value.dtype(), "the input is {}, but the value {}; cast it", input.dtype(),
                            value.dtype());
     fw::require(fw::has_disjoint_elements({input.dtype(), input.shape(), target.strides}),
@@ -151,13 +188,20 @@ void Graph::mark_update(const Tensor& input, const Tensor& value) {
   fw::in_context([] { return "mark_update"; }, mark);
 }
 
-std::vector<TensorType> Graph::inputs() const { return fw::contents_of(*this).inputs; }
-
-std::vector<TensorType> Graph::outputs() const {
-  std::vector<TensorType> types;
-  for (const fw::GraphOutput& output : fw::contents_of(*this).outputs) types.push_back(output.type);
-  return types;
+void Graph::mark_replicated(const Tensor& input) {
+  const auto mark = [&] {
+    fw::GraphContents& contents = state_->contents;
+    const fw::GraphNode& node = fw::own_node(contents, input);
+    fw::require(node.op == nullptr, "{} is computed; mark the inputs that it comes from", fw::label_of(node.id));
+    if (std::ranges::count(contents.replicated, node.id) == 0) contents.replicated.push_back(node.id);
+    ++state_->revision;
+  };
+  const std::scoped_lock lock(state_->mutex);
+  fw::in_context([] { return "mark_replicated"; }, mark);
 }
+
+std::vector<TensorType> Graph::inputs() const { return fw::declared_inputs(fw::contents_of(*this)); }
+std::vector<TensorType> Graph::outputs() const { return fw::declared_outputs(fw::contents_of(*this)); }
 
 Tensor Graph::apply(std::string_view name, std::vector<Argument> arguments) {
   const fw::Operator& op = fw::operator_named(name);
@@ -170,7 +214,9 @@ Tensor Graph::apply(std::string_view name, std::vector<Argument> arguments) {
     fw::require(node.chain <= fw::max_graph_chain,
                 "at most {} operators may each depend on the one before; split the program into several graphs",
                 fw::max_graph_chain);
-    node.value = op.compose(fw::Arguments(node.arguments));
+    const std::vector<Argument> at_maxima = fw::at_sizes(op, node.arguments);
+    node.value = op.compose(fw::Arguments(at_maxima));
+    node.shape = fw::declared_shape(node);
     node.value.expr = fw::bounded(node.value.expr);
     return fw::append(*this, std::move(node));
   };
@@ -195,6 +241,16 @@ Tensor Graph::layer_norm(const Tensor& t, const Shape& normalized_shape, const s
 Tensor Graph::slice(const Tensor& t, std::int64_t dim, std::optional<std::int64_t> start,
                     std::optional<std::int64_t> stop, std::int64_t step) {
   return apply("slice", {t, dim, fw::or_none(start), fw::or_none(stop), step});
+}
+
+Tensor Graph::scatter(const Tensor& t, std::int64_t dim, const Tensor& index, const Operand& src,
+                      const std::optional<Tensor>& mask) {
+  return apply("scatter", {t, dim, index, src.value, fw::or_none(mask)});
+}
+
+Tensor Graph::index_put(const Tensor& t, const std::vector<Tensor>& indices, const Operand& values, std::int64_t dim,
+                        const std::optional<Tensor>& mask) {
+  return apply("index_put", {t, indices, values.value, dim, fw::or_none(mask)});
 }
 
 Tensor operator+(const Operand& a, const Operand& b) { return fw::graph_of(a, b).add(a, b); }

@@ -24,20 +24,19 @@ struct Selection {
 void look_along(Selection& selection, Axis along, const TensorValue& index, int first, bool wraps) {
   require<TypeError>(kind_of(index.dtype) == Kind::Integer,
                      "indices are integers, not {}; cast them, or choose by a mask with where", index.dtype);
-  const Expr extent = position(along.extent);
-  const Expr is_inside = make(Op::And, {make(Op::LessEqual, {position(wraps ? -along.extent : 0), index.expr}),
-                                        make(Op::Less, {index.expr, extent})});
-  const Expr is_outside = make(Op::Xor, {is_inside, constant(1, Kind::Boolean)});
-  if (!is_constant(is_inside, 1)) selection.uses.push_back({index.shape, index.expr, is_outside, along});
-
   Substitution shift;
   for (int d = 0; d < index.rank(); ++d) shift.emplace_back(index.axis(d), Axis{first + d, index.shape[d]});
   const Expr value = substitute(index.expr, shift);
+  const Expr extent = position(along.extent);
+  const Expr is_inside = make(
+      Op::And, {make(Op::LessEqual, {position(wraps ? -along.extent : 0), value}), make(Op::Less, {value, extent})});
+  if (!is_constant(is_inside, 1))
+    selection.uses.push_back({value, make(Op::Xor, {is_inside, constant(1, Kind::Boolean)}), along});
   const bool may_be_negative = wraps && (value->op != Op::Position || value->indices[0].range().low < 0);
   const Expr place =
       may_be_negative ? select(make(Op::Less, {value, position(0)}), add({value, extent}), value) : value;
   selection.at[along.id] = look_up(place, along.extent);
-  selection.is_inside = make(Op::And, {selection.is_inside, substitute(is_inside, shift)});
+  selection.is_inside = make(Op::And, {selection.is_inside, is_inside});
 }
 
 /// As in `gather`: the index has a point for each element that is chosen.
@@ -91,6 +90,18 @@ Scatter scatter_of(const TensorValue& t, const Selection& selection, const Tenso
   return {selection.shape, selection.at, as_kind(stored, kind_of(t.dtype), selection.shape), selection.is_inside};
 }
 
+/// Leaves out the points where the mask is false, whatever their indices.
+Selection masked(Selection selection, const TensorValue& mask) {
+  require<TypeError>(mask.dtype == DType::Bool, "the mask must be bool, not {}; compare it with 0 first", mask.dtype);
+  require(broadcast_shape(selection.shape, mask.shape) == selection.shape,
+          "a mask of shape {} does not fit the {} that the indices choose; reshape or slice it", mask.shape,
+          selection.shape);
+  const Expr is_wanted = as_kind(mask, Kind::Boolean, selection.shape);
+  selection.is_inside = make(Op::And, {selection.is_inside, is_wanted});
+  for (IndexUse& use : selection.uses) use.is_outside = make(Op::And, {use.is_outside, is_wanted});
+  return selection;
+}
+
 using Selector = Selection (*)(const Arguments&);
 
 Operator reader(std::string_view name, std::vector<Parameter> parameters, std::string_view summary, Selector selector) {
@@ -106,9 +117,13 @@ Operator reader(std::string_view name, std::vector<Parameter> parameters, std::s
 /// The argument at `values` is what it writes.
 Operator writer(std::string_view name, std::vector<Parameter> parameters, std::string_view summary, Selector selector,
                 int values) {
+  parameters.push_back({"mask", Takes::Tensor, none});
+  const auto select = [selector, mask = count_of(parameters) - 1](const Arguments& arguments) {
+    return arguments.has(mask) ? masked(selector(arguments), arguments.value(mask)) : selector(arguments);
+  };
   const auto compose = [=](const Arguments& arguments) {
     const TensorValue t = arguments.value(0);
-    const Selection selection = selector(arguments);
+    const Selection selection = select(arguments);
     const Scatter scatter = scatter_of(t, selection, arguments.value(values));
     const i64 rivals = elements_of(selection.shape) / volume(distinct_axes(selection));
     i64 places = std::max(rivals, elements_of(t.shape) / volume(distinct_axes(selection)));
@@ -118,7 +133,7 @@ Operator writer(std::string_view name, std::vector<Parameter> parameters, std::s
     return TensorValue{t.dtype, t.shape, scattered(scatter, t.shape, t.expr)};
   };
   const auto indexing = [=](const Arguments& arguments) {
-    const Selection selection = selector(arguments);
+    const Selection selection = select(arguments);
     Scatter scatter = scatter_of(arguments.value(0), selection, arguments.value(values));
     scatter.condition = is_last_write(scatter, distinct_axes(selection));
     return Indexing{selection.uses, scatter};

@@ -21,7 +21,7 @@ constexpr std::string_view format_name = "fusewright-graph";
 constexpr i64 format_version = 2;
 constexpr i64 max_file_bytes = i64{32} << 20;
 
-// Writing. Every string is one of our own words, so none needs escaping.
+// Writing. Every string is one of our own words or an identifier, so none needs escaping.
 
 std::string quote(std::string_view word) { return format("\"{}\"", word); }
 
@@ -50,6 +50,15 @@ struct ArgumentJson {
   }
 };
 
+std::string extents_field(std::string_view name, const Shape& shape) {
+  std::vector<std::string> extents;
+  for (const i64 extent : shape) {
+    const auto dim = fusewright::Dim::of(extent);
+    extents.push_back(dim ? format("{\"name\": {}, \"max\": {}}", quote(dim->name()), dim->max()) : text_of(extent));
+  }
+  return format("{}: {}", quote(name), extents);
+}
+
 std::string field(std::string_view name, const Argument& value) {
   return format("{}: {}", quote(name), std::visit(ArgumentJson{}, value));
 }
@@ -60,12 +69,16 @@ std::string node_json(const GraphNode& node) {
   std::vector<std::string> fields = {field("id", label_of(node.id)),
                                      field("op", std::string(node.op != nullptr ? node.op->name : "input"))};
   if (node.op == nullptr) {
-    fields.insert(fields.end(), {field("dims", node.value.shape), field("strides", node.strides),
+    fields.insert(fields.end(), {extents_field("dims", node.shape),
+                                 field("strides", has_dim(node.shape) ? none : Argument(node.strides)),
                                  field("dtype", node.value.dtype), field("constant", node.constant)});
     return object(fields);
   }
   for (std::size_t i = 0; i < node.arguments.size(); ++i) {
-    fields.push_back(field(node.op->parameters[i].name, node.arguments[i]));
+    const Parameter& parameter = node.op->parameters[i];
+    fields.push_back(parameter.takes == Takes::Extents
+                         ? extents_field(parameter.name, std::get<Shape>(node.arguments[i]))
+                         : field(parameter.name, node.arguments[i]));
   }
   return object(fields);
 }
@@ -76,7 +89,8 @@ std::string graph_json(const GraphContents& contents) {
   std::vector<std::string> updates;
   for (const auto& node : contents.nodes) nodes.push_back(node_json(*node));
   for (const GraphOutput& output : contents.outputs) {
-    outputs.push_back(object({field("tensor", label_of(output.node)), field("strides", output.type.strides)}));
+    const Argument strides = has_dim(contents.nodes[output.node]->shape) ? none : Argument(output.type.strides);
+    outputs.push_back(object({field("tensor", label_of(output.node)), field("strides", strides)}));
   }
   for (const auto& [input, node] : contents.updates)
     updates.push_back(object({field("input", label_of(input)), field("tensor", label_of(node))}));
@@ -87,6 +101,9 @@ std::string graph_json(const GraphContents& contents) {
   add_list("nodes", nodes);
   add_list("outputs", outputs);
   if (!updates.empty()) add_list("updates", updates);
+  std::vector<std::string> replicated;
+  for (const int input : contents.replicated) replicated.push_back(quote(label_of(input)));
+  if (!replicated.empty()) members.push_back(format("\"replicated\": {}", replicated));
   return format("{\n  {}\n}\n", join(members, ",\n  "));
 }
 
@@ -147,6 +164,23 @@ Shape read_integers(const Json& value) {
   return integers;
 }
 
+i64 read_extent(const Json& value) {
+  if (!value.is_object()) {
+    const i64 extent = read_integer(value);
+    require(!is_dim(extent), "{} is no extent", extent);
+    return extent;
+  }
+  check_keys(value, {"name", "max"});
+  return fusewright::Dim(read_text(member(value, "name")), read_integer(member(value, "max")));
+}
+
+Shape read_extents(const Json& value) {
+  if (!value.is_array()) return {read_extent(value)};
+  Shape extents;
+  for (const Json& item : value) extents.push_back(read_extent(item));
+  return extents;
+}
+
 Argument read_scalar(const Json& value) {
   if (value.is_boolean()) return value.get<bool>();
   if (value.is_number_integer()) return read_integer(value);
@@ -175,10 +209,11 @@ class Reader {
     require(version >= 1 && version <= format_version,
             "the file has format version {}, but this release reads versions 1 to {}; upgrade it", version,
             format_version);
-    check_keys(file, {"format", "version", "nodes", "outputs", "updates"});
+    check_keys(file, {"format", "version", "nodes", "outputs", "updates", "replicated"});
     read_each(file, "nodes", &Reader::read_node);
     read_each(file, "outputs", &Reader::read_output);
     if (file.contains("updates")) read_each(file, "updates", &Reader::read_update);
+    if (file.contains("replicated")) read_each(file, "replicated", &Reader::read_replicated);
     return graph_;
   }
 
@@ -202,7 +237,7 @@ class Reader {
     check_keys(node, {"id", "op", "dims", "strides", "dtype", "constant"});
     const Json& constant = optional_member(node, "constant");
     require(constant.is_null() || constant.is_boolean(), "\"constant\" is true or false, not {}", shown(constant));
-    const Shape dims = read_integers(member(node, "dims"));
+    const Shape dims = read_extents(member(node, "dims"));
     const Shape strides = read_integers(optional_member(node, "strides"));
     return graph_.new_input(dims, strides, read_type(member(node, "dtype")),
                             constant.is_boolean() && constant.get<bool>());
@@ -227,6 +262,8 @@ class Reader {
     graph_.mark_output(tensor, read_integers(optional_member(output, "strides")));
   }
 
+  void read_replicated(const Json& id) { graph_.mark_replicated(read_tensor(id)); }
+
   void read_update(const Json& update) {
     const Tensor input = read_tensor(member(update, "input"));
     check_keys(update, {"input", "tensor"});
@@ -248,6 +285,7 @@ class Reader {
       case Takes::Scalar: return read_scalar(value);
       case Takes::Integer: return read_integer(value);
       case Takes::Integers: return read_integers(value);
+      case Takes::Extents: return read_extents(value);
       case Takes::Type: return read_type(value);
       case Takes::Text: return read_text(value);
       case Takes::Tensors: break;

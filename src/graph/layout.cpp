@@ -130,10 +130,10 @@ TensorValue concat(const Arguments& arguments) {
 
 std::vector<Operator> layout_operators() {
   const Parameter t{"t", Takes::Tensor};
-  const Parameter dims{"dims", Takes::Integers};
+  const Parameter dims{"dims", Takes::Extents};
   return {
       {"transpose", {t, {"dim0", Takes::Integer}, {"dim1", Takes::Integer}}, "Exchanges two axes.", transpose},
-      {"permute", {t, dims}, "Axis `d` of the result is axis `dims[d]` of `t`.", permute},
+      {"permute", {t, {"dims", Takes::Integers}}, "Axis `d` of the result is axis `dims[d]` of `t`.", permute},
       {"reshape", {t, dims}, "The same elements in row-major order. One extent may be -1.", reshape},
       {"broadcast_to", {t, dims}, "Repeats `t` along new axes and those of extent 1.", broadcast_to},
       {"slice",

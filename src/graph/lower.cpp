@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/state.h"
+#include "graph/dims.h"
 #include "support/error.h"
 
 namespace fw {
@@ -27,21 +27,42 @@ std::vector<bool> writes_in_place(const GraphContents& contents) {
 /// Composes again each node whose value, as it is compiled, is not the one that the graph holds.
 class Lowering {
  public:
-  explicit Lowering(GraphContents contents)
-      : contents_(std::move(contents)), in_place_(writes_in_place(contents_)), program_{.inputs = contents_.inputs} {
+  Lowering(GraphContents contents, bool is_exact)
+      : contents_(std::move(contents)),
+        is_exact_(is_exact),
+        in_place_(is_exact ? std::vector<bool>(contents_.nodes.size()) : writes_in_place(contents_)),
+        program_{.inputs = contents_.inputs} {}
+
+  RankedProgram lower() {
     require(!contents_.outputs.empty() || !contents_.updates.empty(),
             "the graph has no output; call mark_output on each result");
     program_.outputs.resize(contents_.outputs.size());
+    compose();
+    std::ranges::sort(contents_.updates, {}, &GraphUpdate::input);
+    for (const auto& [input, node] : contents_.updates) {
+      const Expr& target = value_of(input);
+      if (!in_place_[node] || program_.home_of(value_of(node)->id) != target->id)
+        program_.outputs.push_back({program_.inputs[target->id], value_of(node), {target}});
+    }
+    for (std::size_t i = 0; i < contents_.outputs.size(); ++i)
+      program_.outputs[i] = {contents_.outputs[i].type, value_of(contents_.outputs[i].node)};
+    std::vector<int> replicated;
+    for (const int node : contents_.replicated) replicated.push_back(value_of(node)->id);
+    return {std::move(program_), std::move(sums_), replicated};
   }
 
-  Program compiled() {
-    const std::vector<bool> masked = masked_scores(contents_);
+ private:
+  [[nodiscard]] const Expr& value_of(int node) const { return contents_.nodes[node]->value.expr; }
+
+  void compose() {
     const std::vector<bool> needed = needed_nodes(contents_);
+    const std::vector<bool> masked = is_exact_ ? std::vector<bool>(needed.size()) : masked_scores(contents_);
     std::vector<bool> changed(needed.size());
     for (int id = 0; id < count_of(needed); ++id) {
       if (!needed[id] || contents_.nodes[id]->op == nullptr) continue;
       GraphNode node = *contents_.nodes[id];
-      changed[id] = masked[id] || in_place_[id];
+      const bool is_sum = node.op->name == "all_reduce";
+      changed[id] = masked[id] || in_place_[id] || is_sum;
       for (Tensor* tensor : tensors_among(node.arguments)) {
         const int operand = GraphAccess::node(*tensor).id;
         changed[id] = changed[id] || changed[operand];
@@ -51,33 +72,19 @@ class Lowering {
         node.value = node.op->compose(Arguments(node.arguments));
         node.value.expr = bounded(masked[id] ? masked_score(node.value) : node.value.expr);
       }
-      if (node.op->indexing) add_indexing(node);
+      if (node.op->indexing && !is_exact_) add_indexing(node);
+      if (is_sum) add_sum(node.value);
       contents_.nodes[id] = std::make_shared<const GraphNode>(std::move(node));
     }
-    for (const auto& [input, node] : contents_.updates) {
-      if (!in_place_[node] || program_.home_of(value_of(node)->id) != value_of(input)->id) replace(input, node);
-    }
-    return with_outputs();
   }
 
-  Program exact() {
-    std::ranges::sort(contents_.updates, {}, &GraphUpdate::input);
-    for (const auto& [input, node] : contents_.updates) replace(input, node);
-    return with_outputs();
-  }
-
- private:
-  [[nodiscard]] const Expr& value_of(int node) const { return contents_.nodes[node]->value.expr; }
-
-  void replace(int input, int node) {
-    const Expr& target = value_of(input);
-    program_.outputs.push_back({program_.inputs[target->id], value_of(node), {target}});
-  }
-
-  Program with_outputs() {
-    for (std::size_t i = 0; i < contents_.outputs.size(); ++i)
-      program_.outputs[i] = {contents_.outputs[i].type, value_of(contents_.outputs[i].node)};
-    return std::move(program_);
+  void add_sum(TensorValue& value) {
+    require(contents_.updates.empty(),
+            "a graph with all_reduce cannot update an input; end the graph before the all_reduce, and start another");
+    const TensorType type = checked_type(value.dtype, value.shape, {});
+    sums_.push_back({add_input(type), count_of(program_.outputs)});
+    program_.outputs.push_back({type, value.expr});
+    value.expr = load(sums_.back().input, type.dtype, subscripts_of(type.shape));
   }
 
   int add_input(TensorType type) {
@@ -117,14 +124,32 @@ class Lowering {
   }
 
   GraphContents contents_;
+  bool is_exact_;
   std::vector<bool> in_place_;
   Program program_;
+  std::vector<RankSum> sums_;
   Graph no_owner_;
 };
 
 }  // namespace
 
-Program program_of(const Graph& graph) { return Lowering(contents_of(graph)).compiled(); }
-Program exact_program_of(const Graph& graph) { return Lowering(contents_of(graph)).exact(); }
+ProgramFamily family_of(const Graph& graph) {
+  const GraphContents contents = contents_of(graph);
+  return {declared_inputs(contents), declared_outputs(contents), constant_inputs(graph), graph.to_string(),
+          [contents](const Shape& extents) { return Lowering(padded_to(contents, extents), false).lower(); }};
+}
+
+Program program_of(const Graph& graph) {
+  const ProgramFamily family = family_of(graph);
+  RankedProgram ranked = family.at_maximum();
+  require(ranked.sums.empty() && family.dims().empty(), "this needs a graph with no Dim and no all_reduce");
+  return std::move(ranked.program);
+}
+
+RankedProgram exact_program_of(const Graph& graph) {
+  const GraphContents contents = contents_of(graph);
+  const DimList dims = dims_among(declared_inputs(contents));
+  return Lowering(padded_to(contents, at_sizes({dims.begin(), dims.end()})), true).lower();
+}
 
 }  // namespace fw

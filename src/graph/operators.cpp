@@ -20,6 +20,7 @@ bool accepts(Takes takes, const Argument& argument) {
     case Takes::Operand: return holds<Tensor, bool, i64, double>(argument);
     case Takes::Scalar: return holds<bool, i64, double>(argument);
     case Takes::Integer: return holds<i64>(argument);
+    case Takes::Extents:
     case Takes::Integers: return holds<Shape>(argument);
     case Takes::Type: return holds<DType>(argument);
     case Takes::Text: return holds<std::string>(argument);
@@ -78,7 +79,8 @@ std::vector<Argument> checked_arguments(const Operator& op, std::vector<Argument
       argument = *parameter.fallback;
       if (holds<std::monostate>(argument)) continue;
     }
-    if (parameter.takes == Takes::Integers && holds<i64>(argument)) argument = Shape{std::get<i64>(argument)};
+    if ((parameter.takes == Takes::Integers || parameter.takes == Takes::Extents) && holds<i64>(argument))
+      argument = Shape{std::get<i64>(argument)};
     require<TypeError>(accepts(parameter.takes, argument), "'{}' must be {}", parameter.name,
                        describe(parameter.takes));
   }
@@ -92,6 +94,7 @@ std::string_view describe(Takes takes) {
     case Takes::Operand: return "a tensor of this graph or a number";
     case Takes::Scalar: return "a number";
     case Takes::Integer: return "an integer";
+    case Takes::Extents:
     case Takes::Integers: return "an integer or a list of integers";
     case Takes::Type: return "an element type, such as float16";
     case Takes::Text: return "a string";

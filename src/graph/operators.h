@@ -24,6 +24,8 @@ enum class Takes : std::uint8_t {
   Integer,
   /// A list. One integer stands for a list of one.
   Integers,
+  /// The same, but each may be a dim.
+  Extents,
   Type,
   Text,
 };

@@ -20,6 +20,7 @@ struct ArgumentText {
 
   std::string operator()(std::monostate /*absent*/) const { return "None"; }
   std::string operator()(const Tensor& tensor) const { return tensor_text(tensor); }
+  std::string operator()(i64 integer) const { return extent_text(integer); }
   std::string operator()(const std::string& text) const { return "'" + text + "'"; }
 
   template <class T>
@@ -70,12 +71,13 @@ std::string Graph::to_string() const {
   const fw::GraphContents contents = fw::contents_of(*this);
   std::string text;
   for (const auto& node : contents.nodes) {
-    text += fw::format("{}: {}\n", fw::node_text(*node), fw::type_text(node->value.dtype, node->value.shape));
+    text += fw::format("{}: {}\n", fw::node_text(*node), fw::type_text(node->value.dtype, node->shape));
   }
   for (const fw::GraphOutput& output : contents.outputs) {
     text += fw::format("output {}{}\n", fw::label_of(output.node),
                        fw::strides_note(output.type.shape, output.type.strides));
   }
+  for (const int input : contents.replicated) text += fw::format("replicated {}\n", fw::label_of(input));
   for (const auto& [input, node] : contents.updates)
     text += fw::format("update {} to {}\n", fw::label_of(input), fw::label_of(node));
   return text;
@@ -85,10 +87,9 @@ std::string Graph::to_dot() const {
   const fw::GraphContents contents = fw::contents_of(*this);
   std::string text = "digraph program {\n  node [shape=box, fontname=monospace];\n";
   for (const auto& node : contents.nodes) {
-    // Labels need no escaping: the only text that operators take is one of a few fixed words.
-    text +=
-        fw::format("  n{} [label=\"{}\\n{}\"{}];\n", node->id, fw::node_text(*node),
-                   fw::type_text(node->value.dtype, node->value.shape), node->op == nullptr ? ", style=filled" : "");
+    // Labels need no escaping: operators take only a few fixed words, and a dim's name is an identifier.
+    text += fw::format("  n{} [label=\"{}\\n{}\"{}];\n", node->id, fw::node_text(*node),
+                       fw::type_text(node->value.dtype, node->shape), node->op == nullptr ? ", style=filled" : "");
     std::vector<Argument> arguments = node->arguments;
     for (const Tensor* operand : fw::tensors_among(arguments)) {
       text += fw::format("  n{} -> n{};\n", fw::GraphAccess::node(*operand).id, node->id);

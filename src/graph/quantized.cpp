@@ -224,6 +224,9 @@ std::optional<PackedType> packed_type_named(std::string_view name) {
 }
 
 Tensor Graph::new_input(const Shape& dims, const Shape& strides, PackedType packed, bool constant) {
+  fw::require(!fw::has_dim(dims),
+              "new_input: an input of {} cannot have a Dim; declare its bytes as uint8, and unpack them",
+              name_of(packed));
   const auto [bytes, d] =
       fw::in_context([] { return "new_input"; }, [&] { return fw::bytes_holding(packed, dims, strides); });
   return unpack(new_input(bytes.shape, bytes.strides, bytes.dtype, constant), packed, d);

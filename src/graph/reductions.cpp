@@ -152,6 +152,14 @@ TensorValue matmul(const Arguments& arguments) {
   return {arithmetic_type(dtype), shape, sum({k}, term)};
 }
 
+/// Here it is one rank's share. graph/lower.cpp puts the sum in its place.
+TensorValue all_reduce(const Arguments& arguments) {
+  const TensorValue t = arguments.value(0);
+  require<TypeError>(t.dtype != DType::Bool && t.dtype != DType::Float8E4M3,
+                     "{} cannot be summed over ranks; cast it first", t.dtype);
+  return {t.dtype, t.shape, t.expr};
+}
+
 }  // namespace
 
 std::vector<Operator> reduction_operators() {
@@ -176,6 +184,7 @@ std::vector<Operator> reduction_operators() {
        {t, normalized_shape, weight, {"bias", Takes::Tensor, none}, {"eps", Takes::Scalar, 1e-5}},
        "`(t - mean) * rsqrt(variance + eps) * weight + bias` over the last axes, in the type of `t`.",
        layer_norm},
+      {"all_reduce", {t}, "The sum of `t` over the ranks that run the kernel together.", all_reduce},
   };
 }
 

@@ -73,6 +73,6 @@ Shape broadcast_shape(const Shape& a, const Shape& b) {
   return result;
 }
 
-std::string type_text(DType dtype, const Shape& shape) { return format("{}{}", dtype, shape); }
+std::string type_text(DType dtype, const Shape& shape) { return format("{}{}", dtype, shape_text(shape)); }
 
 }  // namespace fw

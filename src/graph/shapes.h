@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "support/dtype.h"
+#include "support/dim.h"
 
 namespace fw {
 

@@ -11,12 +11,16 @@
 namespace fw {
 
 constexpr int max_graph_nodes = 65536;
+constexpr int max_graph_dims = 4;
 /// The most operators that may each depend on the one before.
 constexpr int max_graph_chain = 4096;
 
 struct GraphNode {
   int id = 0;
+  /// With each dim at its maximum.
   TensorValue value;
+  /// As users see it: an extent may be a dim.
+  Shape shape;
   /// Null for an input.
   const Operator* op = nullptr;
   /// One for each parameter. Their tensors do not own the graph, which owns this node.
@@ -45,6 +49,8 @@ struct GraphContents {
   std::vector<TensorType> inputs;
   std::vector<GraphOutput> outputs;
   std::vector<GraphUpdate> updates;
+  /// The nodes of the inputs that are the same on every rank.
+  std::vector<int> replicated;
 };
 
 struct GraphState {
@@ -68,6 +74,9 @@ struct GraphAccess {
 
 /// A copy that later changes to the graph do not touch.
 GraphContents contents_of(const Graph& graph);
+/// As users see them: an extent may be a dim.
+std::vector<TensorType> declared_inputs(const GraphContents& contents);
+std::vector<TensorType> declared_outputs(const GraphContents& contents);
 u64 revision_of(const Graph& graph);
 
 /// For each node, whether it is a real sum that a softmax or a maximum compares.

@@ -1,5 +1,8 @@
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include <csignal>
 
 #include "runtime/disk_cache.h"
 #include "runtime/testing.h"
@@ -86,6 +89,20 @@ TEST_F(Cache, WorksWhereItCannotWrite) {
   const DiskCache impossible(entry("key") / "under a file", "things");
   impossible.store("key", "a value");
   EXPECT_FALSE(impossible.find("key"));
+}
+
+TEST_F(Cache, AWriteThatFindsNoRoomLeavesTheEntryAsItWas) {
+  cache.store("key", "a value");
+  rlimit before{};
+  ::getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit small{1000, before.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  ::setrlimit(RLIMIT_FSIZE, &small);
+  cache.store("key", std::string(2000, 'a'));
+  ::setrlimit(RLIMIT_FSIZE, &before);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_EQ(cache.find("key"), "a value");
+  EXPECT_EQ(std::distance(fs::directory_iterator(root / "things"), {}), 1);
 }
 
 TEST_F(Cache, RefusesAnotherUsersFolder) {

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import fusewright as fw
 
-from . import _bench, _chips, _demo, _doctor, _optimize, _simulate, _tile
+from . import _bench, _cache, _chips, _demo, _doctor, _optimize, _simulate, _tile
 
 __all__ = ["main"]
 
@@ -22,6 +22,7 @@ _COMMANDS = {
     "tile": _tile,
     "simulate": _simulate,
     "chips": _chips,
+    "cache": _cache,
     "doctor": _doctor,
 }
 

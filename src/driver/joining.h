@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "algebra/ranks.h"
+#include "driver/bundle.h"
+#include "search/stages.h"
+
+// One bundle from those of several searches.
+
+namespace fw {
+
+/// Appends the kernels, steps and temporaries of `part`. Its inputs and outputs become the tensors in `numbers`, and
+/// its checks of indices those from `first_check` on.
+void append_part(Bundle& whole, const Bundle& part, std::vector<int> numbers, int first_check,
+                 std::vector<BundleStep>& steps);
+
+/// Adds the costs and the doubts of another search.
+void add_to_report(fusewright::Report& report, const fusewright::Report& other);
+
+/// `parts` has a bundle for each stage. The sums over ranks become steps between theirs.
+Bundle joined_stages(const RankedProgram& ranked, const Staging& staging, const std::vector<Bundle>& parts);
+
+}  // namespace fw
