@@ -2,7 +2,7 @@
 # Usage: setup.sh ENV PART...
 # Installs what is missing of each part into the Python environment ENV, which it creates if need be.
 #   build  what compiles and runs the package
-#   check  linters, test runners, NVRTC, OpenBLAS, and Clang for AMD's GPUs
+#   check  linters, test runners, Ray, NVRTC, OpenBLAS, and Clang for AMD's GPUs
 #   torch  PyTorch
 #   triton Triton, unless PyTorch has brought its own
 set -euo pipefail

@@ -50,6 +50,7 @@ class Graph(_core.Graph):
         use_cache: bool = True,
         device: Any = None,
         objectives: Mapping[str, float] | None = None,
+        executor: str | None = None,
         **hints: Any,
     ) -> _core.Kernel:
         """Searches for the fastest kernel that is equal to this graph.
@@ -68,6 +69,7 @@ class Graph(_core.Graph):
             use_cache: False neither reads nor writes the disk cache.
             device: A GPU's index, "cpu", "cuda:1" or a `torch.device`.
             objectives: Weights for "latency", "memory" and "energy". By default only latency counts.
+            executor: "ray" searches on a Ray cluster. The default, "threads", searches in this process.
             hints: Mirage's tuning keywords, such as `griddims` and `warmup_iters`. The search does not need them.
 
         Warns:
@@ -79,7 +81,7 @@ class Graph(_core.Graph):
         options.use_cache = bool(use_cache)
         options.set_objectives(*_search.weights_of(objectives))
         _search.apply_hints(options, config, hints)
-        kernel = _search.search(self, options, verbose, previous_checkpoint)
+        kernel = _search.search(self, options, verbose, previous_checkpoint, executor)
         _search.warn_about(kernel, options)
         return kernel
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fusewright import _core
+from fusewright import _core, _ray
 from fusewright._backends import defaults, gpu_backend
 from fusewright._checkpoint import Checkpoint
 
@@ -91,14 +91,24 @@ def warn_about(kernel: _core.Kernel, options: _core.Options) -> None:
 
 
 def search(
-    graph: _core.Graph, options: _core.Options, verbose: bool, checkpoint: str | os.PathLike[str] | None
+    graph: _core.Graph,
+    options: _core.Options,
+    verbose: bool,
+    checkpoint: str | os.PathLike[str] | None,
+    executor: str | None,
 ) -> _core.Kernel:
+    if executor not in (None, "threads", "ray"):
+        raise ValueError(f"superoptimize: executor is 'threads' or 'ray', not {executor!r}")
+
+    def run(on_timing: Callable[[str, str, float], None] | None) -> _core.Kernel:
+        return _ray.search(graph, options) if executor == "ray" else _run(graph, options, verbose, on_timing)
+
     if checkpoint is None:
-        return _run(graph, options, verbose, None)
+        return run(None)
     saved = Checkpoint(Path(checkpoint), graph, options)
     if (kernel := saved.result()) is None:
         saved.resume()
-        kernel = _run(graph, options, verbose, saved.add_timing)
+        kernel = run(saved.add_timing)
         saved.add_result(kernel)
         if saved.problem:
             warnings.warn(f"superoptimize: previous_checkpoint {saved.problem}", stacklevel=3)

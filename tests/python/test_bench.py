@@ -5,12 +5,12 @@ import time
 import numpy as np
 import pytest
 
-from fusewright.bench.timing import cold_copies, median_seconds
+from fusewright.bench.timing import Counts, CpuTrial, cold_copies, median_seconds, results_of
 from fusewright.bench.worker import Worker, WorkerError
 
 torch = pytest.importorskip("torch")
 
-from fusewright.bench import machine, medium, program, quantized, row, suites  # noqa: E402
+from fusewright.bench import fused, layers, machine, medium, program, quantized, row, suites  # noqa: E402
 from fusewright.torch_backend import graph_of  # noqa: E402
 
 SMALL = [
@@ -21,6 +21,8 @@ SMALL = [
     quantized.int4_gate_up("int4_gate_up", 3, 256, 16),
     quantized.mxfp4_linear("fp4", 3, 64, 16),
     quantized.fp8_linear("fp8", 3, 64, 16),
+    *layers.layers(2, 4, shrink=256),
+    *fused.fused(shrink=256)[2:],
 ]
 SHRUNK = [
     dataclasses.replace(
@@ -39,8 +41,9 @@ def test_each_program_imports_whole_and_its_library_spellings_agree(each):
     expected = each.reference(inputs)
     for spelling in each.libraries:
         if "cpu" in spelling.backends:
-            result = spelling.function(*spelling.prepare(*inputs))
-            assert (result - expected).norm() < max(4 * torch.finfo(result.dtype).eps, 1e-5) * expected.norm()
+            results = results_of(spelling.function(*spelling.prepare(*inputs)))
+            for result, exact in zip(results, results_of(expected), strict=True):
+                assert (result - exact).norm() < max(4 * torch.finfo(result.dtype).eps, 1e-5) * exact.norm()
 
 
 def test_a_row_times_what_is_right_and_names_what_is_wrong(monkeypatch):
@@ -62,6 +65,24 @@ def test_a_row_times_what_is_right_and_names_what_is_wrong(monkeypatch):
     search = result.searches["ours"]
     assert (search["kernels"], search["from_cache"], search["stop_reason"]) == (1, False, "untimed")
     assert search["warm_seconds"] is not None
+
+
+def test_every_result_of_a_row_is_checked(monkeypatch):
+    monkeypatch.setattr("fusewright.bench.timing.CpuTrial._SETTLE_SECONDS", 0)
+    wrong = program.Spelling("second is wrong", lambda x: (x + 1, x))
+    pair = program.Program("pair", lambda x: (x + 1, x * 2), [program.data(8)], [wrong])
+    settings = row.Settings([row.Variant("ours", "float32")], ["library"], budget_seconds=0, cold=False)
+    result = row.measure(pair, settings, machine.Machine("cpu", "", "", 1e9, 1e8, 0))
+    assert (list(result.seconds), list(result.failed)) == (["ours"], [wrong.name])
+
+
+def test_warmup_and_repeat_count_calls(monkeypatch):
+    monkeypatch.setattr("fusewright.bench.timing.CpuTrial._SETTLE_SECONDS", 0)
+    calls = []
+    trial = CpuTrial(calls.append, [[0], [1]], Counts(warmup=5, repeat=21))
+    assert len(calls) == 5
+    median_seconds({"only": trial})
+    assert len(calls) == 5 + 21 + 7  # One more call starts each round.
 
 
 def test_contenders_take_turns_and_the_median_counts():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fusewright._core import Report
-from fusewright._svg import BLUE, BOTTOM, INK, ORANGE, Panel, dot, line, log_axis, picture, text
+from fusewright._svg import BLUE, INK, ORANGE, Panel, dot, line, log_axis, picture, text
 
 
 def roofline(searches: Sequence[tuple[str, Report]]) -> str:
@@ -38,8 +38,8 @@ def roofline(searches: Sequence[tuple[str, Report]]) -> str:
         parts += [text(end[0] - 4, end[1] - 8, f"{peak:,.0f} GFLOP/s", "end")]
     parts += [dot(*panel.at(x, y), fill, f"{name}: {y:,.4g} GFLOP/s", 5, 0.8) for x, y, fill, name in points]
     legend = {BLUE: "a kernel, modelled", ORANGE: "all kernels of a search, measured"}
-    for row, fill in enumerate(dict.fromkeys(point[2] for point in points)):
-        y = BOTTOM - 36 + 20 * row
-        parts += [dot(panel.right - 14, y - 4, fill, legend[fill], 5), text(panel.right - 26, y, legend[fill], "end")]
+    for column, fill in enumerate(dict.fromkeys(point[2] for point in points)):
+        x = panel.left + 6 + 170 * column
+        parts += [dot(x, 61, fill, legend[fill], 5), text(x + 12, 65, legend[fill], "start")]
     subtitle = "The roof is the chip model's. Work counts each element once, with no saving for masks."
     return picture(720, searches[0][1].device, subtitle, parts)

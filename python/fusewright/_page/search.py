@@ -60,11 +60,12 @@ def _written_boxes(graph: str) -> list[Box]:
     """From the lines of `Graph::to_string`."""
     boxes: list[Box] = []
     types: dict[str, str] = {}
-    outputs = 0
+    inputs = outputs = 0
     for line in graph.splitlines():
         if node := re.fullmatch(r"(%\d+) = ((\w+)\(.*|.*): (.*)", line):
             label, call, operator, types[label] = node.groups()
-            title = operator or f"{call.partition(' with ')[0]} {label}"
+            title = operator or f"{call.partition(' with ')[0]} {inputs}"
+            inputs += not operator
             boxes.append(Box(label, title, types[label], line, re.findall(r"%\d+", call), is_tensor=not operator))
         elif output := re.match(r"output (%\d+)", line):
             name = f"output {outputs}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,7 +44,8 @@ class Spelling:
 @dataclass(frozen=True)
 class Program:
     name: str
-    function: Callable[..., Tensor]
+    # Returns a tensor, or a tuple of them.
+    function: Callable[..., Any]
     inputs: Sequence[Input]
     libraries: Sequence[Spelling] = ()
     # An axis of all inputs and of the result, along which the float64 reference is computed in slices to fit memory.
@@ -51,8 +53,8 @@ class Program:
     # What the floor takes of the arithmetic as written: half under a causal mask, and half at the rate of FP8.
     arithmetic_share: float = 1.0
 
-    def reference(self, inputs: Sequence[Tensor]) -> Tensor:
-        def exact(tensors: Sequence[Tensor]) -> Tensor:
+    def reference(self, inputs: Sequence[Tensor]) -> Any:
+        def exact(tensors: Sequence[Tensor]) -> Any:
             return self.function(*(each.double() if each.is_floating_point() else each for each in tensors))
 
         if (axis := self.independent_axis) is None:

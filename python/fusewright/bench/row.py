@@ -15,11 +15,13 @@ import torch
 from fusewright.torch_backend import graph_of
 
 from .artifacts import write_artifacts
+from .fused import fused
+from .layers import layers
 from .machine import Machine, host_seconds, product_flops
 from .program import Program, Spelling
 from .search import costed_search
 from .suites import SUITES, kernels
-from .timing import Copies, Trial, cold_copies, median_seconds, new_trial
+from .timing import Copies, Counts, Trial, cold_copies, median_seconds, new_trial, results_of
 from .worker import one_line
 
 
@@ -39,10 +41,14 @@ class Settings:
     peers: Sequence[str]
     budget_seconds: float
     cold: bool = True
-    # Divides the long axes of the suite "kernels".
+    # Divides the long axes, in the suites that `programs_of` builds to size.
     shrink: int = 1
     # A folder for the code of each kernel.
     artifacts: str | None = None
+    checkpoint: str | None = None
+    counts: Counts | None = None
+    batch_size: int = 8
+    lora_rank: int = 16
 
 
 @dataclass
@@ -73,26 +79,54 @@ class _Data:
         dtype = getattr(torch, dtype_name)
         torch.manual_seed(0)
         self.inputs = [each.draw(device_type, dtype) for each in program.inputs]
-        self.reference = program.reference(self.inputs)
+        self._references = references = results_of(program.reference(self.inputs))
         self.copies = cold_copies(device_type, self.inputs, torch.clone)
-        self.nbytes = sum(each.nbytes for each in self.inputs) + self.reference.numel() * dtype.itemsize
-        self.problem = (
-            f"({', '.join(_type_text(t, t.dtype) for t in self.inputs)}) -> {_type_text(self.reference, dtype)}"
-        )
+        self.nbytes = sum(each.nbytes for each in self.inputs) + sum(map(torch.numel, references)) * dtype.itemsize
+        results = ", ".join(_type_text(each, dtype) for each in references)
+        self.problem = f"({', '.join(_type_text(t, t.dtype) for t in self.inputs)}) -> {results}"
 
-    def error_of(self, output: torch.Tensor) -> float:
-        if output.shape != self.reference.shape:
-            raise ValueError(f"wrong result: its shape is {tuple(output.shape)}")
-        error = float((output.double() - self.reference).norm() / self.reference.norm())
-        # Eight roundings; in float32, the rounding of a long sum outweighs them.
-        tolerance = max(4 * torch.finfo(output.dtype).eps, 2e-5)
-        if not error <= tolerance:
-            raise ValueError(f"wrong result: its error is {error:.1e}, and the limit {tolerance:.1e}")
-        return error
+    def error_of(self, result: Any) -> float:
+        return max(_checked_error(*pair) for pair in zip(results_of(result), self._references, strict=True))
+
+
+def _checked_error(output: torch.Tensor, reference: torch.Tensor) -> float:
+    if output.shape != reference.shape:
+        raise ValueError(f"wrong result: its shape is {tuple(output.shape)}")
+    error = float((output.double() - reference).norm() / reference.norm())
+    # Eight roundings; in float32, the rounding of a long sum outweighs them.
+    tolerance = max(4 * torch.finfo(output.dtype).eps, 2e-5)
+    if not error <= tolerance:
+        raise ValueError(f"wrong result: its error is {error:.1e}, and the limit {tolerance:.1e}")
+    return error
 
 
 def _type_text(tensor: torch.Tensor, dtype: torch.dtype) -> str:
     return f"{str(dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+
+@contextlib.contextmanager
+def attempt(
+    row: str, contender: str, device_type: str, failed: dict[str, str], *, announce: bool = True
+) -> Iterator[None]:
+    """A contender's failure goes into `failed`, unless nothing can run after it."""
+    if announce:
+        print(f"{row}: {contender}", file=sys.stderr, flush=True)
+    try:
+        yield
+    except Exception as error:
+        failed[contender] = one_line(error)
+        try:
+            if device_type == "cuda":
+                torch.cuda.synchronize()
+        except RuntimeError:
+            raise RuntimeError(f"{contender} broke the CUDA context: {one_line(error)}") from error
+
+
+def compiled_peer(peer: str, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    if peer == "eager":
+        return function
+    # Every contender is in a CUDA graph of ours already.
+    return torch.compile(function, dynamic=False, mode="max-autotune-no-cudagraphs" if peer == "max-autotune" else None)
 
 
 class _Contest:
@@ -134,21 +168,11 @@ class _Contest:
             row.speedup = {name: min(peers) / row.seconds[name] for name in ours}
         return row
 
-    @contextlib.contextmanager
-    def _attempt(self, name: str) -> Iterator[None]:
-        print(f"{self._program.name}: {name}", file=sys.stderr, flush=True)
-        try:
-            yield
-        except Exception as error:
-            self._row.failed[name] = one_line(error)
-            try:
-                if self._device_type == "cuda":
-                    torch.cuda.synchronize()
-            except RuntimeError:
-                raise RuntimeError(f"{name} broke the CUDA context: {one_line(error)}") from error
+    def _attempt(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return attempt(self._program.name, name, self._device_type, self._row.failed)
 
     def _enter(self, name: str, function: Callable[..., Any], data: _Data, copies: Copies | None = None) -> None:
-        trial = new_trial(self._device_type, function, copies or data.copies)
+        trial = new_trial(self._device_type, function, copies or data.copies, self._settings.counts)
         self._row.error[name] = data.error_of(trial.output())
         self._trials[name] = trial
 
@@ -163,6 +187,7 @@ class _Contest:
             max_search_time=self._settings.budget_seconds,
             allow_library=False,
             algebraic_moves=variant.algebraic_moves,
+            previous_checkpoint=self._settings.checkpoint,
         )
         # On a CPU the call is the work, so there only the machine's empty call shows the overhead.
         search["host_seconds"] = host_seconds(kernel, data.inputs) if self._device_type == "cuda" else None
@@ -172,12 +197,7 @@ class _Contest:
         self._enter(variant.name, kernel, data)
 
     def _enter_peer(self, peer: str) -> None:
-        function = self._program.function
-        if peer != "eager":
-            # Every contender is in a CUDA graph of ours already.
-            mode = "max-autotune-no-cudagraphs" if peer == "max-autotune" else None
-            function = torch.compile(function, dynamic=False, mode=mode)
-        self._enter(peer, function, self._peer_data)
+        self._enter(peer, compiled_peer(peer, self._program.function), self._peer_data)
 
     def _enter_library(self, spelling: Spelling) -> None:
         data = self._peer_data
@@ -194,5 +214,15 @@ def measure(program: Program, settings: Settings, machine: Machine) -> Row:
 
 def measure_by_position(suite: str, position: int, settings: Settings, machine: Machine) -> Row:
     """`measure` for another process, to which a program's functions cannot be sent."""
-    programs = kernels(settings.shrink) if suite == "kernels" else SUITES[suite]
-    return measure(programs[position], settings, machine)
+    return measure(programs_of(suite, settings)[position], settings, machine)
+
+
+def programs_of(suite: str, settings: Settings) -> Sequence[Program]:
+    to_size = {
+        "kernels": kernels(settings.shrink),
+        "e2e": layers(settings.batch_size, settings.lora_rank, settings.shrink),
+        "fused": fused(settings.shrink),
+    }
+    if suite not in (suites := {**SUITES, **to_size}):
+        raise ValueError(f"unknown suite {suite!r}; choose from {', '.join(suites)}, models")
+    return suites[suite]

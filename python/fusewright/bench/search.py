@@ -14,7 +14,7 @@ from typing import Any
 
 import fusewright as fw
 
-_CACHE_VARIABLE = "FUSEWRIGHT_CACHE_DIR"
+CACHE_VARIABLE = "FUSEWRIGHT_CACHE_DIR"
 
 
 def costed_search(graph: fw.Graph, *, cold: bool, **options: Any) -> tuple[fw.Kernel, dict[str, Any]]:
@@ -43,16 +43,21 @@ def costed_search(graph: fw.Graph, *, cold: bool, **options: Any) -> tuple[fw.Ke
 
 @contextlib.contextmanager
 def _empty_cache() -> Iterator[None]:
-    before = os.environ.get(_CACHE_VARIABLE)
-    with tempfile.TemporaryDirectory(prefix="fusewright-bench-") as folder:
-        os.environ[_CACHE_VARIABLE] = folder
-        try:
-            yield
-        finally:
-            if before is None:
-                del os.environ[_CACHE_VARIABLE]
-            else:
-                os.environ[_CACHE_VARIABLE] = before
+    with tempfile.TemporaryDirectory(prefix="fusewright-bench-") as folder, scoped_variable(CACHE_VARIABLE, folder):
+        yield
+
+
+@contextlib.contextmanager
+def scoped_variable(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
 
 
 def _resident_bytes() -> int:

@@ -122,7 +122,12 @@ def attention_layer(name: str, tokens: int, heads: int, width: int) -> Program:
     return Program(name, around(_attention), inputs, _fused_attention(around))
 
 
-def _gated_mlp(name: str, rows: int) -> Program:
+def layer_norm_linear(rows: int, size: int) -> Program:
+    inputs = [data(rows, size), data(size), data(size), linear_weight(size, size), data(size)]
+    return Program("layernorm_linear", _layer_norm_linear, inputs)
+
+
+def gated_mlp(name: str, rows: int, size: int = 4096, inner: int = 11008) -> Program:
     merged = Spelling(
         "merged weights, compiled",
         lambda x, stacked, down: functional.linear(_gate_up_merged(x, stacked), down),
@@ -132,7 +137,7 @@ def _gated_mlp(name: str, rows: int) -> Program:
     return Program(
         name,
         lambda x, gate, up, down: functional.linear(_gate_up(x, gate, up), down),
-        [data(rows, 4096), linear_weight(4096, 11008), linear_weight(4096, 11008), linear_weight(11008, 4096)],
+        [data(rows, size), linear_weight(size, inner), linear_weight(size, inner), linear_weight(inner, size)],
         [merged],
     )
 
@@ -145,18 +150,14 @@ _DECODE = [
     Program("rms_qkv", _norm_linear, [data(8, 4096), weight(4096, 6144)]),
     Program("rms_ffn", _norm_linear, [data(8, 4096), weight(4096, 28672)]),
     Program("rms_qkv_m32", _norm_linear, [data(32, 4096), weight(4096, 12288)]),
-    Program(
-        "layernorm_linear",
-        _layer_norm_linear,
-        [data(8, 4096), data(4096), data(4096), linear_weight(4096, 4096), data(4096)],
-    ),
+    layer_norm_linear(8, 4096),
     Program(
         "gate_up",
         _gate_up,
         [data(8, 4096), linear_weight(4096, 4096), linear_weight(4096, 4096)],
         [Spelling("merged weights, compiled", _gate_up_merged, _stack_weights, compiled=True)],
     ),
-    _gated_mlp("gated_mlp", 32),
+    gated_mlp("gated_mlp", 32),
     Program("lora_small", _adapted, _adapter_inputs(16, 256, 4096), [Spelling("addmm", _adapted_in_place)]),
     Program(
         "rms_lora",
@@ -183,15 +184,13 @@ _ATTENTION = [
 
 _LARGE = [
     Program("rms_prefill", _norm_linear, [data(2048, 4096), weight(4096, 11008)]),
-    _gated_mlp("gated_prefill", 2048),
+    gated_mlp("gated_prefill", 2048),
     attention_layer("attention_layer", 2048, 32, 128),
     _linear("mmt", 16384, 4096, 32000),
     attention("fa2", 1, 16, 16384, 16384, 128),
     attention("causal_fa2", 1, 16, 16384, 16384, 128, causal=True),
     Program("batched_matmul", lambda a, b: a @ b, [data(32, 4096, 4096), weight(4096, 4096)]),
 ]
-
-# Bound by arithmetic, at sizes that a CPU finishes.
 
 
 def kernels(shrink: int = 1) -> list[Program]:

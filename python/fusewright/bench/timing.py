@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import importlib
 import itertools
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 # One walk touches this much, which is more than a last-level cache holds.
@@ -17,6 +19,18 @@ _ROUNDS = 7
 _MOST_SECONDS = 90
 
 Copies = Sequence[Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Calls before the timing, and in all its rounds together. Each is rounded up to fill the rounds."""
+
+    warmup: int
+    repeat: int
+
+
+def results_of(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, (tuple, list)) else [result]
 
 
 class Trial(Protocol):
@@ -33,16 +47,20 @@ class CpuTrial:
     # Short rounds let the contenders meet the same state of a shared machine.
     _ROUND_SECONDS = 0.15
 
-    def __init__(self, function: Callable[..., Any], copies: Copies) -> None:
+    def __init__(self, function: Callable[..., Any], copies: Copies, counts: Counts | None = None) -> None:
         self._function = function
         self._copies = copies
         self._walk = itertools.cycle(copies)
+        self._calls = math.ceil(counts.repeat / _ROUNDS) if counts else len(copies)
+        self._round_seconds = math.inf if counts else self._ROUND_SECONDS
+        for _ in range(counts.warmup if counts else 0):
+            function(*next(self._walk))
 
     def seconds_per_call(self) -> float:
         time.sleep(self._SETTLE_SECONDS)
         self._function(*next(self._walk))
         began, calls, seconds = time.perf_counter(), 0, 0.0
-        while calls < len(self._copies) and seconds < self._ROUND_SECONDS:
+        while calls < self._calls and seconds < self._round_seconds:
             self._function(*next(self._walk))
             calls, seconds = calls + 1, time.perf_counter() - began
         return seconds / calls
@@ -54,9 +72,7 @@ class CpuTrial:
 class CudaTrial:
     """Replays a CUDA graph of the whole walk, so that Python is not timed."""
 
-    _REPLAYS = 5
-
-    def __init__(self, function: Callable[..., Any], copies: Copies) -> None:
+    def __init__(self, function: Callable[..., Any], copies: Copies, counts: Counts | None = None) -> None:
         cuda = importlib.import_module("torch.cuda")
         # The graph holds only addresses, so this object keeps the code and the tensors alive.
         self._function = function
@@ -73,31 +89,35 @@ class CudaTrial:
             for inputs in copies[:-1]:
                 function(*inputs)
             self._output = function(*copies[-1])
+        self._replays = math.ceil(counts.repeat / _ROUNDS / len(copies)) if counts else 5
+        for _ in range(math.ceil(counts.warmup / len(copies)) if counts else 0):
+            self._graph.replay()
 
     def seconds_per_call(self) -> float:
         self._graph.replay()
         self._start.record()
-        for _ in range(self._REPLAYS):
+        for _ in range(self._replays):
             self._graph.replay()
         self._end.record()
         self._end.synchronize()
         milliseconds: float = self._start.elapsed_time(self._end)
-        return milliseconds / 1e3 / self._REPLAYS / len(self._copies)
+        return milliseconds / 1e3 / self._replays / len(self._copies)
 
     def output(self) -> Any:
-        self._output.fill_(float("nan"))  # Work that the capture missed must not pass for a result.
+        for each in results_of(self._output):
+            each.fill_(float("nan"))  # Work that the capture missed must not pass for a result.
         self._graph.replay()
         return self._output
 
 
-def new_trial(backend: str, function: Callable[..., Any], copies: Copies) -> Trial:
-    return CudaTrial(function, copies) if backend == "cuda" else CpuTrial(function, copies)
+def new_trial(device_type: str, function: Callable[..., Any], copies: Copies, counts: Counts | None = None) -> Trial:
+    return (CudaTrial if device_type == "cuda" else CpuTrial)(function, copies, counts)
 
 
-def cold_copies(backend: str, inputs: Sequence[Any], copy: Callable[[Any], Any]) -> Copies:
+def cold_copies(device_type: str, inputs: Sequence[Any], copy: Callable[[Any], Any]) -> Copies:
     """Enough copies of the inputs, arrays or tensors, that none is in a cache when its turn comes again."""
     # On a GPU, eight calls make the launch of their graph negligible.
-    fewest = 8 if backend == "cuda" else 2
+    fewest = 8 if device_type == "cuda" else 2
     count = min(max(_COLD_BYTES // sum(each.nbytes for each in inputs) + 1, fewest), _MOST_COPIES)
     return [inputs, *([copy(each) for each in inputs] for _ in range(count - 1))]
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import fusewright as fw
 
-from . import _bench, _cache, _chips, _demo, _doctor, _optimize, _simulate, _tile
+from . import _bench, _cache, _chips, _demo, _doctor, _explain, _optimize, _simulate, _tile
 
 __all__ = ["main"]
 
@@ -18,6 +18,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "demo": _demo,
     "optimize": _optimize,
+    "explain": _explain,
     "bench": _bench,
     "tile": _tile,
     "simulate": _simulate,

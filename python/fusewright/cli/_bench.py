@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from fusewright._units import duration
+from fusewright.bench.timing import Counts
 from fusewright.bench.worker import Worker, WorkerError
 
-from . import _common
+from . import _bench_models, _common
 
 if TYPE_CHECKING:
     from fusewright.bench.machine import Machine
@@ -22,6 +24,12 @@ _PEERS = ["eager", "compile", "max-autotune", "library"]
 _DTYPES = ["float16", "bfloat16", "float32"]
 # What a row may take beyond its searches, before it counts as hung.
 _SPARE_SECONDS = 240
+# The options that only some suites take.
+_SUITES_OF = {
+    "shrink": ["kernels", "e2e", "fused", "models"],
+    **{option: ["e2e"] for option in ("batch_size", "lora_rank", "warmup", "repeat")},
+    **{option: ["models"] for option in ("freeze", "no_warm_start")},
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,20 +57,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--write", metavar="FOLDER", help="write each kernel's tile program, source, PTX and machine code"
     )
-    parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide the long axes of `kernels` by N")
+    parser.add_argument("--skip-search", action="store_const", const=0, dest="budget", help="the same as --budget 0")
+    parser.add_argument("--checkpoint", metavar="FILE", help="save the searches there as they go, and resume from it")
+    count: dict[str, Any] = {"type": _common.positive, "metavar": "N"}
+    parser.add_argument("--shrink", **count, help="divide the sizes of kernels, e2e, fused or models by N")
+    layers = parser.add_argument_group("the suite e2e")
+    layers.add_argument("--batch-size", **count, help="(default 8)")
+    layers.add_argument("--lora-rank", **count, help="(default 16)")
+    layers.add_argument("--warmup", type=_natural, metavar="N", help="calls before the timing (default 16; 2 on a CPU)")
+    layers.add_argument("--repeat", **count, help="timed calls (default 1000; 21 on a CPU)")
+    models = parser.add_argument_group("the suite models")
+    flag: dict[str, Any] = {"action": "store_true", "default": None}
+    models.add_argument("--freeze", **flag, help="let ours treat the weights as constant")
+    models.add_argument("--no-warm-start", **flag, help="do not start each model again in a new process")
+
+
+def _natural(text: str) -> int:
+    return 0 if text == "0" else _common.positive(text)
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    for option, suites in _SUITES_OF.items():
+        if getattr(args, option) is not None and args.suite not in suites:
+            raise ValueError(f"--{option.replace('_', '-')} is only for the suite {' or '.join(suites)}")
+    if args.suite == "models" and (args.ablation or args.write):
+        raise ValueError("the suite models takes neither --ablation nor --write")
 
 
 def run(args: argparse.Namespace) -> None:
+    _check_options(args)
     backend = _common.resolved_backend(args.backend)
     if not _common.optional_torch():
         raise ImportError("the benchmarks need PyTorch; install it with: pip install torch")
+    if args.suite == "models":
+        _bench_models.run(args, backend)
+        return
     from fusewright.bench.machine import measure_machine
-    from fusewright.bench.row import Row, measure_by_position
+    from fusewright.bench.row import Row, measure_by_position, programs_of
 
-    programs = _chosen_programs(args.suite, args.only)
     settings = _settings(args, backend)
-    spare = _SPARE_SECONDS * (8 if args.suite in ("large", "kernels") else 1)
-    limit = spare + 2 * settings.budget_seconds * len(settings.variants)
+    names = [program.name for program in programs_of(args.suite, settings)]
+    programs = [(names.index(name), name) for name in _common.chosen_rows(args.suite, names, args.only)]
+    spare = _SPARE_SECONDS * (8 if args.suite in ("large", "kernels", "e2e", "fused") else 1)
+    limit = spare + 2 * settings.budget_seconds * len(settings.variants) + (args.repeat or 0) + (args.warmup or 0)
     printer = (_JsonLines if args.json else _Sheets if args.suite == "kernels" else _Table)(settings)
     rows = []
     with contextlib.closing(Worker()) as worker:
@@ -80,18 +117,6 @@ def run(args: argparse.Namespace) -> None:
         raise RuntimeError(f"failed: {', '.join(failed)}")
 
 
-def _chosen_programs(suite: str, only: Sequence[str] | None) -> list[tuple[int, str]]:
-    from fusewright.bench.suites import SUITES
-
-    if suite not in SUITES:
-        raise ValueError(f"unknown suite {suite!r}; choose from {', '.join(SUITES)}")
-    names = [program.name for program in SUITES[suite]]
-    for name in only or ():
-        if name not in names:
-            raise ValueError(f"the suite {suite} has no row {name!r}; choose from {', '.join(names)}")
-    return [(names.index(name), name) for name in only or names]
-
-
 def _settings(args: argparse.Namespace, backend: str) -> Settings:
     from fusewright.bench.row import Settings, Variant
 
@@ -102,12 +127,21 @@ def _settings(args: argparse.Namespace, backend: str) -> Settings:
         variants.append(Variant("ours no moves", first, algebraic_moves=False))
     usual = [] if args.suite == "kernels" else [peer for peer in _PEERS if gpu or peer != "max-autotune"]
     peers = [peer for peer in args.peers or usual if peer != "none"]
-    if args.shrink < 1 or (args.shrink > 1 and args.suite != "kernels"):
-        raise ValueError("--shrink takes a positive number, and only the suite kernels")
     if args.write:
         os.makedirs(args.write, exist_ok=True)
     budget = args.budget if args.budget is not None else 15 if gpu else 60
-    return Settings(variants, peers, budget, cold=not args.use_cache, shrink=args.shrink, artifacts=args.write)
+    warmup, repeat = (16, 1000) if gpu else (2, 21)
+    counts = Counts(warmup if args.warmup is None else args.warmup, args.repeat or repeat)
+    return Settings(
+        variants,
+        peers,
+        budget,
+        cold=not args.use_cache,
+        artifacts=args.write,
+        checkpoint=args.checkpoint,
+        counts=counts if args.suite == "e2e" else None,
+        **{name: size for name in ("shrink", "batch_size", "lora_rank") if (size := getattr(args, name))},
+    )
 
 
 def _summary(rows: Sequence[Row], settings: Settings) -> dict[str, dict[str, float]]:
@@ -183,11 +217,11 @@ class _Sheets:
         print(f"\n{row.name}")
         figures = {"problem size": row.problem, "data moved": f"{row.bytes / 1e6:,.2f} MB"} if row.bytes else {}
         if (seconds := row.seconds.get("ours")) and row.floor_seconds:
-            figures["time"] = f"{_common.duration(seconds)} ({1 / seconds:,.2f} iterations a second)"
+            figures["time"] = f"{duration(seconds)} ({1 / seconds:,.2f} iterations a second)"
             figures["bandwidth"] = f"{row.bytes / seconds / 1e9:,.1f} GB/s"
-            figures["floor"] = f"{_common.duration(row.floor_seconds)}; {row.floor_seconds / seconds:.0%} of its speed"
+            figures["floor"] = f"{duration(row.floor_seconds)}; {row.floor_seconds / seconds:.0%} of its speed"
             figures["error"] = f"{row.error['ours']:.1e}"
-        figures |= {name: _common.duration(t) for name, t in row.seconds.items() if name not in ("ours", "library")}
+        figures |= {name: duration(t) for name, t in row.seconds.items() if name not in ("ours", "library")}
         _print_notes(row, [f"{title:12}  {text}" for title, text in figures.items()])
 
     def end(self, summary: dict[str, dict[str, float]]) -> None:
@@ -198,7 +232,7 @@ def _print_setup(machine: Machine, dtype: str) -> None:
     print(f"{machine.device}, PyTorch {machine.torch_version}, {dtype}; generated kernels only")
     print(
         f"The floor is modelled from {machine.bytes_per_second / 1e9:,.0f} GB/s and {machine.flops / 1e9:,.0f} "
-        f"GFLOP/s, measured now. An empty call takes {_common.duration(machine.empty_call_seconds)} of host time."
+        f"GFLOP/s, measured now. An empty call takes {duration(machine.empty_call_seconds)} of host time."
     )
 
 
@@ -213,6 +247,6 @@ def _search_note(search: dict[str, Any]) -> str:
         f"kernels {search['kernels']}",
         f"search {search['search_seconds']:.2f} s of {search['total_seconds']:.1f} s ({ending})",
         f"peak +{search['peak_host_bytes'] / 1e6:.0f} MB",
-        *(f"{key} {_common.duration(time)}" for key in ("warm", "host") if (time := search[f"{key}_seconds"])),
+        *(f"{key} {duration(time)}" for key in ("warm", "host") if (time := search[f"{key}_seconds"])),
     ]
     return f"{', '.join(parts)}; moves: {_common.derivation(search['derivation'])}"

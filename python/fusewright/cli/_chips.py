@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from fusewright import tiling
+from fusewright._units import scaled
 from fusewright.tiling import _ranking, _validation
 
-from . import _common, _model
-from ._model import scaled
+from . import _common
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,12 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     rank = action("rank", "Time a wide sweep of Fusewright's own GEMM schedules against the model's first eight.")
     _common.add_backend(rank)
-    rank.add_argument("--shapes", type=_model.positive, default=32, help="how many GEMMs (default 32)")
-    rank.add_argument("--largest", type=_model.positive, default=8192, help="the largest extent (default 8192)")
-    rank.add_argument("--width", type=_model.positive, default=128, help="the most schedules of a GEMM (default 128)")
+    rank.add_argument("--shapes", type=_common.positive, default=32, help="how many GEMMs (default 32)")
+    rank.add_argument("--largest", type=_common.positive, default=8192, help="the largest extent (default 8192)")
+    rank.add_argument("--width", type=_common.positive, default=128, help="the most schedules of a GEMM (default 128)")
     rank.add_argument("--seed", type=int, default=0, help="the seed of the shapes (default 0)")
     rank.add_argument(
-        "--budget", type=_model.positive, default=190, metavar="SECONDS", help="for all sweeps together (default 190)"
+        "--budget", type=_common.positive, default=190, metavar="SECONDS", help="for all sweeps together (default 190)"
     )
 
 

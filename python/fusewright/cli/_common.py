@@ -6,6 +6,7 @@ import argparse
 import json
 import math
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,10 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
 def add_budget(parser: argparse.ArgumentParser, default: float | None, shown_default: str = "%(default)s") -> None:
     text = f"time for a search, with compiling and tuning; 0 takes the model's first choice (default {shown_default})"
     parser.add_argument("--budget", type=_seconds, default=default, metavar="SECONDS", help=text)
+
+
+def add_seed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0, help="the seed of the search (default 0)")
 
 
 def _seconds(text: str) -> float:
@@ -41,6 +46,27 @@ def names_from(choices: Sequence[str] | None = None) -> Callable[[str], list[str
         return names
 
     return parse
+
+
+def positive(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
+    return int(text)
+
+
+def check_output(output: Path, source: Path) -> None:
+    """Refuses before a search what would fail, or lose its input, after it."""
+    if output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"cannot write {output}: -o takes the name of a file in a folder that exists")
+    if output.exists() and source.exists() and output.samefile(source):
+        raise ValueError(f"{output} is the input itself; give -o another name")
+
+
+def chosen_rows(suite: str, names: Sequence[str], only: Sequence[str] | None) -> Sequence[str]:
+    for name in only or ():
+        if name not in names:
+            raise ValueError(f"the suite {suite} has no row {name!r}; choose from {', '.join(names)}")
+    return only or names
 
 
 def resolved_backend(name: str) -> str:
@@ -68,12 +94,6 @@ def print_table(rows: Iterable[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1e-3:
-        return f"{seconds * 1e6:.1f} us"
-    return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
 def derivation(moves: Sequence[str]) -> str:

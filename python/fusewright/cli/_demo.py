@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusewright as fw
+from fusewright._units import duration
 from fusewright.bench.timing import CpuTrial, cold_copies, median_seconds, new_trial
 
 from . import _common
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
 
     print("Timing it and the baseline, with cold caches", file=sys.stderr)
     if baseline == "torch":
-        label, ours, theirs = _against_torch(kernel, inputs, backend)
+        label, ours, theirs = _against_torch(kernel, inputs)
     elif baseline == "numpy":
         label, ours, theirs = _against_numpy(kernel, inputs)
     else:
@@ -89,14 +90,17 @@ def _with_numpy(x: NDArray[Any], w: NDArray[Any]) -> Any:
     return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + _EPS) @ w
 
 
-def _against_torch(kernel: fw.Kernel, inputs: _Arrays, backend: str) -> _Comparison:
+def _against_torch(kernel: fw.Kernel, inputs: _Arrays) -> _Comparison:
     import torch
 
     def eager(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.rms_norm(x, x.shape[-1:], eps=_EPS) @ w
 
-    copies = cold_copies(backend, [torch.tensor(each, device=backend) for each in inputs], torch.clone)
-    times = median_seconds({"ours": new_trial(backend, kernel, copies), "theirs": new_trial(backend, eager, copies)})
+    # PyTorch calls every vendor's GPU "cuda".
+    device = torch.device("cpu") if kernel.device is None else torch.device("cuda", kernel.device)
+    copies = cold_copies(device.type, [torch.tensor(each, device=device) for each in inputs], torch.clone)
+    trials = {"ours": new_trial(device.type, kernel, copies), "theirs": new_trial(device.type, eager, copies)}
+    times = median_seconds(trials)
     return f"PyTorch {torch.__version__}, eager", times["ours"], times["theirs"]
 
 
@@ -125,8 +129,8 @@ def _show(result: dict[str, Any]) -> None:
         *(("kernel", f"{kernel['name']}: {kernel['schedule']}") for kernel in report["kernels"]),
         *(("checked", check) for check in report["checks"]),
         ("error", f"{result['error']:.1e} (relative L2, against float64)"),
-        ("fusewright", _common.duration(ours) if ours else untimed),
-        ("baseline", f"{_common.duration(theirs) if theirs else untimed} ({result['baseline']})"),
+        ("fusewright", duration(ours) if ours else untimed),
+        ("baseline", f"{duration(theirs) if theirs else untimed} ({result['baseline']})"),
     ]
     if ours and theirs:
         rows.append(("speed-up", f"{theirs / ours:.2f}x"))

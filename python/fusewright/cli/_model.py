@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fusewright._units import scaled
 from fusewright.tiling import Chip, load_chip
 
 from . import _common, _plots
@@ -38,12 +39,6 @@ def _picture(text: str) -> Path:
     return Path(text)
 
 
-def positive(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
-    return int(text)
-
-
 def add_chip_arguments(parser: argparse.ArgumentParser, plot_help: str) -> None:
     parser.add_argument("--chip", default="xpu", help="a name from `fusewright chips`, or a file (default xpu)")
     parser.add_argument(
@@ -65,15 +60,6 @@ def caveat(chip: Chip) -> str:
     if chip.kind == "cim":
         words += f" Writing a row of weights is assumed to take {chip.parameters['array.row_write_time']}."
     return words
-
-
-def scaled(value: float, unit: str) -> str:
-    """Such as "1.54 GB" or "310 uJ"."""
-    prefixes = zip(
-        (1e15, 1e12, 1e9, 1e6, 1e3, 1, 1e-3, 1e-6, 1e-9), ("P", "T", "G", "M", "k", "", "m", "u", "n"), strict=True
-    )
-    scale, prefix = next((each for each in prefixes if value >= 0.99995 * each[0]), (1, ""))
-    return f"{value / scale:.4g} {prefix}{unit}"
 
 
 def run_sweep(args: argparse.Namespace, subject: str, figures: Callable[[Chip], dict[str, Any]]) -> None:

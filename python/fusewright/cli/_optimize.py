@@ -1,21 +1,37 @@
-"""Search for the fastest kernel of a graph file, or write its source for a target."""
+"""Search for the fastest kernel of each graph file, or write its source for a target."""
 
 from __future__ import annotations
 
 import argparse
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fusewright as fw
+from fusewright import _ray
 
 from . import _common
 
+# The most searches that wait on a cluster at once. Each has a thread here.
+_MOST_PENDING = 256
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("graph", type=Path, metavar="GRAPH.json", help="a file that Graph.to_json wrote")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the kernel, for fusewright.load")
+    parser.add_argument("graphs", type=Path, nargs="+", metavar="GRAPH.json", help="files that Graph.to_json wrote")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="save the kernel, for fusewright.load; with several graphs, a folder for GRAPH.fwk",
+    )
     _common.add_backend(parser)
     _common.add_budget(parser, 60)
-    parser.add_argument("--seed", type=int, default=0, help="the seed of the search (default 0)")
+    _common.add_seed(parser)
+    parser.add_argument("--ray", metavar="ADDRESS", help="search on this Ray cluster, all graphs at once; or auto")
     parser.add_argument(
         "--emit",
         nargs="+",
@@ -30,36 +46,80 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    graph = fw.new_kernel_graph()
-    graph.from_json(args.graph)
-    if args.output:
-        _check_output(args.output, args.graph)
-
-    sources = {target: fw.emit(graph, target) for target in args.emit}
-    written = [_write_source(args.emit_dir, args.graph.stem, target, text) for target, text in sources.items()]
-    report = None
-    if args.output or not args.emit:
-        kernel = graph.superoptimize(backend=args.backend, max_search_time=args.budget, seed=args.seed, verbose=True)
-        report = kernel.report
-        if args.output:
-            kernel.save(args.output)
-            written.append(args.output)
-
-    if args.json:
-        _common.print_json({"report": report and report.to_dict(), "written": list(map(str, written))})
+    graphs = {path: _read(path) for path in args.graphs}
+    if (args.output or args.emit) and (twice := [stem for stem, n in Counter(p.stem for p in graphs).items() if n > 1]):
+        raise ValueError(f"several graphs are named {twice[0]}, and their results would have one name; rename one")
+    outputs = _outputs(args.output, args.graphs)
+    jobs = {path: functools.partial(_optimize, args, path, graph, outputs.get(path)) for path, graph in graphs.items()}
+    if not args.ray:
+        _show_all(jobs, args.json)
         return
-    if report:
-        print(report)
-    for path in written:
-        print(f"wrote {path}")
+    ray = _ray.connect(args.ray)
+    pool = ThreadPoolExecutor(_MOST_PENDING)
+    try:
+        _show_all({path: pool.submit(job).result for path, job in jobs.items()}, args.json)
+    except BaseException:
+        pool.shutdown(wait=False, cancel_futures=True)
+        _ray.cancel_all(ray)
+        raise
 
 
-def _check_output(output: Path, graph: Path) -> None:
-    """Refuses before the search what would fail, or lose the graph, after it."""
-    if output.is_dir() or not output.parent.is_dir():
-        raise ValueError(f"cannot write {output}: -o takes the name of a file in a folder that exists")
-    if output.exists() and output.samefile(graph):
-        raise ValueError(f"{output} is the graph itself; give -o another name")
+_Result = tuple[fw.Report | None, list[Path]]
+
+
+def _read(path: Path) -> fw.Graph:
+    graph = fw.new_kernel_graph()
+    graph.from_json(path)
+    return graph
+
+
+def _outputs(output: Path | None, sources: Sequence[Path]) -> dict[Path, Path]:
+    if output is None:
+        return {}
+    if len(sources) > 1:
+        output.mkdir(exist_ok=True)
+    outputs = {source: output / f"{source.stem}.fwk" if len(sources) > 1 else output for source in sources}
+    for source, each in outputs.items():
+        _common.check_output(each, source)
+    return outputs
+
+
+def _optimize(args: argparse.Namespace, path: Path, graph: fw.Graph, output: Path | None) -> _Result:
+    sources = {target: fw.emit(graph, target) for target in args.emit}
+    written = [_write_source(args.emit_dir, path.stem, target, text) for target, text in sources.items()]
+    if args.emit and not output:
+        return None, written
+    executor = "ray" if args.ray else None
+    kernel = graph.superoptimize(args.backend, None, args.budget, verbose=True, seed=args.seed, executor=executor)
+    if output:
+        kernel.save(output)
+        written.append(output)
+    return kernel.report, written
+
+
+def _show_all(jobs: Mapping[Path, Callable[[], _Result]], as_json: bool) -> None:
+    """Among several graphs, a failure costs only its own."""
+    failed = []
+    for path, job in jobs.items():
+        try:
+            report, written = job()
+        except (OSError, RuntimeError, ValueError) as error:
+            if len(jobs) == 1:
+                raise
+            print(f"{path}: {error}", file=sys.stderr)
+            failed.append(str(path))
+            continue
+        if as_json:
+            files = list(map(str, written))
+            _common.print_json({"graph": str(path), "report": report and report.to_dict(), "written": files})
+        else:
+            if report:
+                print(f"{path}: {report}" if len(jobs) > 1 else report)
+            print(*(f"wrote {each}\n" for each in written), sep="", end="", flush=True)
+        if report and report.stop_reason == "interrupted" and path != list(jobs)[-1]:
+            raise KeyboardInterrupt
+    if failed:
+        raise RuntimeError(f"failed: {', '.join(failed)}")
 
 
 def _write_source(folder: Path, stem: str, target: str, text: str) -> Path:

@@ -10,10 +10,10 @@ from typing import Any
 
 import fusewright as fw
 from fusewright import tiling
+from fusewright._units import scaled
 from fusewright.tiling._simulate import trace_of
 
 from . import _common, _model
-from ._model import scaled
 
 _OPERATORS_SHOWN = 15
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("program", type=Path, metavar="FILE", help="a graph, if it ends in .json, or else an op trace")
     _model.add_chip_arguments(parser, "with --sweep, draw latency and energy")
     parser.add_argument(
-        "--ranks", type=_model.positive, help="the ranks of each collective (default: the trace's or the node's)"
+        "--ranks", type=_common.positive, help="the ranks of each collective (default: the trace's or the node's)"
     )
     parser.add_argument("--timeline", type=Path, metavar="FILE.json", help="write a timeline for ui.perfetto.dev")
     parser.add_argument("--strict", action="store_true", help="fail if any line of a trace cannot be read")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright import tiling
+from fusewright._units import scaled
 
 from . import _common, _model, _plots
-from ._model import scaled
 
 _TILERS = {
     "best": tiling.BatchGemmBase,
@@ -23,15 +23,15 @@ _TILERS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, meaning in (("m", "rows of the input"), ("n", "columns of the weight"), ("k", "the reduced extent")):
-        parser.add_argument(name, type=_model.positive, metavar=name.upper(), help=meaning)
+        parser.add_argument(name, type=_common.positive, metavar=name.upper(), help=meaning)
     _model.add_chip_arguments(parser, "draw the roofline, or with --sweep, latency and energy")
-    parser.add_argument("--batch", type=_model.positive, default=1, help="independent products (default 1)")
+    parser.add_argument("--batch", type=_common.positive, default=1, help="independent products (default 1)")
     parser.add_argument("--dtype", default="fp16", help="fp32, tf32, fp16 (default), bf16, fp8, int8 or fp4")
     parser.add_argument("--quant", default="No_Quant", help="No_Quant (default), Wf8t_Af8t, Wf4g_Af8t or Wf4g_Af8k")
-    parser.add_argument("--group-size", type=_model.positive, default=32, help="weights for each scale (default 32)")
+    parser.add_argument("--group-size", type=_common.positive, default=32, help="weights for each scale (default 32)")
     parser.add_argument("--bias", action="store_true", help="add a bias")
     parser.add_argument("--tiler", choices=_TILERS, default="best", help="best ranks all that suit the chip (default)")
-    parser.add_argument("--top", type=_model.positive, default=10, help="how many tilings to list (default 10)")
+    parser.add_argument("--top", type=_common.positive, default=10, help="how many tilings to list (default 10)")
 
 
 def run(args: argparse.Namespace) -> None:

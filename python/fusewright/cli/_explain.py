@@ -1,0 +1,45 @@
+"""Write one HTML page that explains the search of a graph file, or a saved kernel."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import fusewright as fw
+from fusewright import _core
+
+from . import _common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="what Graph.to_json or Kernel.save wrote")
+    parser.add_argument("-o", "--output", type=Path, metavar="PAGE.html", help="(default: FILE's name, here)")
+    _common.add_backend(parser)
+    _common.add_budget(parser, 60)
+    _common.add_seed(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    page = args.output or Path(f"{args.file.stem}.html")
+    _common.check_output(page, args.file)
+    if _is_saved_kernel(args.file):
+        try:
+            report = _core.saved_report(args.file)
+        except ValueError as error:
+            raise ValueError(f"cannot read {args.file}: {error}") from None
+    else:
+        graph = fw.new_kernel_graph()
+        graph.from_json(args.file)
+        options = {"backend": args.backend, "max_search_time": args.budget, "seed": args.seed}
+        report = graph.superoptimize(verbose=True, **options).report
+    report.save_html(page)
+    if args.json:
+        _common.print_json({"report": report.to_dict(), "written": [str(page)]})
+    else:
+        print(f"wrote {page}")
+
+
+def _is_saved_kernel(path: Path) -> bool:
+    """By its first key, so that a kernel that is cut short is not called a bad graph."""
+    with path.open("rb") as file:
+        return b"".join(file.read(64).split()).startswith(b'{"contents":')
