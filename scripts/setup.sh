@@ -3,7 +3,7 @@
 # Installs what is missing of each part into the Python environment ENV, which it creates if need be.
 #   build  what compiles and runs the package
 #   check  linters, test runners, Ray, NVRTC, OpenBLAS, and Clang for AMD's GPUs
-#   torch  PyTorch
+#   torch  PyTorch, with torchvision and transformers for the tests of whole models
 #   triton Triton, unless PyTorch has brought its own
 set -euo pipefail
 
@@ -12,6 +12,7 @@ shift
 python=${PYTHON:-python3}
 requirements=$(dirname "$0")/requirements
 torch_version=2.13
+transformers_version=5.17
 # The oldest that Fusewright supports.
 triton_version=3.6
 
@@ -80,12 +81,18 @@ setup_check() {
 }
 
 setup_torch() {
-  has_module torch && return
-  say "installing PyTorch $torch_version"
+  local conda=() pip=()
+  has_module torch || { conda+=("pytorch-cpu=$torch_version"); pip+=("torch==$torch_version.*"); }
+  has_module torchvision || { conda+=(torchvision); pip+=(torchvision); }
+  has_module transformers || { conda+=("transformers=$transformers_version"); pip+=("transformers==$transformers_version.*"); }
+  [ ${#pip[@]} -gt 0 ] || return 0
+  say "installing ${pip[*]}"
   if [ -d "$env/conda-meta" ] && has micromamba; then
-    micromamba install --quiet --yes --prefix "$env" --override-channels -c conda-forge "pytorch-cpu=$torch_version"
+    micromamba install --quiet --yes --prefix "$env" --override-channels -c conda-forge "${conda[@]}"
   else
-    pip_install "torch==$torch_version.*"
+    # Each torchvision wants one PyTorch, and pip would replace the one that is there.
+    has_module torch && pip+=("torch==$("$env/bin/python" -c 'from importlib.metadata import version; print(version("torch"))')")
+    pip_install "${pip[@]}"
   fi
 }
 

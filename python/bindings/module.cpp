@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "bindings.h"
+#include "sequence.h"
 #include "support/dim.h"
 #include "support/error.h"
 #include "tiling.h"
@@ -97,6 +98,7 @@ NB_MODULE(_core, module) {
   fw::python::bind_graph(module);
   fw::python::bind_kernel(module);
   fw::python::bind_search(module);
+  fw::python::bind_sequence(module);
   fw::python::bind_exported(module);
   fw::python::bind_tiling(module);
 }

@@ -22,8 +22,8 @@ def through_the_back_end(function, *inputs):
     options = {"max_search_time": 0, "strict": True}
     result = torch.compile(function, backend="fusewright", dynamic=False, options=options)(*inputs)
     torch.testing.assert_close(result, function(*inputs), rtol=1e-4, atol=1e-4, equal_nan=True, check_stride=True)
-    (report,) = fw.last_report().regions
-    return report
+    (region,) = fw.last_report().regions
+    return region.report
 
 
 def plain_causal(q, k, v, _mask):

@@ -132,13 +132,8 @@ def test_mutation_reaches_the_input():
     x = torch.ones(3)
     assert compiled(lambda x: x.add_(1) * 2)(x).tolist() == [4, 4, 4]
     assert x.tolist() == [2, 2, 2]
-    assert reasons() == ["it mutates an input"]
-
-
-def test_symbolic_shapes_run_in_pytorch():
-    function = compiled(lambda x: x * x.shape[0], dynamic=True)
-    assert [function(torch.ones(n)).sum().item() for n in (3, 5)] == [9, 25]
-    assert "dynamic=False" in reasons()[0]
+    assert reasons() == []
+    assert fw.last_report().mutates_inputs
 
 
 def test_gradients_stay_right():
@@ -178,6 +173,7 @@ def test_a_failed_search_falls_back_and_warns(monkeypatch):
         ({"options": {"strict": "yes"}}, "strict takes a bool"),
         ({"options": {"max_search_time": -1}}, "0 or more"),
         ({"options": {"backend": "abacus"}}, "'abacus' cannot run here"),
+        ({"options": {"specialize_after": 0}}, "1 or more"),
         ({"mode": "fastest"}, "unknown mode 'fastest'"),
     ],
 )

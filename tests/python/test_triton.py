@@ -122,7 +122,7 @@ def test_torch_compile_takes_it_as_an_option(interpreted):
     options = {"backend": "triton", "max_search_time": 0, "strict": True}
     x = torch.randn(4, 33)
     torch.testing.assert_close(torch.compile(torch.softmax, backend="fusewright", options=options)(x, 1), x.softmax(1))
-    assert [region.backend for region in fw.last_report().regions] == ["triton"]
+    assert [region.report.backend for region in fw.last_report().regions] == ["triton"]
 
 
 def test_what_is_missing_is_named(monkeypatch, tmp_path):

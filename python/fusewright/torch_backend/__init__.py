@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import warnings
+import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import fx
 
 from . import _internals
+from ._cuda_graphs import is_capturing
 from ._importer import graph_of
-from ._partition import Region, find_regions, replace_region
-from ._report import CompileReport, Fallback, last_report, report_for
+from ._kernels import Kernels
+from ._program import Source
+from ._report import CompileReport, Fallback, FallbackError, RegionReport, last_report, set_last_report
 from ._settings import Settings
+from ._shapes import Dispatcher
 
-__all__ = ["CompileReport", "Fallback", "FallbackError", "backend", "graph_of", "last_report"]
+__all__ = ["CompileReport", "Fallback", "FallbackError", "RegionReport", "backend", "graph_of", "last_report"]
 
-_WHOLE_GRAPH = "the whole graph"
-
-
-class FallbackError(RuntimeError):
-    """Raised in place of a fallback when the option `strict` is set."""
+# What the graphs of one `torch.compile` call share, by the id of an object that stands for that call.
+_calls: dict[int, Kernels] = {}
 
 
 def backend(
@@ -29,55 +30,42 @@ def backend(
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
+    report: CompileReport | None = None,
 ) -> Callable[..., Any]:
-    """Compiles one graph that Dynamo captured. `torch.compile` calls this."""
-    compilation = _Compilation(Settings.parse(mode, options), report_for(_internals.current_compile_call()))
-    return compilation.compile(module, example_inputs) or module.forward
+    """Compiles one graph that Dynamo captured. `torch.compile` calls this. Given a `report`, it adds to that one."""
+    kernels = _kernels_for(Settings.parse(mode, options), report)
+    report = kernels.report
+    set_last_report(report)
+    began = time.perf_counter()
+    aten, run = _internals.lower(module, example_inputs)
+    report.seconds += time.perf_counter() - began
+    if aten is None:
+        report.mutates_inputs = True
+        fallback = Fallback("the whole graph", "it needs gradients; call it under torch.no_grad()")
+        kernels.fall_back(fallback, warn=True)
+        return module.forward
+    report.mutates_inputs |= any(map(_internals.mutates, aten.graph.nodes))
+
+    # Inputs that share memory, and tensor subclasses, reach the ATen graph in another number and order.
+    are_kept = _internals.keeps_inputs(aten, example_inputs)
+    weights = _internals.weights_among(module, example_inputs) if are_kept else set()
+    marked = {place for place, each in enumerate(example_inputs) if are_kept and _internals.has_static_address(each)}
+    dispatcher = Dispatcher(Source(aten, weights, weights | marked), kernels)
+    if not is_capturing(example_inputs):
+        dispatcher.prepare(example_inputs if are_kept else None)
+    aten.forward = dispatcher
+    return run
 
 
-class _Compilation:
-    def __init__(self, settings: Settings, report: CompileReport) -> None:
-        self._settings = settings
-        self._report = report
-
-    def compile(self, module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any] | None:
-        """None if PyTorch should run the graph as the user wrote it."""
-        if _internals.has_symbolic_inputs(module):
-            self._fall_back(_WHOLE_GRAPH, "its shapes are symbolic; pass dynamic=False to compile each shape by itself")
-            return None
-        aten, run = _internals.lower(module, example_inputs)
-        if aten is None:
-            self._fall_back(_WHOLE_GRAPH, "it needs gradients; call it under torch.no_grad()", warn=True)
-            return None
-        if any(map(_internals.mutates, aten.graph.nodes)):
-            self._fall_back(_WHOLE_GRAPH, "it mutates an input")
-            return None
-
-        regions, unsupported = find_regions(aten.graph)
-        for node, reason in unsupported.items():
-            self._fall_back(str(node.target), reason)
-        replaced = sum(self._replace(aten.graph, region) for region in regions)
-        aten.recompile()
-        return run if replaced else None
-
-    def _replace(self, graph: fx.Graph, region: Region) -> bool:
-        try:
-            imported = region.imported()
-            kernel = self._settings.superoptimize(imported.graph, region.device)
-        except (RuntimeError, TypeError, ValueError) as error:
-            self._fall_back(str(region), f"no kernel was made: {error}", warn=True)
-            return False
-        replace_region(graph, region, imported, kernel)
-        self._report.regions.append(kernel.report)
-        return True
-
-    def _fall_back(self, what: str, reason: str, *, warn: bool = False) -> None:
-        fallback = Fallback(what, reason)
-        self._report.fallbacks.append(fallback)
-        if self._settings.strict:
-            raise FallbackError(f"fusewright: strict is set, but {fallback}")
-        if warn:
-            warnings.warn(f"fusewright: {fallback}", stacklevel=1)
+def _kernels_for(settings: Settings, report: CompileReport | None) -> Kernels:
+    call = _internals.current_compile_call()
+    kernels = _calls.get(id(call))
+    if kernels is None or kernels.settings != settings or (report is not None and report is not kernels.report):
+        kernels = Kernels(settings, CompileReport() if report is None else report)
+        if call is not None:
+            _calls[id(call)] = kernels
+            weakref.finalize(call, _calls.pop, id(call), None)
+    return kernels
 
 
 _internals.register_unless_installed("fusewright", backend)

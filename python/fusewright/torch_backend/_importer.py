@@ -11,18 +11,23 @@ from torch import fx
 
 import fusewright as fw
 
+from . import _indexed_operators, _vision_operators  # noqa: F401  # They add their rules.
 from ._internals import is_symbolic, recorded, trace
+from ._nodes import device_of, results_of, why_excluded
 from ._operators import DTYPES, RULES, Call, UnsupportedError
+
+SYMBOLIC = "its shape is symbolic; it is compiled once a shape recurs, or with dynamic=False"
 
 
 class Importer:
     """Builds a graph from its outputs back. A node that is not `inside` becomes an input, with its recorded strides."""
 
-    def __init__(self, inside: Container[fx.Node]) -> None:
+    def __init__(self, inside: Container[fx.Node], constants: Container[fx.Node] = ()) -> None:
         self.graph = fw.new_kernel_graph()
         self.inputs: list[fx.Node] = []
         self.outputs: list[fx.Node] = []
         self._inside = inside
+        self._constants = constants
         self._values: dict[fx.Node, Any] = {}
 
     def value_of(self, node: fx.Node) -> Any:
@@ -38,7 +43,8 @@ class Importer:
     def _new_input(self, node: fx.Node) -> fw.Tensor:
         tensor = _checked(recorded(node))
         self.inputs.append(node)
-        return self.graph.new_input(dims=tuple(tensor.shape), strides=tensor.stride(), dtype=DTYPES[tensor.dtype])
+        dtype = DTYPES[tensor.dtype]
+        return self.graph.new_input(tuple(tensor.shape), tensor.stride(), dtype, constant=node in self._constants)
 
     def _apply(self, node: fx.Node) -> Any:
         args: Any = fx.node.map_arg(node.args, self.value_of)
@@ -63,14 +69,9 @@ class Importer:
         return Call(self.graph, shape, expected.dtype).converted(value)
 
 
-def results_of(node: fx.Node) -> Sequence[Any]:
-    value = recorded(node)
-    return value if isinstance(value, (tuple, list)) else [value]
-
-
 def _checked(value: object) -> torch.Tensor:
     if is_symbolic(value):
-        raise UnsupportedError("symbolic shapes and scalars are not supported")
+        raise UnsupportedError(SYMBOLIC)
     if not isinstance(value, torch.Tensor) or value.layout != torch.strided or value.is_neg():
         raise UnsupportedError("only plain dense tensors are supported")
     if value.dtype not in DTYPES:
@@ -84,13 +85,16 @@ def _checked(value: object) -> torch.Tensor:
 
 def why_unsupported(node: fx.Node) -> str | None:
     """Imports one operator by itself, and returns what went wrong."""
+    if reason := why_excluded(node):
+        return reason
     if node.target not in RULES:
         return "the operator is not supported"
     try:
         Importer({node}).value_of(node)
-    except (RuntimeError, TypeError, ValueError) as error:
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:
         return str(error)
-    if len({results_of(each)[0].device for each in (node, *node.all_input_nodes)}) > 1:
+    operands = (each for each in node.all_input_nodes if each.target is not torch.ops.aten.scalar_tensor.default)
+    if len({device_of(each) for each in (node, *operands)}) > 1:
         return "its tensors are on different devices"
     return None
 

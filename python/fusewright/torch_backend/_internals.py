@@ -1,8 +1,9 @@
-"""Every use of a private PyTorch interface. Written for PyTorch 2.10 and later."""
+"""Every use of a private PyTorch interface. Written for PyTorch 2.11 and later."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -11,13 +12,15 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.registry import register_backend
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 
 def lower(module: Any, example_inputs: Sequence[Any]) -> tuple[fx.GraphModule | None, Callable[..., Any]]:
     """The functional ATen graph of a Dynamo graph, or None if it needs gradients, and a callable that runs it.
 
-    The graph may be edited until the first call. Nothing is decomposed, so what stays with PyTorch keeps its fused
-    kernels, and products keep their types.
+    The callable goes through the graph's `forward`, which may be replaced. Nothing is decomposed, so what stays with
+    PyTorch keeps its fused kernels, and products keep their types.
     """
     inference: list[fx.GraphModule] = []
 
@@ -67,12 +70,52 @@ def is_symbolic(value: object) -> bool:
     return isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool))
 
 
-def has_symbolic_inputs(module: fx.GraphModule) -> bool:
-    return any(is_symbolic(node.meta.get("example_value")) for node in module.graph.find_nodes(op="placeholder"))
+def is_view_operator(target: object) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and target.is_view
 
 
 def mutates(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+@contextlib.contextmanager
+def as_written() -> Iterator[None]:
+    """A context in which ATen operators do just what they say: no casts are added, and no gradients kept."""
+    with torch._C._DisableAutocast(), torch.no_grad():
+        yield
+
+
+def without_data() -> Any:
+    """A context in which new tensors have a shape, a type and a device, but no data."""
+    return FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
+
+
+def keeps_inputs(aten: fx.GraphModule, example_inputs: Sequence[Any]) -> bool:
+    """Whether the inputs of an ATen graph are those of its Dynamo graph, in their order."""
+    inputs = [recorded(node) for node in aten.graph.find_nodes(op="placeholder")]
+    is_merged = any(node.target is torch.ops.aten.as_strided_scatter.default for node in aten.graph.nodes)
+    tensors = (each for each in example_inputs if isinstance(each, torch.Tensor))
+    is_plain = all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in tensors)
+    return len(inputs) == len(example_inputs) and is_plain and not is_merged
+
+
+def weights_among(module: fx.GraphModule, example_inputs: Sequence[Any]) -> set[int]:
+    """The places of the parameters and buffers among the inputs of a Dynamo graph."""
+    names = [str(node.target) for node in module.graph.find_nodes(op="placeholder")]
+    return {
+        place
+        for place, (name, value) in enumerate(zip(names, example_inputs, strict=True))
+        if isinstance(value, torch.nn.Parameter) or (isinstance(value, torch.Tensor) and "_buffers_" in name)
+    }
+
+
+def has_static_address(value: object) -> bool:
+    """Whether it was given to `torch._dynamo.mark_static_address`."""
+    return getattr(value, "_dynamo_static_input_type", None) is not None
+
+
+def stall_gpu(cycles: int) -> None:
+    torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]
 
 
 def current_compile_call() -> object | None:

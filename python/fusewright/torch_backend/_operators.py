@@ -16,6 +16,8 @@ import torch
 
 import fusewright as fw
 
+from ._nodes import paired, restride
+
 aten = torch.ops.aten
 Tensor = fw.Tensor
 Operand = fw.Tensor | float
@@ -34,6 +36,12 @@ _NO_REDUCTION, _MEAN = 0, 1
 RULES: dict[Any, Rule] = {}
 # Views and fills cost nothing in a kernel, so each region that needs one imports it again.
 FREE: set[Any] = set()
+# The operators that reduce, apart from products.
+REDUCTIONS = {
+    *(aten.sum, aten.mean, aten.amax, aten.amin, aten.max, aten.min, aten.var, aten.std, aten.var_mean, aten.dot),
+    *(aten.linalg_vector_norm, aten.native_layer_norm, aten._fused_rms_norm, aten.nll_loss_forward),
+    *(aten._softmax, aten._safe_softmax, aten._log_softmax, aten.logsumexp),
+}
 
 
 class UnsupportedError(ValueError):
@@ -142,6 +150,12 @@ def _split(c: Call, t: Tensor, sizes: int | Sequence[int], dim: int = 0) -> list
     return parts
 
 
+@_rule(paired, free=True)
+def _paired(c: Call, t: Tensor) -> Tensor:
+    halves = c.graph.reshape(t, (-1, 2, t.shape[-1] // 2))
+    return _reshape(c, c.graph.where(c.graph.equal(c.graph.iota((2, 1), 0), 0), halves[:, :1], halves[:, 1:]))
+
+
 def _fill(c: Call, value: float) -> Tensor:
     return c.graph.full(c.shape, _rounded(value, c.dtype), DTYPES[c.dtype])
 
@@ -150,6 +164,9 @@ _rule(aten.scalar_tensor.default, free=True)(lambda c, value, **_: _fill(c, valu
 _rule(aten.full.default, aten.full_like.default, free=True)(lambda c, _like, value, **_: _fill(c, value))
 _rule(aten.zeros.default, aten.zeros_like.default, free=True)(lambda c, _like, **_: _fill(c, 0))
 _rule(aten.ones.default, aten.ones_like.default, free=True)(lambda c, _like, **_: _fill(c, 1))
+_rule(aten.new_full.default, free=True)(lambda c, _like, _size, value, **_: _fill(c, value))
+_rule(aten.new_zeros.default, free=True)(lambda c, _like, _size, **_: _fill(c, 0))
+_rule(aten.new_ones.default, free=True)(lambda c, _like, _size, **_: _fill(c, 1))
 
 
 @_rule(aten.arange.default, aten.arange.start, aten.arange.start_step, free=True)
@@ -164,7 +181,10 @@ def _arange(c: Call, *bounds: float, **_: Any) -> Tensor:
 # Copies
 
 
-@_rule(aten.clone.default, aten._to_copy.default)
+_rule(restride)(lambda c, t, _strides: t)
+
+
+@_rule(aten.clone.default, aten._to_copy.default, aten.lift_fresh_copy.default)
 def _copy(c: Call, t: Tensor, *, pin_memory: bool | None = None, **_: Any) -> Tensor:
     if pin_memory:
         raise UnsupportedError("pinned memory is not supported")
@@ -254,6 +274,14 @@ def _clamp(c: Call, t: Tensor, low: float | None = None, high: float | None = No
 @_rule(aten.hardtanh.default)
 def _hardtanh(c: Call, t: Tensor, low: float = -1, high: float = 1) -> Tensor:
     return _clamp(c, t, low, high)
+
+
+@_rule(aten.hardsigmoid.default)
+def _hardsigmoid(c: Call, t: Tensor) -> Tensor:
+    return _clamp(c, t + 3.0, 0, 6) / 6.0
+
+
+_rule(aten.hardswish.default)(lambda c, t: t * _hardsigmoid(c, t))
 
 
 # Bits
@@ -444,9 +472,8 @@ def _logsumexp(c: Call, t: Tensor, dims: Dims, _keepdim: bool = False) -> Tensor
     return _reshape(c, wide if is_single else g.log(g.reduction(g.exp(wide), axes)))
 
 
-@_rule(aten.gather.default)
-def _pick(c: Call, t: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
-    """A kernel cannot raise, so an index out of range gives NaN."""
+def _pick(c: Call, t: Tensor, dim: int, index: Tensor) -> Tensor:
+    """One element of each row. An index out of range gives NaN."""
     g, shape = c.graph, list(t.shape)
     (dim,) = _axes(t, dim)
     extent, shape[dim] = shape[dim], 1

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import fusewright as fw
+
+
+class FallbackError(RuntimeError):
+    """Raised in place of a fallback when the option `strict` is set."""
 
 
 @dataclass(frozen=True)
@@ -21,38 +26,66 @@ class Fallback:
 
 
 @dataclass
-class CompileReport:
-    """Covers every graph of one `torch.compile` call. A region is a run of operators that was searched as one."""
+class RegionReport:
+    """Operators that were searched as one program, and the number of places where its kernels run."""
 
-    regions: list[fw.Report] = field(default_factory=list)
+    report: fw.Report
+    operators: list[str]
+    count: int
+
+
+@dataclass
+class CompileReport:
+    """Covers every graph of one `torch.compile` call.
+
+    Attributes:
+        seconds: The time in the back end so far: tracing to ATen, searches, and loading from the cache.
+        mutates_inputs: Whether any of the graphs may write to an input.
+    """
+
+    regions: list[RegionReport] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
+    seconds: float = 0
+    mutates_inputs: bool = False
 
     def to_dict(self) -> dict[str, Any]:
-        regions = [region.to_dict() for region in self.regions]
+        regions: list[dict[str, Any]] = [
+            each.report.to_dict() | {"operators": each.operators, "count": each.count} for each in self.regions
+        ]
         return {
-            "kernels": [kernel for region in regions for kernel in region["kernels"]],
+            "kernels": [kernel | {"count": region["count"]} for region in regions for kernel in region["kernels"]],
             "fallbacks": [asdict(fallback) for fallback in self.fallbacks],
             "regions": regions,
+            "seconds": self.seconds,
         }
 
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes one page that explains each region, and lists the fallbacks."""
+        from fusewright._page import save_html
+
+        save_html(self, path)
+
     def __str__(self) -> str:
-        lines = [f"regions generated: {len(self.regions)}, fallbacks: {len(self.fallbacks)}"]
+        uses = sum(each.count for each in self.regions)
+        launches = sum(each.count * len(each.report.kernels) for each in self.regions)
+        lines = [
+            f"regions: {uses} ({len(self.regions)} distinct), kernel launches: {launches}, "
+            f"fallbacks: {len(self.fallbacks)}, compiled in {self.seconds:.1f} s"
+        ]
         lines += [f"  {count} x {fallback}" for fallback, count in Counter(self.fallbacks).items()]
-        lines += [f"\nregion {number}\n{region}" for number, region in enumerate(self.regions)]
+        for number, each in enumerate(self.regions):
+            lines.append(f"\nregion {number}, {each.count} x {', '.join(dict.fromkeys(each.operators))}\n{each.report}")
         return "\n".join(lines)
 
 
-_latest: tuple[object, CompileReport] | None = None
+_latest: CompileReport | None = None
 
 
-def report_for(compile_call: object | None) -> CompileReport:
-    """The latest report if it belongs to this call, else a new one."""
+def set_last_report(report: CompileReport) -> None:
     global _latest
-    if _latest is None or compile_call is None or _latest[0] is not compile_call:
-        _latest = (compile_call, CompileReport())
-    return _latest[1]
+    _latest = report
 
 
 def last_report() -> CompileReport | None:
     """The report of the function that was compiled last, or None before the first."""
-    return _latest[1] if _latest else None
+    return _latest
