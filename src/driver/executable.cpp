@@ -20,9 +20,6 @@ namespace {
 using fusewright::Memory;
 using fusewright::TensorView;
 
-/// About what a call from Python costs the host for each kernel that it launches.
-constexpr double host_seconds_per_step = 10e-6;
-
 i64 address_of(const void* pointer) { return std::bit_cast<i64>(pointer); }
 bool is_aligned(const void* pointer) { return address_of(pointer) % 16 == 0; }
 bool is_dense(const TensorType& type) { return type.span() == type.elements(); }
@@ -85,18 +82,11 @@ void check_features(const Bundle& bundle, const Device& device) {
                         bundle.report.device, join(missing), device.name());
 }
 
-/// A replay cannot start before the work ahead of it has ended, as a first kernel can. So it is only for programs whose
-/// launches would keep the device waiting.
+/// One launch costs the host no more than a replay, and can start before the work ahead of it has ended.
 bool gains_from_replay(const Bundle& bundle) {
-  const int steps = count_of(bundle.steps) - bundle.preparation.steps;
-  if (steps < 2 || !bundle.sums.empty() || environment("FUSEWRIGHT_REPLAY") == "0") return false;
-  if (std::ranges::any_of(bundle.kernels, [](const CompiledKernel& kernel) { return kernel.library.has_value(); }))
-    return false;
-  double seconds = bundle.report.measured_seconds;
-  if (seconds == 0) {
-    for (const fusewright::KernelReport& kernel : bundle.report.kernels) seconds += kernel.modelled_seconds;
-  }
-  return seconds < host_seconds_per_step * steps;
+  return count_of(bundle.steps) - bundle.preparation.steps > 1 && bundle.sums.empty() &&
+         environment("FUSEWRIGHT_REPLAY") != "0" &&
+         std::ranges::none_of(bundle.kernels, [](const CompiledKernel& kernel) { return kernel.library.has_value(); });
 }
 
 }  // namespace

@@ -34,6 +34,7 @@ enum class DeviceAttribute : int {
 
 inline constexpr int function_max_shared_bytes = 8;
 inline constexpr int function_shared_carveout = 9;
+inline constexpr int function_large_clusters = 14;
 inline constexpr int launch_cluster = 4;
 inline constexpr int launch_dependent = 6;
 inline constexpr unsigned stream_non_blocking = 1;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr i64 max_parameter_bytes = 4096;
 constexpr i64 default_shared_bytes = i64{48} << 10;
+constexpr int portable_cluster = 8;
 constexpr i64 word_bytes = sizeof(void*);
 /// Zeros that follow the arguments, for kernels that take more than they are given, as Triton's do.
 constexpr i64 spare_bytes = 2 * word_bytes;
@@ -84,6 +85,8 @@ class GpuFunction final : public Function {
           driver.set_function_attribute(function_, function_max_shared_bytes, static_cast<int>(launch.shared_bytes)),
           "reserving shared memory");
     }
+    if (launch.cluster > portable_cluster)
+      driver.check(driver.set_function_attribute(function_, function_large_clusters, 1), "allowing a large cluster");
     if (launch.prefers_shared) {
       driver.check(driver.set_function_attribute(function_, function_shared_carveout, 100), "preferring shared memory");
     }

@@ -216,10 +216,11 @@ class Counter {
   }
 
   void count_product(const MatrixUse& use, StepWork& step) const {
-    const double rows = std::max(tile(use.a.axis), 16.0);
+    const bool in_groups = use.unit == MatrixUnit::WarpGroup;
+    const double rows =
+        in_groups ? tile(use.a.axis) : static_cast<double>(16 * live_row_repeats(program_, use) * use.a_warps);
     const double columns = static_cast<double>(use.columns * use.b_warps);
     const double depth = tile(use.depth);
-    const bool in_groups = use.unit == MatrixUnit::WarpGroup;
     if (use.word_points > 0) {
       step.instructions += (rows * depth * decode_instructions) + (columns * depth * use.a_warps);
       step.shared_bytes += 4 * rows * depth / use.word_points;

@@ -10,7 +10,7 @@
 namespace fw {
 namespace {
 
-constexpr i64 max_separate_merge_bytes = 12 << 10;
+constexpr i64 max_separate_merge_bytes = 20 << 10;
 // Loops over a thread's registers are unrolled, so these bound the size of the code.
 constexpr i64 max_points_per_thread = 64;
 constexpr i64 max_products_per_thread = 512;
@@ -180,20 +180,27 @@ class Placer {
   void place_merge() {
     const int split = program_.tiling.split;
     if (mapping_.scatter && split > 1 && is_pow2(split)) result_.scatter_axis = axis_to_scatter();
-    const i64 bytes = result_.merge_bytes = (split - 1) * split_state_bytes_ / (result_.scatter_axis ? split : 1);
+    const i64 bytes = result_.merge_bytes = (result_.scatter_axis ? 1 : split - 1) * split_state_bytes_;
     result_.merges_in_ring = bytes > max_separate_merge_bytes && result_.ring_bytes > 0;
     result_.shared_bytes +=
         256 + (result_.merges_in_ring ? std::max(result_.ring_bytes, bytes) : result_.ring_bytes + bytes);
   }
 
-  /// All that follows the merge is independent along an output axis that every merged state has.
+  /// Only the stores may follow the merge. They are independent along an output axis that every merged state has, and
+  /// no other that they read.
   [[nodiscard]] std::optional<Axis> axis_to_scatter() const {
     Axes axes = program_.nest.output_axes();
-    for (const int id : main_loop()->reductions) axes = set_intersection(axes, program_.nest.reductions[id].axes);
+    for (const int id : main_loop()->reductions) {
+      const Axes& own = program_.nest.reductions[id].axes;
+      if (main_loop() != &program_.loops.back() || !set_difference(own, program_.nest.output_axes()).empty()) return {};
+      axes = set_intersection(axes, own);
+    }
+    for (const Expr& state : facts_.stored.states) {
+      if (std::ranges::count(main_loop()->reductions, state->id) == 0) axes = set_difference(axes, state->axes);
+    }
     std::optional<Axis> widest;
     for (const Axis axis : axes) {
-      const bool divides =
-          is_pow2(program_.tile(axis)) && tile(axis) >= program_.tiling.split * tile_granule(program_.nest);
+      const bool divides = is_pow2(program_.tile(axis)) && tile(axis) >= program_.tiling.split;
       if (divides && tile(axis) > tile(widest)) widest = axis;
     }
     return widest;

@@ -140,6 +140,11 @@ struct MatrixUse {
   [[nodiscard]] i64 instruction_depth() const { return is_fp8 ? 32 : 16; }
 };
 
+/// How many times a single warp repeats its instruction along `a`, leaving out those that hold only padding.
+inline i64 live_row_repeats(const TileProgram& program, const MatrixUse& use) {
+  return ceil_div(use.a.axis ? program.tile(*use.a.axis) : 1, 16LL * use.a_warps);
+}
+
 /// Where a reduction runs.
 struct Site {
   const Loop* loop = nullptr;

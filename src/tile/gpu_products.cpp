@@ -10,7 +10,7 @@ namespace {
 
 /// What one warp takes of a product whose operand it decodes. It reads all the columns for itself, and decodes each
 /// word once.
-constexpr i64 decoded_rows = 64;
+constexpr i64 decoded_rows = 128;
 constexpr i64 decoded_columns = 64;
 
 class ProductPlacer {

@@ -202,7 +202,9 @@ FieldValue Field::subtract(const FieldValue& a, const FieldValue& b) const {
 FieldValue Field::negative(const FieldValue& a) const { return subtract(constant(0), a); }
 
 FieldValue Field::multiply(const FieldValue& a, const FieldValue& b) const {
-  if (const auto folded = fold(Op::Mul, Kind::Real, a, b)) return constant(*folded);
+  // A NaN is a variable here, so folding it into a constant would make a product depend on its order.
+  if (const auto folded = fold(Op::Mul, Kind::Real, a, b); folded && !std::isnan(a.known) && !std::isnan(b.known))
+    return constant(*folded);
   if (!a.is_positive && !b.is_positive) return value_of(finite(a).number * finite(b).number);
   FieldValue product = value_of(a.number * b.number, a.is_positive ? b.presence : a.presence);
   product.is_positive = a.is_positive && b.is_positive;

@@ -4,6 +4,7 @@
 
 #include "support/error.h"
 #include "support/hash.h"
+#include "support/parallel.h"
 
 namespace fw {
 namespace {
@@ -12,6 +13,9 @@ namespace {
 constexpr i64 longest_list = 1 << 16;
 /// Bounds the time of each later comparison with the sample.
 constexpr double most_elements = 1 << 19;
+
+/// In seconds, for one definition.
+constexpr double longest_on_one_core = 0.25;
 
 Region whole_region(const Axes& axes) {
   Region region;
@@ -55,6 +59,30 @@ Points image_of(const Index& index, const Region& region, i64 extent) {
   return points_of(std::move(list));
 }
 
+/// What a single element needs can be far beyond the time allowed, as when it depends on all of an earlier product.
+Table run_in_parts(const Sweep& sweep, const Region& region, const Axes& bound, const Sources& sources,
+                   const Deadline& deadline) {
+  Table table{{}, Region(region.begin(), region.end() - count_of(bound))};
+  const auto wide = std::ranges::find_if(table.region, [](const Points& each) { return each.size() > 1; });
+  const i64 count = wide == table.region.end() ? 1 : wide->size();
+  std::vector<Table> parts(std::min<i64>(count, available_cores()));
+  parallel_for(count_of(parts), count_of(parts), [&](int part) {
+    Region own = region;
+    if (count > 1) {
+      std::vector<i64> list;
+      for (i64 i = count * part / count_of(parts); i < count * (part + 1) / count_of(parts); ++i)
+        list.push_back((*wide)[i]);
+      own[wide - table.region.begin()] = Points(std::move(list));
+    }
+    parts[part] = Sweep(sweep).run(own, sources, deadline);
+  });
+  for (const Table& part : parts) {
+    table.reals.insert(table.reals.end(), part.reals.begin(), part.reals.end());
+    table.integers.insert(table.integers.end(), part.integers.begin(), part.integers.end());
+  }
+  return table;
+}
+
 /// The definitions of a program, producers first, and then its outputs.
 class Stages {
  public:
@@ -84,7 +112,9 @@ class Stages {
     };
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       Sweep sweep = std::move(stages_[i].sweep);  // Its buffers go with it.
-      tables.push_back(sweep.run(regions[i], sources, deadline));
+      const bool is_long = sweep.seconds(regions[i]) > longest_on_one_core;
+      tables.push_back(is_long ? run_in_parts(sweep, regions[i], stages_[i].bound, sources, deadline)
+                               : sweep.run(regions[i], sources, deadline));
     }
     tables.erase(tables.begin(), tables.begin() + count_of(numbers_));
     return tables;

@@ -63,6 +63,32 @@ TEST(GpuCodes, EveryNibbleIsDecodedInPairs) {
   expect_compiles(expect_exact(nibbles, "bfloat16", weights, ampere()));
 }
 
+TEST(GpuCodes, PowersOfTwoAreFoldedIntoScalesOnlyWhereNoBitIsLost) {
+  for (const DType type : {DType::Float16, DType::BFloat16}) {
+    for (const std::string& code : {std::string("(cast(c[n, k], float32) - z[n])"), std::string(float4)}) {
+      const Plan plan = fused(format(R"(input x: {}[64, 64]; input s: {}[64]; input z: {}[64] {}
+          output float32[m < 64, n < 64] = sum(k < 64: x[m, k] * round({} * s[n], {})))",
+                                     type, type, type, nibbles, code, type));
+      std::vector<HostTensor> data(plan.form.inputs.begin(), plan.form.inputs.end());
+      for (int i = 0; i < 64 * 64; ++i) write_element(type, data[0].data(), i, i % 65 == 0 ? 1 : 0);
+      for (int i = 0; i < 64 * 32; ++i) write_element(DType::UInt8, data[3].data(), i, i % 32 == 0 ? 0 : i % 251);
+      // Each block of 16 rows chooses for itself. The last two have one large scale, and one small zero point.
+      const double small = type == DType::Float16 ? 0x1p-20 : 0x1p-130;
+      for (int n = 0; n < 64; ++n) {
+        write_element(type, data[1].data(), n, n == 35 ? (type == DType::Float16 ? 0x1p10 : 0x1p123) : 0.5);
+        write_element(type, data[2].data(), n, n == 60 ? small : 7.5);
+      }
+      const Tiling tiling{{16, 16, 64}};
+      const EmulatedRun run = run_on_emulator(plan, {{tiling, decoding}}, hopper(), data);
+      EXPECT_EQ(occurrences(run.last_kernel, "all_in_warp("), 1);
+      std::vector<HostTensor> expected;
+      expected.emplace_back(plan.form.outputs[0].type);
+      interpret(plan, std::span(&tiling, 1), const_addresses_of(data), addresses_of(expected));
+      EXPECT_EQ(values_of(run.outputs[0]), values_of(expected[0])) << format("{} {}", type, code);
+    }
+  }
+}
+
 TEST(GpuCodes, EveryByteIsDecodedInPairs) {
   const std::vector<std::string> whole{"cast(a[n, k], float32)", "cast(b[n, k], float32)"};
   for (const char* type : {"float16", "bfloat16"})
@@ -80,7 +106,7 @@ TEST(GpuCodes, ATileSpansSeveralGroupsWhoseScalesComeThroughTheRing) {
                           1);
   const Tiling tiling{{8, 32, 128}, 2};
   EXPECT_EQ(std::ranges::count(placement_of(plan, tiling, decoding).staged, true, &StagedTile::widened), 2);
-  EXPECT_EQ(occurrences(expect_right(plan, tiling, decoding), "multiply_pairs<false>(subtract_pairs<false>("), 1);
+  EXPECT_GT(occurrences(expect_right(plan, tiling, decoding), "multiply_pairs<false>(subtract_pairs<false>("), 0);
 }
 
 TEST(GpuCodes, APaddedTileMayStartOffAVectorOfWords) {

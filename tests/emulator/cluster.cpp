@@ -90,7 +90,7 @@ void set_up_block(Cluster& state, Block& block, const SharedClock& nothing) {
   for (const auto& [offset, barrier] : places.begin()->second.first->block->barriers) {
     if (barrier.waiting.empty()) continue;
     cause += format("\n  phase {} of the barrier at offset {} lacks {} arrivals and {} bytes", barrier.phase, offset,
-                    barrier.missing_arrivals, barrier.expected_bytes - (16 * count_of(barrier.transfers)));
+                    barrier.missing_arrivals, barrier.expected_bytes - barrier.transferred_bytes);
   }
   fail(state, cause);
 }

@@ -74,6 +74,7 @@ struct Transfer {
   /// The group that a `copy_async` belongs to.
   u32 group = 0;
   std::array<u8, 16> bytes{};
+  int size = 16;
 };
 
 /// An mbarrier.
@@ -85,6 +86,7 @@ struct Barrier : Gathering {
   /// Stands for the copies that it counts.
   u32 agent = 0;
   std::vector<Transfer> transfers;
+  i64 transferred_bytes = 0;
 };
 
 /// Registers that warp-group products own until they are waited for.

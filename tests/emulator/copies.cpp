@@ -13,12 +13,12 @@ namespace {
 constexpr i64 largest_count = (1 << 20) - 1;
 
 void start(const Thread& thread, Block& block, const Transfer& transfer, Instruction instruction, Moment landing) {
-  note_write(thread, block, transfer.offset, 16, instruction, landing);
-  std::memset(&block.shared[transfer.offset], 0xff, 16);
+  note_write(thread, block, transfer.offset, transfer.size, instruction, landing);
+  std::memset(&block.shared[transfer.offset], 0xff, transfer.size);
 }
 
 void land(Block& block, const Transfer& transfer) {
-  std::memcpy(&block.shared[transfer.offset], transfer.bytes.data(), 16);
+  std::memcpy(&block.shared[transfer.offset], transfer.bytes.data(), transfer.size);
 }
 
 void copy_async(int line, u32 to, const void* from, int bytes) {
@@ -52,13 +52,13 @@ Barrier& barrier_at(const Thread& thread, Block& block, u32 address, bool by_cop
 /// Ends the phase if all arrivals and bytes are in. Copies count as in only once a thread is `waiting` for them.
 void try_to_complete(Block& block, Barrier& barrier, bool waiting) {
   if (barrier.missing_arrivals > 0) return;
-  const i64 copied = i64{16} * count_of(barrier.transfers);
+  const i64 copied = barrier.transferred_bytes;
   check(copied <= barrier.expected_bytes, "the barrier expects {} bytes, but the boxes have {}", barrier.expected_bytes,
         copied);
   if (copied < barrier.expected_bytes || (copied > 0 && !waiting)) return;
   for (const Transfer& transfer : barrier.transfers) land(block, transfer);
   barrier.transfers.clear();
-  barrier.expected_bytes = 0;
+  barrier.expected_bytes = barrier.transferred_bytes = 0;
   barrier.missing_arrivals = barrier.arrivals;
   barrier.channel.release(Moment{barrier.agent, ++barrier.phase});
   barrier.channel.close();
@@ -95,6 +95,20 @@ void arrive(int line, u32 address, int bytes) {
 void arrive_remote(int line, u32 address, int rank) {
   Thread& thread = enter("arrive_remote", line);
   arrive_in(thread, reach(thread, rank), address, 0);
+}
+
+/// The target outlives the store if it waits for the barrier, which is checked when it ends.
+void send_remote(int line, u32 to, int rank, u32 address, const void* from, int bytes) {
+  const Thread& thread = enter("send_remote", line);
+  Block& block = reach(thread, rank);
+  block.remote_uses.erase(thread.id);
+  Barrier& barrier = barrier_at(thread, block, address);
+  Transfer transfer{.offset = shared_offset(*thread.block, to, bytes, bytes), .size = bytes};
+  std::memcpy(transfer.bytes.data(), from, bytes);
+  start(thread, block, transfer, Instruction::RemoteStore, {barrier.agent, barrier.phase + 1});
+  barrier.transfers.push_back(transfer);
+  barrier.transferred_bytes += bytes;
+  try_to_complete(block, barrier, !barrier.waiting.empty());
 }
 
 void wait_barrier(int line, u32 address, int parity) {
@@ -148,6 +162,7 @@ void copy_box_into(const Thread& thread, Block& block, u32 to, const EncodedMap&
     start(thread, block, transfer, Instruction::BoxCopy, {barrier.agent, barrier.phase + 1});
     barrier.transfers.push_back(transfer);
   }
+  barrier.transferred_bytes += bytes;
   try_to_complete(block, barrier, !barrier.waiting.empty());
 }
 
@@ -201,6 +216,7 @@ void install_copies(Hooks& hooks) {
   hooks.init_barrier = init_barrier;
   hooks.arrive = arrive;
   hooks.arrive_remote = arrive_remote;
+  hooks.send_remote = send_remote;
   hooks.wait_barrier = wait_barrier;
   hooks.copy_box = copy_box;
   hooks.prefetch_box = prefetch_box;

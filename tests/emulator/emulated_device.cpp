@@ -18,7 +18,7 @@ void check_launch(const std::string& name, const Launch& launch, const Module& m
     require<BackendError>(condition, "emulator: cannot launch {}: {}", name, format(pattern, values...));
   };
   const int max_threads = std::min(module.max_threads, 1024);
-  const int max_cluster = hopper ? 8 : 1;
+  const int max_cluster = hopper ? 16 : 1;
   const int max_shared = (hopper ? 227 : 163) * 1024;
   const i64 parameter_bytes = (128 * count_of(launch.maps)) + (8 * launch.arguments);
   demand(launch.threads >= 1 && launch.threads <= max_threads, "{} threads, and the limit is {}", launch.threads,

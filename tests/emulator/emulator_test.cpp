@@ -209,10 +209,10 @@ TEST(Emulator, AProducerWarpFeedsARingInAnyOrder) {
 }
 
 TEST(Emulator, BlocksOfAClusterMerge) {
-  const auto output = run({.code = R"(cluster_arrive_relaxed(); wait_for_previous_kernel(); cluster_wait();
-      store_remote<1, float>(s + (b * 128 + t) * 4, 0, {float(b * t)});
-      cluster_arrive(); cluster_wait();
-      if (b == 0) out(t, get(s + t * 4) + get(s + 512 + t * 4) + get(s + 1024 + t * 4));)",
+  const auto output = run({.code = R"(if (t == 0) init_barrier(s + 2048, 1), arrive_expecting(s + 2048, 1536);
+      cluster_arrive_after_set_up(); wait_for_previous_kernel(); cluster_wait();
+      send_remote<1, float>(s + (b * 128 + t) * 4, 0, s + 2048, {float(b * t)});
+      if (b == 0) wait_for_remote(s + 2048), out(t, get(s + t * 4) + get(s + 512 + t * 4) + get(s + 1024 + t * 4));)",
                            .cluster = 3,
                            .dependent = true});
   EXPECT_EQ(output[100], 300);
@@ -277,13 +277,14 @@ TEST(EmulatorFaults, Barriers) {
 }
 
 TEST(EmulatorFaults, ClustersAndDependentLaunch) {
-  const std::string store = "if (b == 1) store_remote<1, float>(s + t * 4, 0, {1});";
-  expect_fault({.code = store, .cluster = 2}, "may not have started");
-  expect_fault({.code = "cluster_arrive(); cluster_wait();" + store, .cluster = 2}, "may already have ended");
-  expect_fault(
-      {.code = "cluster_arrive(); cluster_wait();" + store + "cluster_arrive_relaxed(); cluster_wait(); get(s);",
-       .cluster = 2},
-      "race");
+  const std::string set_up = "if (t == 0) init_barrier(s + 2048, 1), arrive_expecting(s + 2048, 512);";
+  const std::string meet = "cluster_arrive(); cluster_wait();";
+  const std::string send = "if (b == 1) send_remote<1, float>(s + t * 4, 0, s + 2048, {1});";
+  expect_fault({.code = set_up + send, .cluster = 2}, "may not have started");
+  expect_fault({.code = set_up + meet + send, .cluster = 2}, "ends with a copy in flight");
+  expect_fault({.code = set_up + meet + send + meet + "get(s);", .cluster = 2}, "race");
+  expect_fault({.code = set_up + meet + "if (b == 1 && t == 0) arrive_remote(s + 2056, 0);", .cluster = 2},
+               "no barrier has been initialised");
   expect_fault({.code = "out(t, 1);", .dependent = true}, "before wait_for_previous_kernel");
 }
 

@@ -8,7 +8,7 @@ namespace fw::emulator {
 namespace {
 
 const char* wrapper_of(Instruction instruction) {
-  constexpr const char* names[] = {"load_shared", "store_shared",  "store_remote",   "copy_async",
+  constexpr const char* names[] = {"load_shared", "store_shared",  "send_remote",    "copy_async",
                                    "copy_box",    "load_matrices", "group_multiply", "init_barrier"};
   return names[static_cast<int>(instruction)];
 }
@@ -73,21 +73,12 @@ void load_shared(int line, void* to, u32 from, int bytes) {
   std::memcpy(to, &thread.block->shared[offset], bytes);
 }
 
-void store_into(const Thread& thread, Block& block, u32 to, const void* from, int bytes, Instruction instruction) {
-  check_pack(bytes);
-  const u32 offset = shared_offset(*thread.block, to, bytes, bytes);
-  note_write(thread, block, offset, bytes, instruction, thread.view.own[View::Self], from);
-  std::memcpy(&block.shared[offset], from, bytes);
-}
-
 void store_shared(int line, u32 to, const void* from, int bytes) {
   const Thread& thread = enter("store_shared", line);
-  store_into(thread, *thread.block, to, from, bytes, Instruction::Store);
-}
-
-void store_remote(int line, u32 to, int rank, const void* from, int bytes) {
-  const Thread& thread = enter("store_remote", line);
-  store_into(thread, reach(thread, rank), to, from, bytes, Instruction::RemoteStore);
+  check_pack(bytes);
+  const u32 offset = shared_offset(*thread.block, to, bytes, bytes);
+  note_write(thread, *thread.block, offset, bytes, Instruction::Store, thread.view.own[View::Self], from);
+  std::memcpy(&thread.block->shared[offset], from, bytes);
 }
 
 void fence_async_proxy(int line) {
@@ -208,7 +199,6 @@ void install_memory(Hooks& hooks) {
   hooks.store_global = store_global;
   hooks.load_shared = load_shared;
   hooks.store_shared = store_shared;
-  hooks.store_remote = store_remote;
   hooks.fence_async_proxy = fence_async_proxy;
   hooks.wait_for_previous_kernel = wait_for_previous_kernel;
 }

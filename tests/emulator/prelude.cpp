@@ -59,7 +59,9 @@ u32 pair_of(float low, float high) {
   const auto narrow = BFloat ? bf16_of_float : f16_of_float;
   return narrow(low) | u32(narrow(high)) << 16;
 }
+inline u32 join_halves(u16 low, u16 high) { return low | u32(high) << 16; }
 inline u32 mask_and_flip(u32 word, u32 mask, u32 flipped) { return (word & mask) ^ flipped; }
+inline u32 select_bits(u32 mask, u32 a, u32 b) { return (a & mask) | (b & ~mask); }
 template <bool BFloat>
 float half_of(u32 pair, int half) {
   return BFloat ? float_of_bits(pair >> 16 * half << 16) : float_of_f16(u16(pair >> 16 * half));
@@ -71,6 +73,12 @@ u32 subtract_pairs(u32 a, u32 b) {
 template <bool B>
 u32 multiply_pairs(u32 a, u32 b) {
   return pair_of<B>(half_of<B>(a, 0) * half_of<B>(b, 0), half_of<B>(a, 1) * half_of<B>(b, 1));
+}
+
+template <bool B>
+u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  const auto half = [=](int i) { return fmaf(half_of<B>(a, i), half_of<B>(b, i), half_of<B>(c, i)); };
+  return pair_of<B>(half(0), half(1));
 }
 
 template <int N, class T>
@@ -98,6 +106,10 @@ T shuffle_xor(T value, int lanes, FW_LINE) {
   static_assert(sizeof(T) <= 8);
   fw_hooks.shuffle_xor(line, &value, sizeof value, lanes);
   return value;
+}
+inline bool all_in_warp(bool holds, FW_LINE) {
+  for (int lanes = 1; lanes < 32; lanes *= 2) holds &= shuffle_xor(holds, lanes, line);
+  return holds;
 }
 inline void sync_warp(FW_LINE) { fw_hooks.sync_warp(line); }
 inline void sync_block(FW_LINE) { fw_hooks.sync_block(line); }
@@ -138,13 +150,15 @@ void lend_registers() { static_assert(Count % 8 == 0 && Count >= 24 && Count <= 
 template <int Count>
 void borrow_registers() { lend_registers<Count>(); }
 
-inline void cluster_arrive_relaxed(FW_LINE) { fw_hooks.cluster_arrive(line, false); }
-inline void cluster_arrive(FW_LINE) { fw_hooks.cluster_arrive(line, true); }
+inline void cluster_arrive(FW_LINE) { fw_hooks.cluster_arrive(line); }
+inline void cluster_arrive_after_set_up(FW_LINE) { fw_hooks.cluster_arrive(line); }
 inline void cluster_wait(FW_LINE) { fw_hooks.cluster_wait(line); }
 template <int N, class T>
-void store_remote(u32 to, int rank, Pack<T, N> pack, FW_LINE) {
-  fw_hooks.store_remote(line, to, rank, &pack, sizeof pack);
+void send_remote(u32 to, int rank, u32 barrier, Pack<T, N> pack, FW_LINE) {
+  static_assert(sizeof pack == 4 || sizeof pack == 8 || sizeof pack == 16);
+  fw_hooks.send_remote(line, to, rank, barrier, &pack, sizeof pack);
 }
+inline void wait_for_remote(u32 barrier, FW_LINE) { fw_hooks.wait_barrier(line, barrier, 0); }
 
 inline void init_barrier(u32 barrier, int arrivals, FW_LINE) { fw_hooks.init_barrier(line, barrier, arrivals); }
 inline void arrive(u32 barrier, FW_LINE) { fw_hooks.arrive(line, barrier, 0); }
@@ -169,6 +183,7 @@ inline void prefetch_box(const TensorMap* map, int c0, int c1, int c2, int c3, F
   fw_hooks.prefetch_box(line, map, corner);
 }
 
+inline int same_in_warp(int value) { return value; }
 inline void begin_products(FW_LINE) { fw_hooks.begin_products(line); }
 inline void commit_products(FW_LINE) { fw_hooks.commit_products(line); }
 template <int Pending>

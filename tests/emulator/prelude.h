@@ -26,7 +26,6 @@ FW_DEFINE_AND_QUOTE(hooks_text, struct Hooks {
   void (*store_global)(int line, void* to, const void* from, int bytes);
   void (*load_shared)(int line, void* to, unsigned from, int bytes);
   void (*store_shared)(int line, unsigned to, const void* from, int bytes);
-  void (*store_remote)(int line, unsigned to, int rank, const void* from, int bytes);
   void (*fence_async_proxy)(int line);
   void (*wait_for_previous_kernel)(int line);
 
@@ -34,7 +33,7 @@ FW_DEFINE_AND_QUOTE(hooks_text, struct Hooks {
   void (*sync_warp)(int line);
   void (*sync_block)(int line);
   void (*sync_threads)(int line, int threads);
-  void (*cluster_arrive)(int line, bool ordered);
+  void (*cluster_arrive)(int line);
   void (*cluster_wait)(int line);
 
   void (*copy_async)(int line, unsigned to, const void* from, int bytes);
@@ -43,6 +42,7 @@ FW_DEFINE_AND_QUOTE(hooks_text, struct Hooks {
   void (*init_barrier)(int line, unsigned barrier, int arrivals);
   void (*arrive)(int line, unsigned barrier, int bytes);
   void (*arrive_remote)(int line, unsigned barrier, int rank);
+  void (*send_remote)(int line, unsigned to, int rank, unsigned barrier, const void* from, int bytes);
   void (*wait_barrier)(int line, unsigned barrier, int parity);
   void (*copy_box)(int line, unsigned to, const void* map, unsigned barrier, const int* corner, int blocks);
   void (*prefetch_box)(int line, const void* map, const int* corner);
@@ -52,7 +52,7 @@ FW_DEFINE_AND_QUOTE(hooks_text, struct Hooks {
   void (*begin_products)(int line);
   void (*group_multiply)(int line, float* d, const unsigned* held, unsigned long long a, unsigned long long b, int n,
                          bool bfloat, bool transpose_a, bool transpose_b);
-    void (*group_multiply_fp8)(int line, float* d, unsigned long long a, unsigned long long b, int n, bool replaces);
+  void (*group_multiply_fp8)(int line, float* d, unsigned long long a, unsigned long long b, int n, bool replaces);
   void (*commit_products)(int line);
   void (*wait_products)(int line, int pending);
 });

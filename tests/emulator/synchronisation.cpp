@@ -84,10 +84,10 @@ void open_cluster_barrier_if_full() {
   open_barrier(state.barrier);
 }
 
-void cluster_arrive(int line, bool ordered) {
+void cluster_arrive(int line) {
   Thread& thread = enter("cluster_arrive", line);
   check(thread.cluster_arrivals++ == thread.cluster_waits, "it arrives twice with no cluster_wait in between");
-  if (ordered) cluster().barrier.channel.release(thread.view);
+  cluster().barrier.channel.release(thread.view);
   ++cluster().barrier_arrivals;
   open_cluster_barrier_if_full();
 }

@@ -21,6 +21,7 @@ FW_GPU_REPLAY_FUNCTIONS(FW_COMPARE)
 
 static_assert(success == CUDA_SUCCESS && not_ready == CUDA_ERROR_NOT_READY);
 static_assert(function_max_shared_bytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+static_assert(function_large_clusters == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
 static_assert(function_shared_carveout == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT);
 static_assert(stream_non_blocking == CU_STREAM_NON_BLOCKING);
 static_assert(capture_thread_local == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);

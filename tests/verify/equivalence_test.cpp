@@ -112,6 +112,11 @@ TEST(Equivalence, WhatIsTrueButUnknownIsNotCalledDifferent) {
   EXPECT_TRUE(compare("sqrt(r[m]) * sqrt(r[m])", "r[m]").reason.starts_with("not proved"));
 }
 
+TEST(Equivalence, AProductWithANotANumberIsTheSameInAnyOrder) {
+  EXPECT_EQUAL("select(n < 4096 - m, nan, 2) * select(n < m, 0.5, 3) * x[m, n]",
+               "select(n < m, 0.5 * x[m, n], 3 * x[m, n]) * select(n < 4096 - m, nan, 2)");
+}
+
 TEST(Equivalence, ReductionsSplitAndJoin) {
   EXPECT_EQUAL("sum(k < 4096: x[m, k] * w[k, n] * u[k / 128, n])",
                "sum(g < 32: u[g, n] * sum(j < 128: x[m, 128 * g + j] * w[128 * g + j, n]))");

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -64,6 +66,17 @@ def _tinygemm(around: Callable[[_Linear], Callable[..., Tensor]], size: int, com
     ]
 
 
+def _gemlite() -> list[Spelling]:
+    """GemLite's Triton kernels, if that package is installed."""
+
+    def prepare(x: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor) -> Sequence[Any]:
+        layers = importlib.import_module("gemlite.helper").A16W4_HQQ_INT(device=x.device, dtype=x.dtype)
+        return x, layers.from_weights(nibbles(codes).flatten(1).to(torch.uint8), scales.view(-1, 1), zeros.view(-1, 1))
+
+    spelling = Spelling("GemLite, prepacked", lambda x, layer: layer(x), prepare, backends=["cuda"])
+    return [spelling] if importlib.util.find_spec("gemlite") else []
+
+
 def int4_vector_product(name: str, n: int, groups: int, size: int) -> Program:
     return Program(
         name,
@@ -74,7 +87,8 @@ def int4_vector_product(name: str, n: int, groups: int, size: int) -> Program:
 
 
 def int4_linear(name: str, m: int, k: int, n: int) -> Program:
-    return Program(name, _int4_linear, [data(m, k), *_int4_inputs(n, k // _GROUP)], _tinygemm(lambda f: f, _GROUP))
+    libraries = [*_tinygemm(lambda f: f, _GROUP), *_gemlite()]
+    return Program(name, _int4_linear, [data(m, k), *_int4_inputs(n, k // _GROUP)], libraries)
 
 
 def int4_gate_up(name: str, m: int, k: int, n: int) -> Program:

@@ -1,110 +1,144 @@
-// Every block has the same layouts, so a thread sends its registers to the same thread of the block that merges them.
+// Threads send their registers to the block that merges them. That waits only for their bytes, and nobody waits for it.
 
 #include "codegen/gpu/cluster_merge.h"
 
 #include <algorithm>
 
+#include "codegen/gpu/memory.h"
 #include "codegen/gpu/reduction.h"
 #include "codegen/gpu/values.h"
 
 namespace fw::gpu {
 namespace {
 
+bool scatters(const Emitter& emitter) { return emitter.placement.scatter_axis.has_value(); }
+
+/// With a scatter, a block also sends to itself.
+int senders(const Emitter& emitter) { return emitter.program.tiling.split - (scatters(emitter) ? 0 : 1); }
+
+/// What a bit adds to the number of the block that merges a point.
+i64 part_weight(const Emitter& emitter, Bit bit) {
+  if (!scatters(emitter) || bit.axis != emitter.placement.scatter_axis->id) return 0;
+  return bit.weight * emitter.program.tiling.split / emitter.program.tile(*emitter.placement.scatter_axis);
+}
+
 /// Where the vectors of one state land: by sender, then by register, then by thread, without the bits that choose the
 /// block.
-class Parcel {
- public:
-  Parcel(const Emitter& emitter, int id)
-      : layout(state_layout(emitter, id, *emitter.main_loop())),
-        type(value_type(held_kind(emitter.nest.reductions[id]))) {
-    i64 stride = held_bytes(emitter.nest.reductions[id]);
-    const auto place = [&](Bit bit, Bits& strides) {
-      strides.push_back(emitter.part_weight(bit) > 0 ? Bit{} : Bit{0, stride});
-      stride *= strides.back().axis < 0 ? 1 : 2;
+struct Parcel {
+  Parcel(const Emitter& emitter, int id, i64 offset)
+      : id(id),
+        layout(without_lane_parts(emitter, id, state_layout(emitter, id, *emitter.main_loop()))),
+        type(value_type(held_kind(emitter.nest.reductions[id]))),
+        offset(offset),
+        bytes(held_bytes(emitter.nest.reductions[id])) {
+    const auto place = [&](Bit bit, Bits& to, bool is_sent) {
+      to.push_back(is_sent && part_weight(emitter, bit) == 0 ? Bit{0, bytes} : Bit{});
+      if (bit.axis >= 0) stride_of[bit] = to.back().weight;
+      bytes *= to.back().axis < 0 ? 1 : 2;
     };
     auto bit = layout.registers.begin();
-    for (; bit != layout.registers.end() && stride < 16 && emitter.part_weight(*bit) == 0; ++bit, width *= 2)
-      place(*bit, strides_.registers);
-    for (const Bit each : layout.threads) place(each, strides_.threads);
-    for (; bit != layout.registers.end(); ++bit) place(*bit, strides_.registers);
-    sender_bytes = round_up(stride, 16);
+    for (; bit != layout.registers.end() && bytes < 16; ++bit, width *= 2) {
+      if (part_weight(emitter, *bit) > 0) break;
+      place(*bit, strides.registers, true);
+    }
+    for (const Bit each : layout.threads) place(each, strides.threads, each.axis >= 0);
+    for (; bit != layout.registers.end(); ++bit) place(*bit, strides.registers, true);
   }
 
-  [[nodiscard]] std::string address(i64 offset, std::string_view sender) const {
-    return format("shared + {} + {} * {} + {}", offset, sender, sender_bytes,
-                  weighted_position(strides_, [](Bit bit) { return bit.weight; }));
+  [[nodiscard]] i64 sender_bytes() const { return round_up(bytes, 16); }
+
+  [[nodiscard]] std::string start(std::string_view sender) const {
+    return format("shared + {} + {} * {}", offset, sender, sender_bytes());
   }
 
+  /// Of register `r`, for a thread that has the senders' layout.
+  [[nodiscard]] std::string address(std::string_view sender) const {
+    return format("{} + {}", start(sender), weighted_position(strides, [](Bit bit) { return bit.weight; }));
+  }
+
+  int id;
   Layout layout;
   std::string type;
+  i64 offset;
+  /// From each sender.
+  i64 bytes;
   i64 width = 1;
-  i64 sender_bytes = 0;
-
- private:
-  Layout strides_;
+  Layout strides;
+  std::map<Bit, i64> stride_of;
 };
 
-int senders(const Emitter& emitter) { return emitter.program.tiling.split - 1; }
-
-void send(Emitter& emitter, i64 offset) {
-  Code& code = emitter.code;
-  for (const int id : emitter.main_loop()->reductions) {
-    const Parcel parcel(emitter, id);
-    code.open("FW_EACH_BY(r, {}, {})", parcel.layout.register_count(), parcel.width);
-    code.line("const int to = {};", emitter.merging_part(parcel.layout));
-    code.line("Pack<{}, {}> pack;", parcel.type, parcel.width);
-    code.line("FW_EACH(i, {}) pack.at[i] = {}[r + i];", parcel.width, emitter.states[id].name);
-    code.line("if (to != part) store_remote({}, to, pack);", parcel.address(offset, "(part - (part > to))"));
-    code.close();
-    offset += senders(emitter) * parcel.sender_bytes;
-  }
+std::vector<Parcel> parcels_of(const Emitter& emitter, i64 offset) {
+  std::vector<Parcel> parcels;
+  for (const int id : emitter.main_loop()->reductions)
+    offset += senders(emitter) * parcels.emplace_back(emitter, id, offset).sender_bytes();
+  return parcels;
 }
 
-/// The states of `sender`, by id.
-std::vector<State> receive(Emitter& emitter, i64 offset) {
+void send(Emitter& emitter, const Parcel& parcel) {
   Code& code = emitter.code;
-  std::vector<State> received(emitter.states.size());
-  std::vector<State*> leaders;
-  for (const int id : emitter.main_loop()->reductions) {
-    const Parcel parcel(emitter, id);
-    const State& state = received[id] = {emitter.fresh("received"), parcel.layout};
-    code.line("{} {}[{}] = {};", parcel.type, state.name, parcel.layout.register_count(), "{}");
-    code.open("FW_EACH_BY(r, {}, {}) if ({} == part)", parcel.layout.register_count(), parcel.width,
-              emitter.merging_part(parcel.layout));
-    code.line("const auto pack = load_shared<{}, {}>({});", parcel.width, parcel.type,
-              parcel.address(offset, "sender"));
+  code.open("FW_EACH_BY(r, {}, {}) if ({})", parcel.layout.register_count(), parcel.width,
+            all_of({is_owner(parcel.layout)}));
+  code.line("Pack<{}, {}> pack;", parcel.type, parcel.width);
+  code.line("FW_EACH(i, {}) pack.at[i] = {}[r + i];", parcel.width, emitter.states[parcel.id].name);
+  code.line("send_remote({}, {}, merge_barrier, pack);", parcel.address(scatters(emitter) ? "part" : "(part - 1)"),
+            weighted_position(parcel.layout, [&](Bit bit) { return part_weight(emitter, bit); }));
+  code.close();
+}
+
+/// The state of `sender`, in the layout of this block's own.
+State receive(Emitter& emitter, const Parcel& parcel) {
+  Code& code = emitter.code;
+  const Reduction& reduction = emitter.nest.reductions[parcel.id];
+  const State state{emitter.fresh("received"), emitter.states[parcel.id].layout};
+  if (!scatters(emitter)) {
+    code.line("{} {}[{}];", parcel.type, state.name, state.layout.register_count());
+    code.open("FW_EACH_BY(r, {}, {})", state.layout.register_count(), parcel.width);
+    code.line("const auto pack = load_shared<{}, {}>({});", parcel.width, parcel.type, parcel.address("sender"));
     code.line("FW_EACH(i, {}) {}[r + i] = pack.at[i];", parcel.width, state.name);
     code.close();
-    offset += senders(emitter) * parcel.sender_bytes;
-    if (emitter.placement.sites[id].leads) leaders.push_back(&received[id]);
+    return state;
   }
-  offer_states(emitter, leaders);
-  return received;
+  const auto stride = [&](Bit bit) { return parcel.stride_of.at(bit); };
+  Bits warp_parts = parcel.layout.threads;
+  std::erase_if(warp_parts, [&](Bit bit) { return !is_on(bit, reduction.over); });
+  const std::string loaded = format("load_shared<1, {}>({} + {} + {}).at[0]", parcel.type, parcel.start("sender"),
+                                    weighted_position(state.layout, stride), weighted_bits("i", warp_parts, stride));
+  code.line("{} {}[{}];", parcel.type, state.name, state.layout.register_count());
+  code.line("FW_EACH(r, {}) FW_EACH(i, {}) {}[r] = i == 0 ? {} : {};", state.layout.register_count(),
+            1 << warp_parts.size(), state.name, loaded, merged(reduction.monoid, state.name + "[r]", loaded));
+  return state;
 }
 
-void merge(Emitter& emitter, std::vector<State> theirs) {
-  const Loop& loop = *emitter.main_loop();
-  std::vector<State> ours = copy_leaders(emitter, loop);
-  const auto repair_from = [&](std::vector<State>& earlier, int id, const State& state) {
-    emitter.earlier = earlier;
-    emitter.in_branch([&] { repair(emitter, id, state); });
-    earlier = emitter.earlier;
-  };
-  for (const int id : loop.reductions) {
-    const Reduction& reduction = emitter.nest.reductions[id];
-    State& state = emitter.states[id];
-    State other = theirs[id];
-    if (emitter.program.runs_with_leaders(id)) {
-      // A leader's own repair must not change what later sums read as its earlier value.
-      other.name = emitter.fresh("repaired");
-      declare(emitter, other.name, Kind::Real, other.layout, theirs[id].name + "[r]");
-      repair_from(ours, id, state);
-      repair_from(theirs, id, other);
+/// Makes the block's slice its tile, and starts states that are spread over all its threads.
+void narrow_to_slice(Emitter& emitter) {
+  const Axis axis = *emitter.placement.scatter_axis;
+  const i64 slice = emitter.program.tiling.tiles[axis.id] /= emitter.program.tiling.split;
+  emitter.origins[axis.id] = format("({} + part * {})", emitter.origins[axis.id], slice);
+  emitter.scopes.back().values.clear();
+  const Layout layout = stored_layout(emitter);
+  for (const int id : emitter.main_loop()->reductions)
+    emitter.states[id] = start_state(emitter, id, "slice", project(layout, emitter.nest.reductions[id].axes));
+}
+
+/// Its leaders come earlier, and so are merged already: each part is repaired once.
+void merge(Emitter& emitter, const Parcel& parcel, const std::vector<Parcel>& parcels) {
+  const State& state = emitter.states[parcel.id];
+  emitter.code.open("FW_EACH(sender, {})", senders(emitter));
+  emitter.in_branch([&] {
+    const State theirs = receive(emitter, parcel);
+    if (emitter.program.runs_with_leaders(parcel.id)) {
+      std::vector<State*> leaders;
+      for (const Parcel& each : parcels) {
+        if (emitter.placement.sites[each.id].leads)
+          leaders.push_back(&(emitter.earlier[each.id] = receive(emitter, each)));
+      }
+      offer_states(emitter, leaders);
+      repair(emitter, parcel.id, theirs);
     }
     emitter.code.line("FW_EACH(r, {}) {}[r] = {};", state.layout.register_count(), state.name,
-                      merged(reduction.monoid, state.name + "[r]", other.name + "[r]"));
-    if (emitter.placement.sites[id].leads) offer_states(emitter, {&state});
-  }
+                      merged(emitter.nest.reductions[parcel.id].monoid, state.name + "[r]", theirs.name + "[r]"));
+  });
+  emitter.code.close();
 }
 
 }  // namespace
@@ -112,19 +146,42 @@ void merge(Emitter& emitter, std::vector<State> theirs) {
 i64 cluster_merge_bytes(const Emitter& emitter) {
   if (senders(emitter) == 0) return 0;
   i64 bytes = 0;
-  for (const int id : emitter.main_loop()->reductions) bytes += Parcel(emitter, id).sender_bytes;
+  for (const Parcel& parcel : parcels_of(emitter, 0)) bytes += parcel.sender_bytes();
   return bytes * senders(emitter);
+}
+
+void expect_cluster_merge(Emitter& emitter) {
+  i64 bytes = 0;
+  for (const Parcel& parcel : parcels_of(emitter, 0)) bytes += parcel.bytes;
+  emitter.code.line("const u32 merge_barrier = shared + {};", emitter.allocate_shared(8, 8));
+  emitter.code.line("if (thread == 0) init_barrier(merge_barrier, 1), arrive_expecting(merge_barrier, {});",
+                    bytes * senders(emitter));
 }
 
 void merge_over_cluster(Emitter& emitter, i64 shared_offset) {
   Code& code = emitter.code;
-  send(emitter, shared_offset);
-  code.line("cluster_arrive();");
-  code.line("cluster_wait();");
-  if (!emitter.placement.scatter_axis) code.line("if (part != 0) return;");
-  code.open("FW_EACH(sender, {})", senders(emitter));
-  emitter.in_branch([&] { merge(emitter, receive(emitter, shared_offset)); });
-  code.close();
+  const Loop& loop = *emitter.main_loop();
+  const std::vector<Parcel> parcels = parcels_of(emitter, shared_offset);
+  for (const int id : loop.reductions) merge_lanes(emitter, id, emitter.states[id]);
+  if (!scatters(emitter)) code.open("if (part != 0)");
+  for (const Parcel& parcel : parcels) send(emitter, parcel);
+  if (!scatters(emitter)) {
+    code.line("return;");
+    code.close();
+  }
+  code.line("wait_for_remote(merge_barrier);");
+  std::vector<State> ours = scatters(emitter) ? emitter.earlier : copy_leaders(emitter, loop);
+  if (scatters(emitter)) narrow_to_slice(emitter);
+  for (const Parcel& parcel : parcels) {
+    State& state = emitter.states[parcel.id];
+    if (!scatters(emitter) && emitter.program.runs_with_leaders(parcel.id)) {
+      emitter.earlier = ours;
+      emitter.in_branch([&] { repair(emitter, parcel.id, state); });
+      ours = emitter.earlier;
+    }
+    merge(emitter, parcel, parcels);
+    if (emitter.placement.sites[parcel.id].leads) offer_states(emitter, {&state});
+  }
 }
 
 }  // namespace fw::gpu

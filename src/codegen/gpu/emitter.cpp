@@ -25,10 +25,16 @@ bool needs_wide_indices(const Nest& nest) {
          std::ranges::any_of(nodes_of(nest.all_roots()), has_wide_index);
 }
 
+Axes ragged_axes_of(const TileProgram& program) {
+  Axes axes = program.nest.axes;
+  std::erase_if(axes, [&](Axis axis) { return !program.is_ragged(axis); });
+  return axes;
+}
+
 }  // namespace
 
-Emitter::Emitter(const TileProgram& program, const GpuMapping& mapping, const Chip& chip)
-    : program(program),
+Emitter::Emitter(TileProgram whole, const GpuMapping& mapping, const Chip& chip)
+    : program(std::move(whole)),
       nest(program.nest),
       mapping(mapping),
       chip(chip),
@@ -37,6 +43,7 @@ Emitter::Emitter(const TileProgram& program, const GpuMapping& mapping, const Ch
       index_type(needs_wide_indices(nest) ? "i64" : "int"),
       rough_math(allows_rough_math(nest)),
       weights(rounded_weights(nest)),
+      ragged_axes(ragged_axes_of(program)),
       origins(nest.axes.size(), index_type == "int" ? "0" : "i64(0)"),
       states(nest.reductions.size()),
       earlier(nest.reductions.size()) {}
@@ -115,18 +122,10 @@ std::vector<std::string> Emitter::inside_tile(const Axes& axes, const Layout& la
 std::vector<std::string> Emitter::inside(const Axes& axes, const Layout& layout, const Origins& from) const {
   std::vector<std::string> conditions = inside_tile(axes, layout);
   for (const Axis axis : axes) {
-    if (program.is_ragged(axis)) conditions.push_back(format("{} < {}", coordinate(axis, layout, from), axis.extent));
+    if (contains(ragged_axes, axis))
+      conditions.push_back(format("{} < {}", coordinate(axis, layout, from), axis.extent));
   }
   return conditions;
-}
-
-i64 Emitter::part_weight(Bit bit) const {
-  if (!placement.scatter_axis || bit.axis != placement.scatter_axis->id) return 0;
-  return bit.weight * program.tiling.split / program.tile(*placement.scatter_axis);
-}
-
-std::string Emitter::merging_part(const Layout& layout) const {
-  return weighted_position(layout, [&](Bit bit) { return part_weight(bit); });
 }
 
 std::string all_of(std::vector<std::string> conditions) {

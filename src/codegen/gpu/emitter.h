@@ -76,9 +76,10 @@ using OperandKey = std::tuple<Expr, Axis, Axis>;
 
 /// The state of writing one kernel, shared by the parts of the generator.
 struct Emitter {
-  Emitter(const TileProgram& program, const GpuMapping& mapping, const Chip& chip);
+  Emitter(TileProgram whole, const GpuMapping& mapping, const Chip& chip);
 
-  const TileProgram& program;
+  /// A scatter narrows its tile.
+  TileProgram program;
   const Nest& nest;
   const GpuMapping& mapping;
   const Chip& chip;
@@ -88,6 +89,8 @@ struct Emitter {
   const std::string index_type;
   const bool rough_math;
   const std::set<Expr> weights;
+  /// Those whose last tile runs past their end.
+  const Axes ragged_axes;
 
   Code code;
   /// Runs before the wait for the previous kernel. Null where nothing is called ahead.
@@ -158,10 +161,6 @@ struct Emitter {
   [[nodiscard]] std::vector<std::string> counts(const Axes& over, const Layout& layout) const {
     return inside(set_difference(over, whole_axes), layout, origins);
   }
-  /// Source for the block of a split that merges and stores a layout's point.
-  [[nodiscard]] std::string merging_part(const Layout& layout) const;
-  /// What a bit adds to that.
-  [[nodiscard]] i64 part_weight(Bit bit) const;
 
  private:
   int names_ = 0;

@@ -91,11 +91,14 @@ class KernelWriter {
     }
     code.line("const int thread = thread_index();");
     code.line("const u32 shared = shared_base();");
+    if (mapping().unit == MatrixUnit::WarpGroup && mapping().warps > 4)
+      code.line("const int group_thread = same_in_warp(thread & -128);");
     if (split() * mapping().sharers > 1) code.line("const int part = block_index() % {};", split() * mapping().sharers);
     Code& launched = code.gap();
     if (knows_steps_early()) enter_tile();
+    if (split() > 1) expect_cluster_merge(emitter_);
     pipeline_.set_up();
-    if (split() > 1 && !emitter_.placement.merges_in_ring) code.line("cluster_arrive_relaxed();");
+    if (split() > 1 && !emitter_.placement.merges_in_ring) code.line("cluster_arrive_after_set_up();");
     emitter_.release_next_kernel(Release::AtStart);
     return launched;
   }
@@ -114,7 +117,7 @@ class KernelWriter {
     code.close();
     code.line("sync_warp();");
     leave_main_loop();
-    if (split() * mapping().sharers > 1) code.line("cluster_arrive(), cluster_wait();");
+    if (mapping().sharers > 1) code.line("cluster_arrive(), cluster_wait();");
     code.line("return;");
     code.close();
     if (placement.lends_registers) code.line("borrow_registers<{}>();", borrower_registers);
@@ -127,9 +130,11 @@ class KernelWriter {
     pipeline_.declare_slots(false);
     each_tile([&] {
       const i64 before = emitter_.shared_bytes;
+      const Tiling tiling = program().tiling;
       emitter_.scopes.push_back({.top = &code.gap()});
       for (const Loop& loop : program().loops) write_outer_loop(loop);
       write_stores();
+      emitter_.program.tiling = tiling;
       // The next tile overwrites what threads have passed to one another.
       if (mapping().persistent && emitter_.shared_bytes > before) emitter_.barrier(code);
     });
@@ -161,11 +166,7 @@ class KernelWriter {
   void write_stores() {
     const NestFacts& facts = emitter_.facts;
     const Axes axes = emitter_.nest.output_axes();
-    const Access& narrowest = *std::ranges::min_element(facts.stores, {}, &Access::element_bytes);
-    const Layout layout =
-        layout_of_state(emitter_, facts.stored, axes)
-            .value_or(blocked_layout(program(), emitter_.placement.threads,
-                                     {.axes = axes, .lead = &narrowest, .vector = vector_width(narrowest, false)}));
+    const Layout layout = layout_of_state(emitter_, facts.stored, axes).value_or(stored_layout(emitter_));
     emitter_.code.line("");
     for (int store = 0; store < count_of(facts.stores); ++store) {
       const Value value = evaluate(emitter_, emitter_.nest.stores[store].value, layout);

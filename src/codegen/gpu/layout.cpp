@@ -136,13 +136,15 @@ std::string is_owner(const Layout& layout) {
   return repeats == 0 ? "" : format("(thread & {}) == 0", repeats);
 }
 
+i64 offset_of(const SharedTile& tile, Bit bit) {
+  if (tile.outer && bit.axis == tile.outer->id) return bit.weight / tile.outer_run * tile.span_bytes();
+  if (bit.axis != tile.inner.id) return 0;
+  const i64 elements = bit.weight / tile.inner_run;
+  return elements * tile.element_bytes * (elements < tile.span_elements() ? 1 : tile.rows);
+}
+
 std::string plain_offset(const SharedTile& tile, const Layout& layout) {
-  return weighted_position(layout, [&](Bit bit) -> i64 {
-    if (tile.outer && bit.axis == tile.outer->id) return bit.weight / tile.outer_run * tile.span_bytes();
-    if (bit.axis != tile.inner.id) return 0;
-    const i64 elements = bit.weight / tile.inner_run;
-    return elements * tile.element_bytes * (elements < tile.span_elements() ? 1 : tile.rows);
-  });
+  return weighted_position(layout, [&](Bit bit) { return offset_of(tile, bit); });
 }
 
 std::string swizzled_offset(const SharedTile& tile, const Layout& layout) {

@@ -59,6 +59,8 @@ std::string register_for(const Layout& layout, const Bits& held);
 /// A condition that holds for one of each set of threads that hold the same points; empty if all differ.
 std::string is_owner(const Layout& layout);
 
+/// What a bit adds to an offset in a shared tile, before the swizzle.
+i64 offset_of(const SharedTile& tile, Bit bit);
 /// The byte offset in a shared tile of a layout's point, before and after the swizzle.
 std::string plain_offset(const SharedTile& tile, const Layout& layout);
 std::string swizzled_offset(const SharedTile& tile, const Layout& layout);

@@ -31,6 +31,16 @@ FragmentLoad from_words(Emitter& emitter, const std::string& words, i64 per_dept
   };
 }
 
+FragmentLoad by_decoding(Emitter& emitter, const std::string& word, i64 per_depth, i64 live) {
+  return [=, &code = emitter.code](std::string_view name) {
+    code.line("u32 {}[{}];", name, live);
+    code.open("FW_EACH(i, {})", live);
+    code.line("const int r = (k * {} + i) * 2;", per_depth);
+    code.line("{}[i] = {};", name, word);
+    code.close();
+  };
+}
+
 /// For chips with no matrix loads, each lane reads its own elements.
 FragmentLoad by_plain_loads(Emitter& emitter, const MatrixOperand& operand, const std::string& address,
                             const Layout& layout, i64 per_depth) {
@@ -67,11 +77,25 @@ void multiply_in_warps(Emitter& emitter, const FedProduct& product) {
     b = by_plain_loads(emitter, use.b, product.b, fragments.b(), 2 * column_count);
   }
   Code& code = emitter.code;
-  code.open("FW_EACH(k, {})", fragments.live_depths());
-  a("a");
-  b("b");
-  code.line("FW_EACH(i, {}) FW_EACH(j, {}) warp_multiply<{}>({} + (i * {} + j) * 4, a + i * {}, b + j * 2);", row_count,
-            column_count, is_bfloat(use), emitter.states[product.id].name, column_count, a_words);
+  const i64 live_rows = live_row_repeats(emitter.program, use);
+  const auto multiply = [&](const FragmentLoad& load_a) {
+    code.open("FW_EACH(k, {})", fragments.live_depths());
+    load_a("a");
+    b("b");
+    code.line("FW_EACH(i, {}) FW_EACH(j, {}) warp_multiply<{}>({} + (i * {} + j) * 4, a + i * {}, b + j * 2);",
+              live_rows, column_count, is_bfloat(use), emitter.states[product.id].name, column_count, a_words);
+    code.close();
+  };
+  if (use.word_points == 0) return multiply(a);
+  const auto decode = [&](const std::string& word) {
+    multiply(by_decoding(emitter, word, a_words * row_count, a_words * live_rows));
+  };
+  if (product.decoded.shortcut_holds.empty()) return decode(product.decoded.word);
+  code.open("if ({})", product.decoded.shortcut_holds);
+  decode(product.decoded.shortcut);
+  code.close();
+  code.open("else");
+  decode(product.decoded.word);
   code.close();
 }
 
@@ -84,7 +108,10 @@ std::string descriptor(const MatrixOperand& operand, const std::string& address,
                                 : between_groups;
   const auto mode = static_cast<u64>(tile.swizzled() ? 8 - log2_of(tile.span_bytes()) : 0);
   const u64 fields = (between_spans >> 4U << 16U) | (between_groups >> 4U << 32U) | (mode << 62U);
-  return format("{}ULL | (({} + {}) & 0x3ffff) >> 4", fields, address, plain_offset(tile, layout));
+  const std::string of_group =
+      weighted_bits("group_thread", layout.threads, [&](Bit bit) { return offset_of(tile, bit); });
+  return format("descriptor<{}ULL>({} + {}, {})", fields, address, of_group,
+                plain_offset(tile, {.registers = layout.registers}));
 }
 
 /// Adds the instructions of these repeats of the depth to the array `sums`.

@@ -151,7 +151,6 @@ void write_elements(Emitter& emitter, const Access& access, const std::string& e
   conditions.push_back(is_owner(layout));
   if (in_place.condition) conditions.push_back(evaluate(emitter, in_place.condition, layout).at(layout));
   for (const std::string& first : emitter.is_first_reader(access.axes)) conditions.push_back(first);
-  if (emitter.placement.scatter_axis) conditions.push_back(format("{} == part", emitter.merging_part(layout)));
   const std::string to = format("{} + ({})", emitter.buffer_name(access.buffer),
                                 emitter.index(access.offset, layout, emitter.origins, lookups));
   const std::string vectors =
@@ -252,6 +251,13 @@ i64 vector_width(const Access& access, bool may_shift) {
   const bool shifts = may_shift && access.contiguous && access.element_bytes < 4 && access.alignment_bytes < 8;
   const std::optional<Row> row = row_of(access);
   return row ? (shifts ? 16 : row->alignment_bytes) / access.element_bytes : 1;
+}
+
+Layout stored_layout(const Emitter& emitter) {
+  const Access& narrowest = *std::ranges::min_element(emitter.facts.stores, {}, &Access::element_bytes);
+  return blocked_layout(
+      emitter.program, emitter.placement.threads,
+      {.axes = emitter.nest.output_axes(), .lead = &narrowest, .vector = vector_width(narrowest, false)});
 }
 
 void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps) {

@@ -23,6 +23,9 @@ std::pair<std::string, i64> read_words(Emitter& emitter, const Expr& load, const
 std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std::string& address,
                              const std::string& type, const Layout& layout);
 
+/// The layout of the output axes that suits the stores.
+Layout stored_layout(const Emitter& emitter);
+
 /// Writes a value through an access of the nest's stores.
 void write_tile(Emitter& emitter, const Access& access, const Value& value, const Layout& layout,
                 const InPlace& in_place);

@@ -4,7 +4,6 @@
 
 #include "codegen/gpu/fragments.h"
 #include "codegen/gpu/memory.h"
-#include "codegen/gpu/pairs.h"
 #include "codegen/gpu/values.h"
 
 namespace fw::gpu {
@@ -71,7 +70,7 @@ class StepOperands {
   std::string hold(const MatrixUse& use, const MatrixOperand& operand) {
     const Fragments fragments(emitter_, use);
     const Layout layout = &operand == &use.a ? fragments.a() : fragments.b();
-    const std::string pair = pairs_of(emitter_, use, operand.value, layout);
+    const std::string pair = pairs_of(emitter_, use, operand.value, layout).word;
     std::string words = emitter_.fresh("held");
     emitter_.code.line("u32 {}[{}];", words, layout.register_count() / 2);
     emitter_.code.line("FW_EACH_BY(r, {}, 2) {}[r / 2] = {};", layout.register_count(), words, pair);
@@ -111,7 +110,12 @@ std::vector<FedProduct> feed_products(Emitter& emitter, const Loop& loop) {
   std::vector<FedProduct> products;
   for (const int id : loop.reductions) {
     const MatrixUse& use = emitter.placement.uses[id];
-    if (use.unit != MatrixUnit::None) products.push_back({id, operands.feed(use, use.a), operands.feed(use, use.b)});
+    if (use.word_points > 0) {
+      products.push_back(
+          {id, "", operands.feed(use, use.b), pairs_of(emitter, use, use.a.value, Fragments(emitter, use).a())});
+    } else if (use.unit != MatrixUnit::None) {
+      products.push_back({id, operands.feed(use, use.a), operands.feed(use, use.b)});
+    }
   }
   if (operands.has_written()) show_to_units(emitter);
   return products;

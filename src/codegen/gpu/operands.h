@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/gpu/emitter.h"
+#include "codegen/gpu/pairs.h"
 
 // Bringing the operands of products to the matrix units, each by its `Feed`.
 
@@ -11,6 +11,8 @@ struct FedProduct {
   int id = 0;
   std::string a;
   std::string b;
+  /// In place of an `a` of narrow codes, which are decoded as they are multiplied.
+  Pairs decoded;
 };
 
 /// Before an outermost loop: writes the operands in it that no step changes.

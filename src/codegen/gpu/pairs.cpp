@@ -25,12 +25,12 @@ std::string neighbours_of(Emitter& emitter, const Expr& load, Axis depth, const 
   const Layout layout = project(emitter.program, in_order(fragments, depth), load);
   const std::string element = read_tile(emitter, load, layout);
   const std::string all = emitter.fresh("elements");
-  emitter.code.line("u32 {}[{}];", all, layout.register_count());
+  emitter.code.line("u16 {}[{}];", all, layout.register_count());
   emitter.code.line("FW_EACH(r, {}) {}[r] = {};", layout.register_count(), all, element);
   const std::string at = register_for(fragments, layout.registers);
   const auto next = std::ranges::find(layout.registers, fragments.registers[0]);
   const i64 step = next == layout.registers.end() ? 0 : i64{1} << (next - layout.registers.begin());
-  return format("({}[{}] | {}[{} + {}] << 16)", all, at, all, at, step);
+  return format("join_halves({}[{}], {}[{} + {}])", all, at, all, at, step);
 }
 
 /// Source for a word of two 16-bit numbers, which stand for `(number - offset) * scale`.
@@ -38,6 +38,15 @@ struct Pair {
   std::string word;
   double offset = 0;
   double scale = 1;
+};
+
+/// Source for the word that has the codes of register `r` and of the next, 16 bits apart, and for the first bit of the
+/// lower one's byte.
+struct Nibbles {
+  std::string word;
+  std::string byte_shift;
+
+  [[nodiscard]] std::string in_first_bytes() const { return format("({} >> {})", word, byte_shift); }
 };
 
 bool is_power_of_two(const Expr& value) {
@@ -57,12 +66,34 @@ class PairDecoder {
   PairDecoder(Emitter& emitter, const MatrixUse& use, const Layout& fragments)
       : emitter_(emitter), use_(use), fragments_(fragments), type_(use.a.value->dtype), bfloat_(is_bfloat(use)) {}
 
-  std::optional<std::string> decode(const Expr& value) {
-    const std::optional<Pair> pair = pair_of(value);
-    return pair ? std::optional(settled(*pair)) : std::nullopt;
+  std::optional<Pairs> decode(const Expr& value) {
+    const std::optional<std::string> word = word_at_either_position(value);
+    if (!word) return std::nullopt;
+    folds_ = true;
+    const std::string shortcut = word_at_either_position(value).value();
+    if (lost_bits_.empty()) return Pairs{*word};
+    return Pairs{*word, shortcut, format("all_in_warp({} == 0)", lost_bits_)};
   }
 
  private:
+  /// The nibbles in the upper half of a byte are decoded where they lie, with other constants.
+  std::optional<std::string> word_at_either_position(const Expr& value) {
+    position_ = 0;
+    const std::optional<Pair> pair = pair_of(value);
+    if (!pair) return std::nullopt;
+    if (is_upper_.empty()) return settled(*pair);
+    position_ = 4;
+    const std::string upper = settled(pair_of(value).value());
+    return format("({} ? {} : {})", is_upper_, upper, settled(*pair));
+  }
+
+  /// Source that reads a tile is emitted once, however often it is asked for.
+  std::string once(std::string_view what, const Expr& value, const std::function<std::string()>& emit) {
+    const auto [entry, is_new] = emitted_.try_emplace({what, value});
+    if (is_new) entry->second = emit();
+    return entry->second;
+  }
+
   /// The number whose last bit is worth 1.
   [[nodiscard]] double magic() const { return bfloat_ ? 128 : 1024; }
 
@@ -99,20 +130,41 @@ class PairDecoder {
   }
 
   std::string shared(const Expr& value) {
-    if (value->op == Op::Load && value->dtype == type_) return neighbours_of(emitter_, value, use_.depth, fragments_);
+    if (value->op == Op::Load && value->dtype == type_) return neighbours(value);
     const std::string element = element_of(value);
     return format("pair_of<{}>({}, {})", bfloat_, element, element);
+  }
+
+  std::string neighbours(const Expr& load) {
+    return once("neighbours", load, [&] { return neighbours_of(emitter_, load, use_.depth, fragments_); });
+  }
+
+  /// A shared value times a power of two. Whether that has lost any bits is noted.
+  std::string folded(const Expr& value, double factor) {
+    return once("folded", value, [&] {
+      const std::string plain = shared(value);
+      const std::string product = call("multiply", plain, both(factor));
+      const Bits own = project(emitter_.program, fragments_, value).registers;
+      const std::string repeat =
+          weighted_bits("r", fragments_.registers, [&](Bit bit) { return std::ranges::count(own, bit) == 0 ? 1 : 0; });
+      if (lost_bits_.empty()) emitter_.code.line("u32 {} = 0;", lost_bits_ = emitter_.fresh("lost_bits"));
+      emitter_.code.line("FW_EACH_BY(r, {}, 2) if ({} == 0) {} |= {} ^ {};", fragments_.register_count(), repeat,
+                         lost_bits_, call("multiply", product, both(1 / factor)), plain);
+      return product;
+    });
   }
 
   /// The 32-bit word of memory that holds the point of register `r`, if the fragments' depth is in its order.
   std::optional<std::string> word_of(const Expr& load) {
     const Access access = access_of(emitter_.nest, load);
     if (points_per_word(access, use_.depth) != use_.word_points) return std::nullopt;
-    const Layout layout = project(emitter_.program, in_order(fragments_, use_.depth), load);
-    const auto [vectors, width] = read_words(emitter_, load, layout);
-    const std::string at = register_for(fragments_, layout.registers);
-    return format("u32({}[({}) / {}].words.at[({}) % {} / {}])", vectors, at, width, at, width,
-                  4 / access.element_bytes);
+    return once("word", load, [&] {
+      const Layout layout = project(emitter_.program, in_order(fragments_, use_.depth), load);
+      const auto [vectors, width] = read_words(emitter_, load, layout);
+      const std::string at = register_for(fragments_, layout.registers);
+      return format("u32({}[({}) / {}].words.at[({}) % {} / {}])", vectors, at, width, at, width,
+                    4 / access.element_bytes);
+    });
   }
 
   /// The point's place in the lower half of its word.
@@ -122,25 +174,45 @@ class PairDecoder {
     });
   }
 
-  /// A word shifted so that the field of register `r` is lowest, and that of the next 16 bits above it.
-  std::optional<std::string> fields_of(const BitField& field) {
+  std::optional<Nibbles> nibbles_of(const BitField& field) {
     const std::optional<Packing> packing = packing_of(field);
-    if (!packing || packing->axis != use_.depth || field.bits * use_.word_points != 32) return std::nullopt;
+    if (!packing || packing->axis != use_.depth || field.bits != 4 || use_.word_points != 8) return std::nullopt;
     const int count = count_of(packing->shifts);
     const auto shift_of = [&](int point) { return (point / count * 8) + packing->shifts[point % count]; };
     i64 shifts = 0;
     for (int point = 0; point < use_.word_points / 2; ++point) {
-      if (shift_of(point + (use_.word_points / 2)) != shift_of(point) + 16) return std::nullopt;
+      if (shift_of(point) % 4 != 0 || shift_of(point + (use_.word_points / 2)) != shift_of(point) + 16)
+        return std::nullopt;
       shifts += i64{shift_of(point)} << (4 * point);
     }
     const std::optional<std::string> word = word_of(field.word);
-    return word ? std::optional(format("({} >> ({} >> ({}) * 4 & 15))", *word, shifts, place())) : std::nullopt;
+    if (!word) return std::nullopt;
+    const std::string shift = format("({} >> ({}) * 4)", shifts, place());
+    is_upper_ = format("({} & 4) != 0", shift);
+    return Nibbles{*word, format("({} & 8)", shift)};
   }
 
-  /// Codes that count up from `first`, after `flipped` bits are inverted, become the low bits of the magic number.
-  [[nodiscard]] Pair counting(const std::string& fields, i64 mask, i64 flipped, double first) const {
-    return {format("mask_and_flip({}, {}U, {}U ^ {})", fields, mask * 0x10001, flipped * 0x10001, both(magic())),
-            magic() - first};
+  /// Codes that count up from `first`, after `flipped` bits are inverted, become the bits of a number from `position`
+  /// up. Its exponent makes the first of those worth 1.
+  [[nodiscard]] Pair counting(const std::string& fields, i64 mask, i64 flipped, double first, int position = 0) const {
+    const double base = std::ldexp(magic(), -position);
+    const i64 places = 0x10001LL << position;
+    return {format("mask_and_flip({}, {}U, {}U ^ {})", fields, mask * places, flipped * places, both(base)),
+            base - first};
+  }
+
+  /// A sign, which goes to the top, and three bits, which go to `shift`.
+  [[nodiscard]] std::string small_floats(const Nibbles& nibbles, int shift) const {
+    const i64 mask = (0x8000 | (7 << shift)) * 0x10001LL;
+    if (shift <= 8) {
+      // Two copies that do not overlap take one multiplication.
+      return format("(({} & {}U) * {}U & {}U)", nibbles.in_first_bytes(), 0xf000fLL << position_,
+                    ((1 << shift) + (1 << 12)) >> position_, mask);
+    }
+    const auto moved = [&](int by) { return format("{} {} {}", nibbles.word, by < 0 ? ">>" : "<<", std::abs(by)); };
+    // All four bytes are arranged at once.
+    return format("(select_bits(0x80808080U, {}, {}) << (8 - {}) & {}U)", moved(4 - position_),
+                  moved(shift - 8 - position_), nibbles.byte_shift, mask);
   }
 
   std::optional<Pair> from_table(const CodeTable& table) {
@@ -154,11 +226,13 @@ class PairDecoder {
       if (std::abs(first) > 64 || first != std::floor(first) ||
           !holds([&](int code) { return first + (code ^ flipped); }))
         continue;
-      const std::optional<std::string> fields = fields_of(table.field);
-      return fields ? std::optional(counting(*fields, 15, flipped, first)) : std::nullopt;
+      const std::optional<Nibbles> nibbles = nibbles_of(table.field);
+      if (!nibbles) return std::nullopt;
+      if (!bfloat_) return counting(nibbles->in_first_bytes(), 15, flipped, first, position_);
+      return counting(format("({} >> {})", nibbles->in_first_bytes(), position_), 15, flipped, first);
     }
     // A sign and three bits that, at some place of a 16-bit number, give the values but for a power of two.
-    for (int shift = 0; shift <= 11 && values.size() == 16; ++shift) {
+    for (int shift = 4; shift <= 11 && values.size() == 16; ++shift) {
       const auto number = [&](int code) {
         const auto bits = static_cast<std::uint16_t>(((code / 8) << 15) | ((code % 8) << shift));
         return read_element(type_, &bits, 0);
@@ -167,9 +241,8 @@ class PairDecoder {
       int exponent = 0;
       if (scale < 1 || std::frexp(scale, &exponent) != 0.5 || round_to(type_, scale) != scale) continue;
       if (!holds([&](int code) { return scale * number(code); })) continue;
-      const std::optional<std::string> fields = fields_of(table.field);
-      if (!fields) return std::nullopt;
-      return Pair{format("(({} & 0x70007U) << {} | ({} & 0x80008U) << 12)", *fields, shift, *fields), 0, scale};
+      const std::optional<Nibbles> nibbles = nibbles_of(table.field);
+      return nibbles ? std::optional(Pair{small_floats(*nibbles, shift), 0, scale}) : std::nullopt;
     }
     return std::nullopt;
   }
@@ -182,7 +255,7 @@ class PairDecoder {
     if (!word) {
       // Beside narrower codes, a pair's bytes lie in different words.
       if (!is_real) return std::nullopt;
-      return Pair{format("pair_of_f8({})", neighbours_of(emitter_, load, use_.depth, fragments_))};
+      return Pair{format("pair_of_f8({})", neighbours(load))};
     }
     const std::string fields = format("({} >> ({}) * 8)", *word, place());
     if (is_real) return Pair{format("pair_of_f8({})", fields)};
@@ -199,13 +272,32 @@ class PairDecoder {
     const std::optional<Pair> pair =
         is_exact && is_shared(right) && !is_power_of_two(right) ? pair_of(left) : std::nullopt;
     if (!pair) return std::nullopt;
-    // A small whole number is added to the bits of the offset, whose last one is worth 1.
+    // A small whole number is added to the bits of the magic number, and the sum is moved to the codes' offset.
     const Expr whole = right->op == Op::Cast ? right->operands[0] : nullptr;
     const bool is_small = whole && (as_code_table(right) || (!bfloat_ && whole->dtype == DType::UInt8));
-    if (is_small && pair->scale == 1 && pair->offset >= magic() && pair->offset <= 1.5 * magic())
-      return Pair{
-          call("subtract", pair->word, format("u32({}) * 0x10001U + {}", element_of(whole), both(pair->offset)))};
+    if (is_small && pair->scale == 1 && pair->offset >= 0 && pair->offset <= 1.5 * magic()) {
+      const Pair zero{format("u32({}) * 0x10001U + {}", element_of(whole), both(magic())), magic() - pair->offset};
+      return Pair{call("subtract", pair->word, centred(zero))};
+    }
     return Pair{call("subtract", settled(*pair), shared(right))};
+  }
+
+  /// `code - zero` for a zero point that need not be whole, in one step. The code is read as a subnormal number, and so
+  /// the result is short of a power of two.
+  std::optional<Pair> small_difference(const Expr& difference) {
+    if (difference->op != Op::Sub) return std::nullopt;
+    const Expr& codes = difference->operands[0];
+    const Expr& zero = difference->operands[1];
+    if (codes->op != Op::Cast || codes->dtype != DType::Float32) return std::nullopt;
+    if (zero->op != Op::Load || zero->dtype != type_ || !is_shared(zero)) return std::nullopt;
+    const std::optional<BitField> field = as_bit_field(codes->operands[0]);
+    const std::optional<Nibbles> nibbles = field ? nibbles_of(*field) : std::nullopt;
+    if (!nibbles) return std::nullopt;
+    const double largest = bfloat_ ? 0x1p127 : 0x1p15;
+    const double unit = largest * (bfloat_ ? 0x1p-133 : 0x1p-24);
+    return Pair{format("multiply_add_pairs<{}>({} & {}U, {}, {})", bfloat_, nibbles->in_first_bytes(),
+                       0xf000fLL << position_, both(std::ldexp(largest, -position_)), folded(zero, -unit)),
+                0, 1 / unit};
   }
 
   std::optional<Pair> product(std::vector<Expr> factors) {
@@ -214,8 +306,11 @@ class PairDecoder {
     const Expr& codes = factors[scale == factors.begin() ? 1 : 0];
     // Times a power of two that float16 lacks, a 4-bit code gives a product that it lacks too, or has to a bit or two.
     if (is_power_of_two(*scale) && !bfloat_ && !as_code_table(codes)) return std::nullopt;
-    const std::optional<Pair> pair = pair_of(codes);
-    return pair ? std::optional(Pair{call("multiply", settled(*pair), shared(*scale))}) : std::nullopt;
+    std::optional<Pair> pair = folds_ ? small_difference(codes) : std::nullopt;
+    if (!pair) pair = pair_of(codes);
+    if (!pair) return std::nullopt;
+    if (folds_ && pair->scale != 1) return Pair{call("multiply", centred(*pair), folded(*scale, pair->scale))};
+    return Pair{call("multiply", settled(*pair), shared(*scale))};
   }
 
   std::optional<Pair> pair_of(const Expr& value) {
@@ -235,24 +330,32 @@ class PairDecoder {
   const Layout& fragments_;
   DType type_;
   bool bfloat_;
+  std::map<std::pair<std::string_view, Expr>, std::string> emitted_;
+  /// Whether the shortcut is being written, and the variable that is not 0 where it would be wrong.
+  bool folds_ = false;
+  std::string lost_bits_;
+  /// The first bit of a nibble in its byte, and source for whether register `r` has the upper one.
+  int position_ = 0;
+  std::string is_upper_;
 };
 
 }  // namespace
 
-std::string pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand, const Layout& fragments) {
+Pairs pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand, const Layout& fragments) {
   const Layout layout = use.word_points > 0 ? in_order(fragments, use.depth) : fragments;
   const std::vector<std::string> inside = emitter.counts({use.depth}, fragments);
   const auto masked = [&](const std::string& value) {
     return inside.empty() ? value : format("({} ? {} : 0)", inside[0], value);
   };
   if (use.word_points > 0 && operand->op == Op::Load)
-    return masked(neighbours_of(emitter, operand, use.depth, fragments));
+    return {masked(neighbours_of(emitter, operand, use.depth, fragments))};
   if (use.word_points > 0) {
-    if (const auto decoded = PairDecoder(emitter, use, fragments).decode(operand)) return masked(*decoded);
+    if (const auto decoded = PairDecoder(emitter, use, fragments).decode(operand))
+      return {masked(decoded->word), masked(decoded->shortcut), decoded->shortcut_holds};
   }
   const std::string element = evaluate(emitter, operand, layout).at(fragments);
   const std::string values = define(emitter, Kind::Real, fragments, masked(element)).name;
-  return format("pair_of<{}>({}[r], {}[r + 1])", is_bfloat(use), values, values);
+  return {format("pair_of<{}>({}[r], {}[r + 1])", is_bfloat(use), values, values)};
 }
 
 }  // namespace fw::gpu

@@ -4,11 +4,19 @@
 
 namespace fw::gpu {
 
-/// Computes an operand in the layout of its fragments, and returns source for the word that holds registers `r` and
-/// `r + 1`, for an even `r`.
+struct Pairs {
+  /// Source for the word that holds registers `r` and `r + 1`, for an even `r`.
+  std::string word;
+  /// The same bits in fewer steps, with the decoder's powers of two folded into the scales. It may be used if there is
+  /// a condition and that holds, which it then does in the whole warp.
+  std::string shortcut;
+  std::string shortcut_holds;
+};
+
+/// Computes an operand in the layout of its fragments.
 ///
 /// Narrow codes are decoded two at a time in 16-bit arithmetic, where that is exact but for the roundings that the
 /// program as written also has. Anything else is computed in fp32 and then rounded.
-std::string pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand, const Layout& fragments);
+Pairs pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand, const Layout& fragments);
 
 }  // namespace fw::gpu

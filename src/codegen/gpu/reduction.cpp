@@ -58,33 +58,14 @@ void update(Emitter& emitter, int id, const Loop& loop, const State& state) {
   }
 }
 
-/// Merges over the lanes that hold parts of it.
-void merge_lanes(Emitter& emitter, int id, State& state) {
-  const Reduction& reduction = emitter.nest.reductions[id];
-  const std::string element = state.name + "[r]";
-  for (int lane_bit = 0; lane_bit < log2_of(emitter.chip.lanes); ++lane_bit) {
-    if (!is_on(state.layout.threads[lane_bit], reduction.over)) continue;
-    emitter.code.line("FW_EACH(r, {}) {} = {};", state.layout.register_count(), element,
-                      merged(reduction.monoid, element, format("shuffle_xor({}, {})", element, 1 << lane_bit)));
-    state.layout.threads[lane_bit] = {};
-  }
-}
-
 Layout partial_layout(const Emitter& emitter, int id, const Loop& loop) {
   Layout layout = term_layout(emitter, id, loop);
   layout.registers = project(layout, emitter.nest.reductions[id].axes).registers;
   return layout;
 }
 
-State start(Emitter& emitter, int id, std::string_view name, const Layout& layout) {
-  const Reduction& reduction = emitter.nest.reductions[id];
-  State state{emitter.fresh(name), layout};
-  declare(emitter, state.name, held_kind(reduction), layout, identity(reduction));
-  return state;
-}
-
 void update_leader(Emitter& emitter, int id, const Loop& loop) {
-  State step = start(emitter, id, "partial", partial_layout(emitter, id, loop));
+  State step = start_state(emitter, id, "partial", partial_layout(emitter, id, loop));
   update(emitter, id, loop, step);
   merge_lanes(emitter, id, step);
   offer_states(emitter, {&step});
@@ -103,9 +84,16 @@ Layout state_layout(const Emitter& emitter, int id, const Loop& loop) {
   return emitter.placement.sites[id].leads ? project(layout, emitter.nest.reductions[id].axes) : layout;
 }
 
+State start_state(Emitter& emitter, int id, std::string_view name, const Layout& layout) {
+  const Reduction& reduction = emitter.nest.reductions[id];
+  State state{emitter.fresh(name), layout};
+  declare(emitter, state.name, held_kind(reduction), layout, identity(reduction));
+  return state;
+}
+
 void start_states(Emitter& emitter, const Loop& loop) {
   for (const int id : loop.reductions)
-    emitter.states[id] = start(emitter, id, "state", state_layout(emitter, id, loop));
+    emitter.states[id] = start_state(emitter, id, "state", state_layout(emitter, id, loop));
 }
 
 std::vector<State*> leaders_of(Emitter& emitter, const Loop& loop) {
@@ -156,6 +144,23 @@ void update_on_vector_units(Emitter& emitter, const Loop& loop) {
     if (!on_matrix_unit(emitter, id) && !emitter.placement.sites[id].leads)
       update(emitter, id, loop, emitter.states[id]);
   }
+}
+
+Layout without_lane_parts(const Emitter& emitter, int id, Layout layout) {
+  const auto is_part = [&](Bit bit) { return is_on(bit, emitter.nest.reductions[id].over); };
+  std::replace_if(layout.threads.begin(), layout.threads.begin() + log2_of(emitter.chip.lanes), is_part, Bit{});
+  return layout;
+}
+
+void merge_lanes(Emitter& emitter, int id, State& state) {
+  const Reduction& reduction = emitter.nest.reductions[id];
+  const std::string element = state.name + "[r]";
+  for (int lane_bit = 0; lane_bit < log2_of(emitter.chip.lanes); ++lane_bit) {
+    if (!is_on(state.layout.threads[lane_bit], reduction.over)) continue;
+    emitter.code.line("FW_EACH(r, {}) {} = {};", state.layout.register_count(), element,
+                      merged(reduction.monoid, element, format("shuffle_xor({}, {})", element, 1 << lane_bit)));
+  }
+  state.layout = without_lane_parts(emitter, id, state.layout);
 }
 
 void finish_states(Emitter& emitter, const Loop& loop) {

@@ -2,7 +2,7 @@
 
 #include "codegen/gpu/emitter.h"
 
-// The life of the states of one loop: start, update, and merge over blocks, lanes and warps, always in that order.
+// The life of the states of one loop: start, update, and merge over lanes, blocks and warps, always in that order.
 // A leader is the exception: it is merged over the block at each step, so all parts of a running sum share one frame.
 
 namespace fw::gpu {
@@ -10,6 +10,7 @@ namespace fw::gpu {
 /// The layout of a state while its loop runs.
 Layout state_layout(const Emitter& emitter, int id, const Loop& loop);
 
+State start_state(Emitter& emitter, int id, std::string_view name, const Layout& layout);
 void start_states(Emitter& emitter, const Loop& loop);
 /// The first half of a step: updates the leaders, and brings the sums that run with them into their new frame.
 void advance_frames(Emitter& emitter, const Loop& loop);
@@ -22,6 +23,10 @@ std::vector<State*> leaders_of(Emitter& emitter, const Loop& loop);
 std::vector<State> copy_leaders(Emitter& emitter, const Loop& loop);
 /// Moves a partial state of reduction `id` from the frame of the earlier leaders to that of the current ones.
 void repair(Emitter& emitter, int id, const State& state);
+
+/// Merges over the lanes that hold parts of a state, which leaves it in the layout `without_lane_parts`.
+void merge_lanes(Emitter& emitter, int id, State& state);
+Layout without_lane_parts(const Emitter& emitter, int id, Layout layout);
 
 /// Merges over lanes, and offers the states to readers. Reading merges the warps' parts.
 void finish_states(Emitter& emitter, const Loop& loop);

@@ -61,10 +61,22 @@ FW_DEVICE u32 pair_of(float low, float high) {
   return pair;
 }
 
+FW_DEVICE u32 join_halves(u16 low, u16 high) {
+  u32 pair;
+  asm("mov.b32 %0, {%1, %2};" : "=r"(pair) : "h"(low), "h"(high));
+  return pair;
+}
+
 /// `word & mask ^ flipped`, which with two constants the compiler makes two instructions of.
 FW_DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flipped) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flipped));
   return word;
+}
+
+/// The bits of `a` where `mask` is set, and elsewhere those of `b`.
+FW_DEVICE u32 select_bits(u32 mask, u32 a, u32 b) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xe2;" : "+r"(a) : "r"(mask), "r"(b));
+  return a;
 }
 
 // Arithmetic on both halves of a word. Before sm_90, bfloat16 has only the fused form.
@@ -89,6 +101,16 @@ FW_DEVICE u32 multiply_pairs(u32 a, u32 b) {
   return a;
 }
 
+template <bool BFloat>
+FW_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  if constexpr (BFloat) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+}
+
 /// Passes a NaN on.
 FW_DEVICE float max_of(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -97,9 +119,12 @@ FW_DEVICE float max_of(float a, float b) {
 
 // These two are a few roundings of fp32 off, over the whole range, and take no branch.
 
+/// Quotients with one divisor share all but the last two multiplications.
 FW_DEVICE float rough_divide(float a, float b) {
-  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
+  const float scale = fabsf(b) > 0x1p126f ? 0.25f : (fabsf(b) < 0x1p-126f ? 0x1p24f : 1.0f);
+  float inverse = b * scale;
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
+  return a * scale * inverse;
 }
 
 FW_DEVICE float rough_exp2(float x) {
@@ -151,6 +176,7 @@ FW_DEVICE T shuffle_xor(T value, int lanes) {
   return __shfl_xor_sync(~0U, value, lanes);
 }
 
+FW_DEVICE bool all_in_warp(bool holds) { return __all_sync(~0U, holds); }
 FW_DEVICE void sync_warp() { __syncwarp(); }
 FW_DEVICE void sync_block() { __syncthreads(); }
 

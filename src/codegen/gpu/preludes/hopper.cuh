@@ -28,15 +28,38 @@ FW_DEVICE void borrow_registers() {
 
 // Clusters. Every thread of every block arrives, and later waits.
 
-/// Says only that this block has started: it orders no memory.
-FW_DEVICE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+/// Says only that this block has started and set up its barriers: it orders no other memory.
+FW_DEVICE void cluster_arrive_after_set_up() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
 FW_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 FW_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-/// Stores into the shared memory of the cluster's block `rank`, which must have started and not ended.
+/// Starts a store into the shared memory of the cluster's block `rank`, and counts its bytes on that block's `barrier`.
 template <int N, class T>
-FW_DEVICE void store_remote(u32 to, int rank, Pack<T, N> pack) {
-  *static_cast<Pack<T, N>*>(__cluster_map_shared_rank(__cvta_shared_to_generic(to), rank)) = pack;
+FW_DEVICE void send_remote(u32 to, int rank, u32 barrier, Pack<T, N> pack) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(to) : "r"(rank));
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(barrier) : "r"(rank));
+  u32 w[4] = {};
+  memcpy(w, &pack, sizeof pack);
+#define FW_SEND(kind, words)                                                                               \
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" kind " [%0], " words ", [%1];" \
+               :                                                                                           \
+               : "r"(to), "r"(barrier), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])                         \
+               : "memory")
+  if constexpr (sizeof pack == 4) FW_SEND(".b32", "%2");
+  if constexpr (sizeof pack == 8) FW_SEND(".v2.b32", "{%2, %3}");
+  if constexpr (sizeof pack == 16) FW_SEND(".v4.b32", "{%2, %3, %4, %5}");
+}
+
+/// Waits for the first phase of a barrier that counts such stores.
+FW_DEVICE void wait_for_remote(u32 barrier) {
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;"
+      " @!done bra again; }"
+      :
+      : "r"(barrier)
+      : "memory");
 }
 
 // Barriers in shared memory, of 8 bytes each.
@@ -106,6 +129,9 @@ FW_DEVICE void prefetch_box(const TensorMap* map, int c0, int c1, int c2, int c3
 }
 
 // Warp-group products.
+
+/// Tells the compiler that all lanes hold this value, which descriptors need.
+FW_DEVICE int same_in_warp(int value) { return __shfl_sync(~0U, value, 0); }
 
 FW_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FW_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -211,6 +211,12 @@ FW_DEVICE u32 swizzle(u32 offset) {
   return offset ^ (offset >> 3 & (SpanBytes - 16));
 }
 
+/// A matrix descriptor for `start + offset`. The offset is added last, so that a constant one takes one instruction.
+template <u64 Fields>
+FW_DEVICE u64 descriptor(u32 start, u32 offset) {
+  return Fields >> 32 << 32 | u32(u32(Fields) + ((start & 0x3ffff) >> 4) + (offset >> 4));
+}
+
 /// Merges `Parts` values of shared memory, in order.
 template <class T, int Parts, int StrideBytes, class Merge>
 FW_DEVICE T merge_parts(u32 from, Merge merge) {
