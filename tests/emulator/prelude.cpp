@@ -59,7 +59,11 @@ u32 pair_of(float low, float high) {
   const auto narrow = BFloat ? bf16_of_float : f16_of_float;
   return narrow(low) | u32(narrow(high)) << 16;
 }
-inline u32 join_halves(u16 low, u16 high) { return low | u32(high) << 16; }
+inline u32 choose_bytes(u32 low, u32 high, u32 selector) {
+  u32 chosen = 0;
+  for (int i = 0; i < 4; ++i) chosen |= u32(u8((u64(high) << 32 | low) >> (selector >> 4 * i & 7) * 8)) << 8 * i;
+  return chosen;
+}
 inline u32 mask_and_flip(u32 word, u32 mask, u32 flipped) { return (word & mask) ^ flipped; }
 inline u32 select_bits(u32 mask, u32 a, u32 b) { return (a & mask) | (b & ~mask); }
 template <bool BFloat>

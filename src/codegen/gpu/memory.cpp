@@ -283,7 +283,7 @@ std::string read_shared_tile(Emitter& emitter, const SharedTile& tile, const std
 
 std::pair<std::string, i64> read_words(Emitter& emitter, const Expr& load, const Layout& layout) {
   if (auto staged = read_staged(emitter, load, layout)) return std::move(*staged);
-  const i64 width = 4 / bytes_of(load->dtype);
+  const i64 width = std::min<i64>(4 / bytes_of(load->dtype), layout.register_count());
   return {pack(emitter, element_type(load->dtype), width, read_tile(emitter, load, layout), layout), width};
 }
 

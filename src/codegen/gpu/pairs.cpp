@@ -23,14 +23,11 @@ Layout in_order(Layout layout, Axis depth) {
 /// Source for the element of register `r` of the fragments, and for the one after it, in the halves of a word.
 std::string neighbours_of(Emitter& emitter, const Expr& load, Axis depth, const Layout& fragments) {
   const Layout layout = project(emitter.program, in_order(fragments, depth), load);
-  const std::string element = read_tile(emitter, load, layout);
-  const std::string all = emitter.fresh("elements");
-  emitter.code.line("u16 {}[{}];", all, layout.register_count());
-  emitter.code.line("FW_EACH(r, {}) {}[r] = {};", layout.register_count(), all, element);
+  const std::string vectors = read_words(emitter, load, layout).first;
   const std::string at = register_for(fragments, layout.registers);
   const auto next = std::ranges::find(layout.registers, fragments.registers[0]);
   const i64 step = next == layout.registers.end() ? 0 : i64{1} << (next - layout.registers.begin());
-  return format("join_halves({}[{}], {}[{} + {}])", all, at, all, at, step);
+  return format("two_of({}, {}, {})", vectors, at, step);
 }
 
 /// Source for a word of two 16-bit numbers, which stand for `(number - offset) * scale`.
@@ -301,16 +298,21 @@ class PairDecoder {
   }
 
   std::optional<Pair> product(std::vector<Expr> factors) {
-    const auto scale = std::ranges::find_if(factors, [&](const Expr& factor) { return is_shared(factor); });
-    if (factors.size() != 2 || scale == factors.end()) return std::nullopt;
-    const Expr& codes = factors[scale == factors.begin() ? 1 : 0];
+    // A constant comes first, and may be part of a table of values.
+    const auto found =
+        std::find_if(factors.rbegin(), factors.rend(), [&](const Expr& each) { return is_shared(each); });
+    if (found == factors.rend()) return std::nullopt;
+    const Expr scale = *found;
+    factors.erase(std::prev(found.base()));
+    const Expr codes = mul(factors);
+    if (factors.size() > 1 && !as_code_table(codes)) return std::nullopt;
     // Times a power of two that float16 lacks, a 4-bit code gives a product that it lacks too, or has to a bit or two.
-    if (is_power_of_two(*scale) && !bfloat_ && !as_code_table(codes)) return std::nullopt;
+    if (is_power_of_two(scale) && !bfloat_ && !as_code_table(codes)) return std::nullopt;
     std::optional<Pair> pair = folds_ ? small_difference(codes) : std::nullopt;
     if (!pair) pair = pair_of(codes);
     if (!pair) return std::nullopt;
-    if (folds_ && pair->scale != 1) return Pair{call("multiply", centred(*pair), folded(*scale, pair->scale))};
-    return Pair{call("multiply", settled(*pair), shared(*scale))};
+    if (folds_ && pair->scale != 1) return Pair{call("multiply", centred(*pair), folded(scale, pair->scale))};
+    return Pair{call("multiply", settled(*pair), shared(scale))};
   }
 
   std::optional<Pair> pair_of(const Expr& value) {

@@ -61,11 +61,8 @@ FW_DEVICE u32 pair_of(float low, float high) {
   return pair;
 }
 
-FW_DEVICE u32 join_halves(u16 low, u16 high) {
-  u32 pair;
-  asm("mov.b32 %0, {%1, %2};" : "=r"(pair) : "h"(low), "h"(high));
-  return pair;
-}
+/// Each of the selector's four low nibbles names one of the eight bytes.
+FW_DEVICE u32 choose_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
 
 /// `word & mask ^ flipped`, which with two constants the compiler makes two instructions of.
 FW_DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flipped) {

@@ -92,6 +92,15 @@ struct Vector {
   }
 };
 
+/// Elements `at` and `at + step` of an array of vectors, at the start of each half of a word.
+template <class T, int N>
+FW_DEVICE u32 two_of(const Vector<T, N>* vectors, int at, int step) {
+  constexpr int per_word = Vector<T, N>::per_word;
+  const auto word = [&](int i) { return vectors[i / N].words.at[i % N / per_word]; };
+  const auto bytes = [](int i) { return i % per_word * (sizeof(T) * 0x11) + (sizeof(T) - 1) * 0x10; };
+  return choose_bytes(word(at), word(at + step), bytes(at) + (bytes(at + step) + 0x44) * 0x100);
+}
+
 /// Zeros unless `inside`.
 template <int N, class T>
 FW_DEVICE Vector<T, N> load_vector(const T* from, bool inside) {
