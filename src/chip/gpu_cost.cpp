@@ -43,7 +43,9 @@ double soft_max(std::initializer_list<double> times) {
 }
 
 /// A cluster must fit in one group of multiprocessors, which leaves some of each group unused.
-i64 usable_cores(const Chip& chip, int cluster) { return chip.cores - (cluster > 2 ? 3 * (cluster - 2) : 0); }
+i64 usable_cores(const Chip& chip, int cluster) {
+  return chip.cores - (cluster > 2 ? 3 * (std::min(cluster, 8) - 2) : 0);
+}
 
 }  // namespace
 
@@ -75,7 +77,8 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
 
   double streaming = 0;
   double fixed =
-      (block_cycles + (demand.cluster > 1 ? cluster_cycles + (cluster_block_cycles * (demand.cluster - 2)) : 0)) *
+      (block_cycles +
+       (demand.cluster > 1 ? cluster_cycles + (cluster_block_cycles * (std::min(demand.cluster, 8) - 2)) : 0)) *
       cycle;
   for (const GpuPhase& phase : demand.phases) {
     // A step's buffer is filled, and then used, before it can be filled again.

@@ -84,7 +84,7 @@ void Emitter::wait_for_previous_kernel() {
 std::vector<std::string> Emitter::is_first_reader(const Axes& axes) const {
   std::vector<std::string> conditions;
   for (const Axis axis : set_difference(nest.output_axes(), axes)) {
-    if (program.tile_count(axis) > 1) conditions.push_back(format("{} == 0", origins[axis.id]));
+    if (origins[axis.id] != "0") conditions.push_back(format("{} == 0", origins[axis.id]));
   }
   return conditions;
 }

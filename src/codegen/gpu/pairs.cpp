@@ -85,7 +85,7 @@ class PairDecoder {
   }
 
   /// Source that reads a tile is emitted once, however often it is asked for.
-  std::string once(std::string_view what, const Expr& value, const std::function<std::string()>& emit) {
+  std::string once(const std::string& what, const Expr& value, const std::function<std::string()>& emit) {
     const auto [entry, is_new] = emitted_.try_emplace({what, value});
     if (is_new) entry->second = emit();
     return entry->second;
@@ -138,7 +138,7 @@ class PairDecoder {
 
   /// A shared value times a power of two. Whether that has lost any bits is noted.
   std::string folded(const Expr& value, double factor) {
-    return once("folded", value, [&] {
+    return once(both(factor), value, [&] {
       const std::string plain = shared(value);
       const std::string product = call("multiply", plain, both(factor));
       const Bits own = project(emitter_.program, fragments_, value).registers;
@@ -332,7 +332,7 @@ class PairDecoder {
   const Layout& fragments_;
   DType type_;
   bool bfloat_;
-  std::map<std::pair<std::string_view, Expr>, std::string> emitted_;
+  std::map<std::pair<std::string, Expr>, std::string> emitted_;
   /// Whether the shortcut is being written, and the variable that is not 0 where it would be wrong.
   bool folds_ = false;
   std::string lost_bits_;

@@ -138,7 +138,7 @@ Meter::Facts Meter::learn(const Definition& def) {
 
   facts.alone = facts.arithmetic;
   for (const auto& [tensor, seconds] : facts.reads) facts.alone += seconds;
-  facts.alone *= std::max(chip_.cores / (blocks_of(def, chip_) * chip_.max_cluster), 1.0);
+  facts.alone *= std::max(chip_.cores / (blocks_of(def, chip_) * cheap_split(chip_)), 1.0);
   return facts;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -21,6 +22,9 @@ struct Measure {
 
 /// About how many cores a definition can keep busy without splitting its reduction.
 double blocks_of(const Definition& def, const Chip& chip);
+
+/// Among how many blocks a schedule may split a reduction at little cost. Larger clusters wait for room.
+inline int cheap_split(const Chip& chip) { return std::min(chip.max_cluster, 8); }
 
 /// Measures forms, and remembers what it learns of each definition. Reductions that are in one pass, when all run as
 /// early or as late as they can, read each tensor once.

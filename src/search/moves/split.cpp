@@ -141,7 +141,7 @@ Rewrites split_reduction(const Expr& applied, const Chip& chip) {
     if (Rewrites rewrites = in_frames_of_chunks(applied, whole, leader); !rewrites.empty()) return rewrites;
   }
   const double blocks = blocks_of(def, chip);
-  if (blocks * chip.max_cluster >= chip.cores) return {};
+  if (blocks * cheap_split(chip) >= chip.cores) return {};
   const i64 shortest = as_contraction(def.monoid, def.bound, def.body) ? shortest_contraction : shortest_reduction;
   const i64 chunks =
       std::min(ceil_div(blocks_per_core * chip.cores, static_cast<i64>(blocks)), volume(def.bound) / shortest);
