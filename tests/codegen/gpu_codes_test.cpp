@@ -68,7 +68,8 @@ TEST(GpuCodes, PowersOfTwoAreFoldedIntoScalesOnlyWhereNoBitIsLost) {
     for (const std::string& code : {std::string("(cast(c[n, k], float32) - z[n])"), std::string(float4)}) {
       const Plan plan = fused(format(R"(input x: {}[64, 64]; input s: {}[64]; input z: {}[64] {}
           output float32[m < 64, n < 64] = sum(k < 64: x[m, k] * round({} * s[n], {})))",
-                                     type, type, type, nibbles, code, type));
+                                     type, type, type, nibbles, code, type),
+                              1);
       std::vector<HostTensor> data(plan.form.inputs.begin(), plan.form.inputs.end());
       for (int i = 0; i < 64 * 64; ++i) write_element(type, data[0].data(), i, i % 65 == 0 ? 1 : 0);
       for (int i = 0; i < 64 * 32; ++i) write_element(DType::UInt8, data[3].data(), i, i % 32 == 0 ? 0 : i % 251);
