@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING
 
 from fusewright import _backends
@@ -35,18 +36,34 @@ from fusewright._core import (
     load,
 )
 from fusewright._graph import Graph, PackedType, new_kernel_graph
+from fusewright._optimizer.config import OptimizationConfig
 
 if TYPE_CHECKING:
+    from fusewright._optimizer.concurrent import ConcurrentBenchmark as ConcurrentBenchmark
+    from fusewright._optimizer.energy import EnergyProfiler as EnergyProfiler
+    from fusewright._optimizer.monitor import PerformanceMonitor as PerformanceMonitor
+    from fusewright._optimizer.optimizer import Optimizer as Optimizer
+    from fusewright._optimizer.suite import BenchmarkSuite as BenchmarkSuite
     from fusewright.torch_backend import last_report as last_report
 else:
+    # PyTorch is optional, and slow to import.
+    _WITH_TORCH = {
+        "BenchmarkSuite": "_optimizer.suite",
+        "ConcurrentBenchmark": "_optimizer.concurrent",
+        "EnergyProfiler": "_optimizer.energy",
+        "Optimizer": "_optimizer.optimizer",
+        "PerformanceMonitor": "_optimizer.monitor",
+        "last_report": "torch_backend",
+    }
 
     def __getattr__(name):
-        # PyTorch is optional, and slow to import.
-        if name == "last_report":
-            from fusewright.torch_backend import last_report
-
-            return last_report
-        raise AttributeError(f"module 'fusewright' has no attribute {name!r}")
+        if name not in _WITH_TORCH:
+            raise AttributeError(f"module 'fusewright' has no attribute {name!r}")
+        try:
+            import torch  # noqa: F401
+        except ImportError as error:
+            raise ImportError(f"fusewright.{name} needs PyTorch; install it with: pip install torch") from error
+        return getattr(importlib.import_module(f"fusewright.{_WITH_TORCH[name]}"), name)
 
 
 _backends.announce_nvidia_wheels()
@@ -76,6 +93,7 @@ __all__ = [
     "IndexRangeError",
     "Kernel",
     "KernelReport",
+    "OptimizationConfig",
     "PackedType",
     "Rejected",
     "Report",

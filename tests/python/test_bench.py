@@ -10,7 +10,7 @@ from fusewright.bench.worker import Worker, WorkerError
 
 torch = pytest.importorskip("torch")
 
-from fusewright.bench import fused, layers, machine, medium, program, quantized, row, suites  # noqa: E402
+from fusewright.bench import fused, layers, machine, medium, model_row, models, program, quantized, row, suites  # noqa: E402
 from fusewright.torch_backend import graph_of  # noqa: E402
 
 SMALL = [
@@ -83,6 +83,32 @@ def test_warmup_and_repeat_count_calls(monkeypatch):
     assert len(calls) == 5
     median_seconds({"only": trial})
     assert len(calls) == 5 + 21 + 7  # One more call starts each round.
+
+
+@pytest.mark.parametrize("name", [name for name in models.MODELS if name != "llama_1b_decode_b1"])
+@torch.no_grad()
+def test_each_model_repeats_its_step_after_a_rewind(name):
+    try:
+        driven = models.MODELS[name].drive(models.MODELS[name].build(64).eval(), 64)
+    except ImportError as error:
+        pytest.skip(str(error))
+    results = [(driven.rewind(), driven.step())[1] for _ in range(2)]
+    assert torch.equal(*results)
+    assert results[0].double().std() > 0
+
+
+def test_a_models_row_has_times_errors_memory_and_launches(monkeypatch):
+    monkeypatch.setattr("fusewright.bench.timing.CpuTrial._SETTLE_SECONDS", 0)
+    tiny = models.Model(
+        lambda _: torch.nn.Linear(8, 4), lambda model, _: models.Driven(lambda: model(torch.ones(2, 8)).sort().values)
+    )
+    monkeypatch.setitem(models.MODELS, "tiny", tiny)
+    settings = model_row.ModelSettings("cpu", "float32", ["eager"], {"max_search_time": 0})
+    result = model_row.measure_model("tiny", settings, None)
+    assert result.speedup == result.seconds["eager"] / result.seconds["ours"]
+    assert (result.weight_bytes, result.launches, list(result.cold_seconds)) == (4 * 36, 1, ["ours"])
+    assert min(result.peak_bytes.values()) >= result.weight_bytes
+    assert any("sort" in name for name in result.fallbacks)
 
 
 def test_contenders_take_turns_and_the_median_counts():

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import operator
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import fx
+
+from fusewright._sample import arguments_of
 
 from ._trace import Trace, parse_trace
 
@@ -43,20 +47,26 @@ def _exported(program: Any, sample_input: Any) -> torch.export.ExportedProgram:
         return program
     if sample_input is None:
         raise ValueError("simulate: a module needs sample_input: a tensor, a tuple of arguments or a dict of keywords")
-    if isinstance(sample_input, dict):
-        return torch.export.export(program, (), sample_input)
-    return torch.export.export(
-        program, tuple(sample_input) if isinstance(sample_input, (tuple, list)) else (sample_input,)
-    )
+    return torch.export.export(program, *arguments_of(sample_input))
 
 
 def trace_of(program: Any, sample_input: Any) -> Trace:
     """Only shapes and types are used: nothing is computed, and the module may be on the meta device."""
+    return trace_of_parts([(program, sample_input)])
+
+
+def trace_of_parts(parts: Sequence[tuple[Any, Any]]) -> Trace:
+    """Programs that run one after another, each with its sample input."""
+    return parse_trace("\n".join(line for part in parts for line in _lines_of(*part)))
+
+
+def _lines_of(program: Any, sample_input: Any) -> list[str]:
     table: Any = torch.export.default_decompositions()
     for op in list(table.keys()):
         if op.name().partition("::")[2].partition(".")[0] in _KEPT:
             table.pop(op)
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch warns of its own use.
         graph = _exported(program, sample_input).run_decompositions(table).graph
 
     lines = []
@@ -68,4 +78,4 @@ def trace_of(program: Any, sample_input: Any) -> Trace:
         operands = [text for source in sources for text in _tensors_text(source.name, source.meta.get("val"))]
         name = "aten::alias" if node.target is operator.getitem else node.target.name()
         lines.append(f"0:0:0 {', '.join(results)} = torch.export.{name}({', '.join(operands)})")
-    return parse_trace("\n".join(lines))
+    return lines

@@ -1,0 +1,1 @@
+"""`Optimizer`, and the classes that measure what it makes. All but the configuration need PyTorch."""
