@@ -31,8 +31,9 @@ bool has_strides(const TensorView& tensor, const TensorType& type) {
   return true;
 }
 
-bool needs_copy(const TensorView& tensor, const TensorType& type) {
-  return !is_aligned(tensor.data) || !has_strides(tensor, type);
+/// The CPU's kernels read at any address, such as those of weights that are mapped from a file.
+bool needs_copy(const TensorView& tensor, const TensorType& type, const Bundle& bundle) {
+  return (!is_aligned(tensor.data) && bundle.backend != "cpu") || !has_strides(tensor, type);
 }
 
 /// Tensors with gaps may interleave without sharing an element, so those overlap only if they start together.
@@ -210,7 +211,8 @@ std::span<const BundleStep> Executable::steps_of(Part part) const {
 i64 Executable::scratch_bytes(Tensors inputs, Part part) const {
   i64 bytes = temporary_bytes(part);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (needs_copy(inputs[i], bundle_.inputs[i])) bytes += round_up(bundle_.inputs[i].span_bytes(), Arena::alignment);
+    if (needs_copy(inputs[i], bundle_.inputs[i], bundle_))
+      bytes += round_up(bundle_.inputs[i].span_bytes(), Arena::alignment);
   }
   // With room to align its start.
   return bytes == 0 ? 0 : bytes + Arena::alignment;
@@ -279,7 +281,7 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* 
   i64 used = start + temporary_bytes(part);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const TensorType& type = bundle_.inputs[i];
-    if (!needs_copy(inputs[i], type)) {
+    if (!needs_copy(inputs[i], type, bundle_)) {
       tensors.push_back(inputs[i].data);
       continue;
     }

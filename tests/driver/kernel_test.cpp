@@ -76,12 +76,14 @@ TEST_F(KernelCall, StaysInsideTheWorkspaceThatItAsksFor) {
   const Kernel kernel = kernel_of(native_bundle(), cpu_device());
   const i64 without_copy = kernel.workspace_bytes({&input, 1});
   input.data = &numbers[1];
+  EXPECT_EQ(kernel.workspace_bytes({&input, 1}), without_copy);
+  input_strides[0] = 5;
   const i64 bytes = kernel.workspace_bytes({&input, 1});
   EXPECT_GT(bytes, without_copy);
   for (i64 start = 0; start <= 256; start += 16) {
     std::string memory(bytes + 512, '?');
     run(kernel, {.workspace = &memory[start]});
-    EXPECT_EQ(result[7], 32);
+    EXPECT_EQ(result[7], 36);
     EXPECT_EQ(memory.erase(start, bytes), std::string(512, '?'));
   }
 }

@@ -174,6 +174,13 @@ def test_a_written_input_that_is_not_aligned_goes_to_pytorch():
     assert memory.tolist() == [2, 2, 2, 2, 1, 2, 2, 2, 2]
 
 
+def test_weights_that_are_mapped_from_a_file_may_start_on_any_byte():
+    weight = torch.frombuffer(bytearray(3 + 4 * 40 * 50), dtype=torch.float32, offset=3).view(40, 50)
+    x, fast = torch.randn(2, 40), compiled(lambda x, w: x @ w + w[0] * w[1, 1], strict=True)
+    weight.copy_(torch.randn(40, 50))
+    torch.testing.assert_close(fast(x, weight), x @ weight + weight[0] * weight[1, 1])
+
+
 def test_indexed_operators_agree_with_eager():
     def function(x, at):
         square = at.view(2, 2)
