@@ -47,6 +47,25 @@ FW_INLINE Reals max(Reals a, Reals b) { return (Reals)((Ints)__builtin_ia32_maxp
 FW_INLINE Reals min(Reals a, Reals b) { return (Reals)((Ints)__builtin_ia32_minps256(a, b) | (a != a)); }
 FW_INLINE Reals at_most(float limit, Reals x) { return __builtin_ia32_minps256(splat(limit), x); }
 FW_INLINE Reals at_least(float limit, Reals x) { return __builtin_ia32_maxps256(splat(limit), x); }
+#elif defined(FW_AVX512)
+// The same instructions, in the lanes where `a` is a number.
+FW_INLINE u16 is_number(Reals x) { return __builtin_ia32_cmpps512_mask(x, x, 7, 0xffff, 4); }
+FW_INLINE Reals max(Reals a, Reals b) {
+  asm("vmaxps %1, %0, %0%{%2%}" : "+v"(a) : FW_SOURCE(b), "Yk"(is_number(a)));
+  return a;
+}
+FW_INLINE Reals min(Reals a, Reals b) {
+  asm("vminps %1, %0, %0%{%2%}" : "+v"(a) : FW_SOURCE(b), "Yk"(is_number(a)));
+  return a;
+}
+FW_INLINE Reals at_most(float limit, Reals x) {
+  asm("vminps %0, %1, %0" : "+v"(x) : "v"(splat(limit)));
+  return x;
+}
+FW_INLINE Reals at_least(float limit, Reals x) {
+  asm("vmaxps %0, %1, %0" : "+v"(x) : "v"(splat(limit)));
+  return x;
+}
 #else
 FW_INLINE Reals max(Reals a, Reals b) { return ((a > b) | (a != a)) ? a : b; }
 FW_INLINE Reals min(Reals a, Reals b) { return ((a < b) | (a != a)) ? a : b; }
@@ -109,7 +128,15 @@ FW_INLINE void exp_of_each(Reals (&x)[Count]) {
   FW_UNROLL for (int power = 5; power >= 0; --power) {
     each([&](int i) FW_LAMBDA { y[i] = multiply_add(y[i], x[i], splat(coefficients[power])); });
   }
+#if defined(FW_AVX512)
+  each([&](int i) FW_LAMBDA {
+    const Reals power = shifted[i] - rounder;
+    const u16 counts = __builtin_ia32_cmpps512_mask(power, splat(-152.0f), 5, 0xffff, 4);  // Not below, or NaN.
+    asm("vscalefps %2, %1, %0%{%3%}%{z%}" : "=v"(x[i]) : "v"(y[i]), "v"(power), "Yk"(counts));
+  });
+#else
   each([&](int i) FW_LAMBDA { x[i] = times_power(y[i], (Bits)shifted[i]); });
+#endif
 }
 
 FW_INLINE Reals exp(Reals x) {
