@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "search/gpu_rates.h"
 #include "tile/gpu_access.h"
 #include "tile/step_limits.h"
 
@@ -13,20 +14,15 @@ constexpr int sector_bytes = 32;
 constexpr int shuffle_instructions = 15;
 
 // Fitted to timings of our kernels on an H200. Latencies are in cycles.
-constexpr double step_latency = 20;
 constexpr double barrier_latency = 40;
 constexpr double group_product_latency = 65;
 constexpr double warp_product_latency = 5;
 constexpr double finish_latency = 165;
 constexpr double box_issue_latency = 65;
-/// A warp's instructions mostly wait for one another.
-constexpr double cycles_per_instruction = 1.7;
 /// The rate of warp-level matrix instructions on a chip that also has warp-group ones.
 constexpr double warp_unit_share = 0.7;
 /// Each row of a tile is a request of its own, and a short one costs as much as this.
 constexpr double min_request_bytes = 90;
-/// What device memory loses at each jump between runs of neighbouring bytes.
-constexpr double jump_bytes = 12;
 /// The instructions that find and guard one vector, when threads load it or copy it.
 constexpr double load_instructions = 5;
 constexpr double copy_instructions = 2.6;
@@ -212,7 +208,7 @@ class Counter {
     counted_.push_back(&access);
     const double short_runs =
         is_whole_rows(access) ? 1 : 1 + (jump_bytes / std::max<double>(run_bytes(access), sector_bytes));
-    demand_.memory_bytes += fits ? once * short_runs : std::max(once * short_runs, requested / 12);
+    demand_.memory_bytes += fits ? once * short_runs : std::max(once * short_runs, requested / sharing_blocks);
   }
 
   void count_product(const MatrixUse& use, StepWork& step) const {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "search/gpu_rates.h"
 #include "tile/step_limits.h"
 
 namespace fw::triton {
@@ -12,15 +13,9 @@ namespace {
 constexpr double base_registers = 36;
 /// Memory serves a shorter run of neighbouring bytes no sooner than one of this length.
 constexpr double least_run_bytes = 64;
-/// What device memory loses at each jump between runs.
-constexpr double jump_bytes = 12;
-/// How many blocks share one fetch of a tensor that is too large for L2.
-constexpr double sharing_blocks = 12;
-// Assumed, in cycles: a step's own overhead, its barriers around a dot, and a merge between threads.
-constexpr double step_cycles = 20;
+// Assumed, in cycles: a step's barriers around a dot, and a merge between threads.
 constexpr double dot_cycles = 120;
 constexpr double merge_cycles = 200;
-constexpr double cycles_per_instruction = 1.7;
 constexpr double instructions_per_access = 4;
 
 /// What one step of one block does.
@@ -32,7 +27,7 @@ struct StepWork {
   double instructions = 0;
   double flops = 0;
   double shared_traffic_bytes = 0;
-  double cycles = step_cycles;
+  double cycles = step_latency;
   double registers = 0;
   bool waits_for_loads = false;
 };

@@ -1,0 +1,16 @@
+#pragma once
+
+// What the models of our own kernels and of Triton's share. Fitted to timings of our kernels on an H200.
+
+namespace fw {
+
+/// A step's own overhead, in cycles.
+constexpr double step_latency = 20;
+/// A warp's instructions mostly wait for one another.
+constexpr double cycles_per_instruction = 1.7;
+/// What device memory loses at each jump between runs of neighbouring bytes.
+constexpr double jump_bytes = 12;
+/// How many blocks share one fetch of a tensor that is too large for L2.
+constexpr double sharing_blocks = 12;
+
+}  // namespace fw
