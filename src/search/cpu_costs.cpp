@@ -18,6 +18,14 @@ constexpr double shared_cache_bytes = 8 << 20;
 /// For each vector of a square that is transposed in registers.
 constexpr double turn_cycles = 2;
 constexpr double max_in_place_pitch = 1024;
+
+/// The share of a loop's steps that a length in memory leaves, if every length is as likely. Long steps skip less.
+double share_within_a_length(const TileProgram& program, const Loop& loop) {
+  const auto is_length = [](const StepLimit& limit) { return limit.loaded != nullptr; };
+  if (std::ranges::none_of(step_limits(program, loop), is_length)) return 1;
+  const auto steps = static_cast<double>(program.tile_count(loop.axes));
+  return (steps + 1) / (2 * steps);
+}
 /// With fewer rows, a copy of the streamed side cannot pay.
 constexpr double least_rows_to_stage = 32;
 
@@ -64,7 +72,7 @@ CpuCosts::CpuCosts(const Nest& nest, const Chip& chip)
 void CpuCosts::count_repeats(const std::vector<Loop>& loops, AxisBits around, double live, u64& ready) {
   for (const Loop& loop : loops) {
     const AxisBits inside = around | axis_bits(loop.axes);
-    const double share = has_bounds_ ? live * live_share(program_, loop) : 1;
+    const double share = has_bounds_ ? live * live_share(program_, loop) * share_within_a_length(program_, loop) : 1;
     u64 in_step = ready;
     count_repeats(loop.inner, inside, share, in_step);
     // A short last step costs more than its share.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ._operators import FLOATS, RULES, Call, Rule, Tensor, UnsupportedError, _pick, _rule, aten
@@ -39,7 +40,7 @@ LOOKUPS = {aten.embedding.default, aten.index_select.default, aten.index.Tensor,
 
 
 def _check_count(indices: Sequence[Tensor], places: int) -> None:
-    count = math.prod(torch.broadcast_shapes(*(tuple(index.shape) for index in indices)))
+    count = math.prod(np.broadcast_shapes(*(tuple(index.shape) for index in indices)))
     if count * max(count, places) > _MAX_COMPARISONS:
         raise UnsupportedError("it has too many indices")
 
