@@ -117,7 +117,8 @@ class Lowering {
     const auto is_same = [&](const Output& output) { return output.in_place.condition == is_outside; };
     if (std::ranges::any_of(program_.outputs, is_same)) return;
     const int slot = add_input({DType::Int64});
-    program_.checks.push_back({slot, std::string(node.op->name), node.id, use.along.id, use.along.extent});
+    const int number = contents_.originals.contains(node.id) ? contents_.originals.at(node.id) : node.id;
+    program_.checks.push_back({slot, std::string(node.op->name), number, use.along.id, use.along.extent});
     program_.outputs.push_back({checked_type(DType::Int64, shape, {}),
                                 substitute(use.index, renaming),
                                 {load(slot, DType::Int64, {}), is_outside}});

@@ -30,7 +30,9 @@ class Padder {
       graph_.mark_output(copies_.at(node), has_dim(contents_.nodes[node]->shape) ? Shape() : type.strides);
     for (const auto& [input, node] : contents_.updates) graph_.mark_update(copies_.at(input), copies_.at(node));
     for (const int input : contents_.replicated) graph_.mark_replicated(copies_.at(input));
-    return contents_of(graph_);
+    GraphContents padded = contents_of(graph_);
+    for (const auto& [original, copy] : copies_) padded.originals[GraphAccess::node(copy).id] = original;
+    return padded;
   }
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -51,6 +52,8 @@ struct GraphContents {
   std::vector<GraphUpdate> updates;
   /// The nodes of the inputs that are the same on every rank.
   std::vector<int> replicated;
+  /// In a padded copy, the number that each operator has in the user's graph.
+  std::map<int, int> originals;
 };
 
 struct GraphState {

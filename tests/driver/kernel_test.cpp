@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "driver/executable.h"
+#include "fusewright/dim.h"
 #include "runtime/cpu_device.h"
 #include "runtime/gpu_device.h"
 #include "runtime/mock_gpu.h"
@@ -189,6 +190,14 @@ TEST_F(SavedKernel, OfVersionOneStillOpens) {
   EXPECT_EQ(fixture_bundle().report.kernels.at(1).name, "twice");
   if (cpu_device()->features()[0] != "x86_64") GTEST_SKIP() << "its binary is for x86-64";
   EXPECT_EQ(result_for(fusewright::load(fixture), 0, {4, 1})[7], 28);
+}
+
+// Its code is left out, and the rest is as it was saved.
+TEST_F(SavedKernel, OfVersionThreeHasDimsUpdatesAndChecks) {
+  const Bundle bundle = parse_bundle(read_file("tests/driver/version_3.fwk"));
+  EXPECT_EQ(bundle.inputs.at(1).shape, Shape{fusewright::Dim("ids", 1)});
+  EXPECT_EQ(bundle.updated_inputs, std::vector{0});
+  EXPECT_EQ(bundle.rungs.at(0).index_checks.size(), 1);
 }
 
 TEST_F(SavedKernel, SavesAgainAsTheSameText) {

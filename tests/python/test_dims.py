@@ -44,7 +44,7 @@ def test_a_saved_kernel_runs_every_size_with_no_compiler(tmp_path, monkeypatch):
         x = table[ids]
         torch.testing.assert_close(kernel(table, ids, cache, torch.tensor([6 - size])), (x @ x.T).softmax(-1) @ x)
         assert torch.equal(cache[-size:], x) and not cache[:-size].any()
-    with pytest.raises(fw.IndexRangeError, match="index 6"):
+    with pytest.raises(fw.IndexRangeError, match=r"index 6 .* index_put \(%7 of the graph"):
         kernel(table, torch.arange(3), cache, torch.tensor([4]))
     with pytest.raises(ValueError, match="makes tokens 6, but that is from 1 to 5"):
         kernel(table, torch.arange(6), cache, torch.tensor([0]))

@@ -53,6 +53,17 @@ def test_the_suites_at_small_sizes(interpreted, name):
     assert [each.reason for each in kernel.report.rejected if not each.candidate.startswith("move")] == []
 
 
+def test_a_lookup_and_an_update_in_place(interpreted):
+    graph = fw.new_kernel_graph()
+    table, cache = graph.new_input((9, 5), dtype=fw.float32), graph.new_input((6, 5), dtype=fw.float32)
+    ids = graph.new_input(3, dtype=fw.int64)
+    graph.mark_update(cache, graph.index_put(cache, [ids], graph.index_select(table, 0, ids) * 2))
+    rows, written = torch.randn(9, 5), torch.zeros(6, 5)
+    with pytest.raises(fw.IndexRangeError, match="index 8"):
+        optimized(graph)(rows, written, torch.tensor([4, 8, 1]))
+    assert torch.equal(written, rows[:6] * torch.tensor([0, 2, 0, 0, 2, 0])[:, None])
+
+
 def results_of(arrays, build):
     graph = fw.new_kernel_graph()
     for tensor in build(graph, *(graph.new_input(array.shape, dtype=array.dtype) for array in arrays)):

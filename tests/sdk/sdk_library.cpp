@@ -118,7 +118,6 @@ FW_BOTH(DeviceGetName, (char* name, int length, int), std::strncpy(name, "a stan
 
 FW_BOTH(Malloc, (void** address, i64 bytes), const Allocation memory = state().heap->allocate(bytes);
         state().allocations[*address = memory.get()] = memory)
-FW_BOTH(MallocHost, (void** address, i64 bytes), require(mcMalloc(address, bytes) == 0, "no memory"))
 FW_BOTH(Free, (void* address), require(state().allocations.erase(address) == 1, "no such allocation"))
 FW_BOTH(Memcpy, (void* to, const void* from, i64 bytes, int kind), copy(to, from, bytes, kind))
 FW_BOTH(Memset, (void* to, int byte, i64 bytes), state().heap->region_of(to, bytes, "a fill");
@@ -149,6 +148,9 @@ FW_BOTH(EventDestroy, (Event * event), delete event)
 FW_BOTH(EventRecord, (Event * event, Stream*), *event = std::chrono::steady_clock::now())
 FW_BOTH(EventElapsedTime, (float* milliseconds, Event* start, Event* end),
         *milliseconds = std::chrono::duration<float, std::milli>(*end - *start).count())
+
+FW_EXPORT int mcMallocHost(void** address, i64 bytes) { return mcMalloc(address, bytes); }
+FW_EXPORT int hipMallocHost(void** address, i64 bytes) { return mcMalloc(address, bytes); }
 
 FW_EXPORT const char* mcGetErrorString(int /*status*/) { return state().last_error.c_str(); }
 FW_EXPORT const char* hipGetErrorString(int status) { return mcGetErrorString(status); }

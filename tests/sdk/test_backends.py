@@ -89,6 +89,30 @@ kernel(torch.arange(8, dtype=torch.float32, device="cuda"))
     assert "is on an NVIDIA GPU, but the kernel is for maca; install mcPytorch" in done.stderr
 
 
+def test_padding_updates_and_index_faults_on_a_gpu():
+    program = """
+import fusewright as fw, numpy as np, torch
+graph = fw.new_kernel_graph()
+table, ids = graph.new_input(8, dtype=fw.float32), graph.new_input(fw.Dim("ids", 4), dtype=fw.int64)
+graph.mark_output(graph.index_select(table, 0, ids))
+graph.mark_update(table, graph.index_put(table, [ids], -1))
+kernel = graph.superoptimize("maca", max_search_time=0)
+values, places = (torch.arange(n, dtype=t, device="cuda") for n, t in [(8, torch.float32), (3, torch.int64)])
+places.array[:] = 5, 99, 2
+print(kernel(values, places).array.tolist(), values.array.tolist())
+for call in fw.check_indices, fw.check_indices, lambda: kernel(np.zeros(8, np.float32), np.array([1, -4, 1])):
+    try:
+        print(call())
+    except fw.IndexRangeError as error:
+        print(error)
+"""
+    done = python("-c", program)
+    results, later, cleared, staged = done.stdout.splitlines() or pytest.fail(done.stderr)
+    assert results == "[5.0, 7.0, 2.0] [0.0, 1.0, -1.0, 3.0, 4.0, -1.0, 6.0, 7.0]"
+    assert later.startswith("kernel: in an earlier call, index 99 is out of range")
+    assert (cleared, staged[:32]) == ("None", "kernel: index -4 is out of range")
+
+
 def test_the_functions_of_the_hip_prelude_are_within_a_few_roundings():
     random = np.random.default_rng(0)
     special = [0, -0.0, 1, -1, 2, -2, 0.5, -3, np.inf, -np.inf, np.nan, 1e-40, 3e38, np.pi, 1e-3, 7]

@@ -9,7 +9,8 @@ import numpy as np
 __version__ = "2.6.0+metax3.2.1.3"
 version = SimpleNamespace(hip=None)
 cuda = SimpleNamespace(is_available=lambda: True, current_stream=lambda _: SimpleNamespace(cuda_stream=0))
-float32, uint8 = np.float32, np.uint8
+autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=lambda _: None))
+float32, int64, uint8 = np.float32, np.int64, np.uint8
 _C = None
 
 
