@@ -164,6 +164,15 @@ def test_yica_runs_on_the_host_and_labels_what_is_modelled(block, x):
     assert report.modelled_latency_ms > 1e3 * direct.latency_seconds
 
 
+@torch.no_grad()
+def test_pytorchs_transformer_layer_is_seen_as_its_operators():
+    layer, tokens = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(1, 4, 16)
+    result = fw.Optimizer("yica").optimize(layer, exclude=lambda _: "slow")
+    assert error(result(tokens), layer(tokens)) < 1e-5
+    assert result.report.cim_utilization > 0
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_a_models_page_keeps_reasons_as_text(block, x, tmp_path):
     def exclude(node):
         return "<script>alert(1)</script>" if node.target is torch.ops.aten.tanh.default else None

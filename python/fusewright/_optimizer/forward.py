@@ -45,7 +45,9 @@ class Forward:
         self._inner_type = inner_type
         self._outer_type = outer_type
         self._state = _CallState()
-        self._compiled = torch.compile(_own_function(model.forward), backend=self._compile_graph)
+        has_fast_path = any(isinstance(each, nn.MultiheadAttention) for each in model.modules())
+        forward = _without_fast_path(model.forward) if has_fast_path else model.forward
+        self._compiled = torch.compile(_own_function(forward), backend=self._compile_graph)
         # `generate` chooses its arguments by the signature.
         self.__signature__ = inspect.signature(model.forward)
 
@@ -96,6 +98,23 @@ def _converted(value: Any, dtype: torch.dtype) -> Any:
         return tensor.to(dtype) if tensor.is_floating_point() else tensor
 
     return map_tensors(convert, value)
+
+
+def _without_fast_path(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch's transformer layers would each be one operator, which can be neither searched nor modelled.
+
+    Dynamo traces the setting, so other threads do not see it change.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        was_enabled = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            return forward(*args, **kwargs)
+        finally:
+            torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+    return call
 
 
 def _own_function(forward: Callable[..., Any]) -> Callable[..., Any]:

@@ -41,16 +41,18 @@ class Worker:
             process.join()
             failure = f"the process ended with status {process.exitcode}"
         if failure:
-            self.close()
+            self.close(grace_seconds=0)
             raise WorkerError(failure)
         return result
 
-    def close(self) -> None:
+    def close(self, grace_seconds: float = 3) -> None:
+        """An idle process ends by itself, and cleans up after its libraries."""
         if self._running:
             process, connection = self._running
+            connection.close()
+            process.join(grace_seconds)
             process.kill()
             process.join()
-            connection.close()
             self._running = None
 
     def _start(self) -> tuple[BaseProcess, Connection]:
@@ -73,5 +75,7 @@ def _serve(connection: Connection) -> None:
             return
         try:
             connection.send((function(*args), None))
+        except BrokenPipeError:
+            return
         except Exception as error:
             connection.send((None, one_line(error)))
