@@ -10,7 +10,7 @@ from torch import fx
 
 from ._importer import why_unsupported
 from ._indexed_operators import LOOKUPS, WRITES
-from ._internals import recorded
+from ._internals import mutates, recorded
 from ._nodes import aliases_of, argument, aten, base_of, bytes_of, has_strides, is_view, results_of
 from ._operators import FREE, REDUCTIONS
 
@@ -38,7 +38,7 @@ class Dataflow:
         self._sort(repeats_work)
         # For each write and each reader of its tensor, those of the other kind that come before it.
         self._hazards: dict[fx.Node, list[fx.Node]] = {}
-        for write in (node for node in graph.nodes if node.target in WRITES):
+        for write in (node for node in graph.nodes if _writes(node)):
             for reader in self.readers_of(base_of(argument(write, 0))):
                 if reader is not write and reader.op != "output":
                     first, second = sorted((reader, write), key=self.position.__getitem__)
@@ -107,7 +107,7 @@ class Dataflow:
         end = len(self.position)
         # For each value, the place of the first write that it would see, or None if it is made of no tensor.
         spoiled: dict[fx.Node, int | None] = {}
-        written = {base_of(argument(node, 0)): self.position[node] for node in calls if node.target in WRITES}
+        written = {base_of(argument(node, 0)): self.position[node] for node in calls if _writes(node)}
         for node in self.graph.nodes:
             if node in self.inlined:
                 places = [place for each in node.all_input_nodes if (place := spoiled[each]) is not None]
@@ -144,6 +144,10 @@ class Dataflow:
 
 def reduces(node: fx.Node) -> bool:
     return getattr(node.target, "overloadpacket", None) in REDUCTIONS
+
+
+def _writes(node: fx.Node) -> bool:
+    return node.target in WRITES or (mutates(node) and isinstance(argument(node, 0), fx.Node))
 
 
 def _is_free(node: fx.Node) -> bool:

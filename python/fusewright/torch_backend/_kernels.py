@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,8 @@ _SEARCH_SHARE = 0.85
 # A search with less time would time next to nothing, and a region with less of the cost has nothing to gain.
 _LEAST_SECONDS = 1.0
 _LEAST_COST_SHARE = 0.005
+# Each search holds test data as large as its region's tensors.
+_MAX_THREADS = 4
 
 
 @dataclass
@@ -66,23 +69,28 @@ class Kernels:
                 self.fall_back(Fallback(str(region), f"no kernel was made: {error}"), warn=True)
         budgets = _shares({key: len(group) * group[0].cost for key, group in groups.items()}, seconds)
         new = [key for key in groups if key not in self._choices]
-
-        def search(key: Hashable) -> _Choice:
-            return self._search(groups[key][0], budgets[key])
-
-        if self.settings.searches_remotely and new:
-            with ThreadPoolExecutor(len(new)) as pool:
-                found = list(pool.map(search, new))
-        else:
-            found = list(map(search, new))
-        for key, choice in zip(new, found, strict=True):
-            self._choices[key] = self._raced(choice, groups[key], examples) if budgets[key] else choice
+        found = self._search_all({key: (groups[key][0], budgets[key]) for key in new})
+        for key in new:
+            self._choices[key] = self._raced(found[key], groups[key], examples) if budgets[key] else found[key]
 
         kernels: dict[Region, fw.Kernel] = {}
         for key, group in groups.items():
             if kernel := self._use(self._choices[key], group):
                 kernels.update(dict.fromkeys(group, kernel))
         return kernels
+
+    def _search_all(self, jobs: Mapping[Hashable, tuple[Region, float]]) -> dict[Hashable, _Choice]:
+        """Searches that time nothing on this machine run side by side. The others have it to themselves."""
+        is_remote = self.settings.searches_remotely
+        together = [key for key, (_, seconds) in jobs.items() if is_remote or not seconds]
+        found: dict[Hashable, _Choice] = {}
+        if len(together) > 1 and not self.settings.search.get("verbose"):
+            pool = ThreadPoolExecutor(len(together) if is_remote else min(_MAX_THREADS, len(os.sched_getaffinity(0))))
+            try:
+                found.update(zip(together, pool.map(lambda key: self._search(*jobs[key]), together), strict=True))
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, no other search starts.
+        return found | {key: self._search(*job) for key, job in jobs.items() if key not in found}
 
     def _search(self, region: Region, seconds: float) -> _Choice:
         try:

@@ -75,7 +75,7 @@ class Settings:
 
     @property
     def searches_remotely(self) -> bool:
-        return "executor" in self.search
+        return str(self.search.get("executor", "threads")) != "threads"
 
     @property
     def races_pytorch(self) -> bool:
