@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 
+from fusewright.bench import artifacts
 from fusewright.bench.timing import Counts, CpuTrial, cold_copies, median_seconds, results_of
 from fusewright.bench.worker import Worker, WorkerError
 
@@ -147,3 +148,12 @@ def test_the_worker_outlives_an_error_a_crash_and_a_hang():
         assert worker.call(abs, -2, timeout_seconds=60) == 2
     finally:
         worker.close()
+
+
+@pytest.mark.parametrize(("backend", "code", "suffix"), [("hip", 224, ".hsaco"), ("triton", 190, ".cubin")])
+def test_a_binary_is_named_by_its_machine_and_a_missing_tool_is_reported(backend, code, suffix, tmp_path, monkeypatch):
+    monkeypatch.setattr(artifacts.shutil, "which", lambda *_, **__: None)
+    elf = b"\x7fELF".ljust(18, b"\0") + code.to_bytes(2, "little")
+    assert "is not on PATH" in artifacts._write_binary(elf, tmp_path / "kernel", backend)
+    assert (tmp_path / f"kernel{suffix}").read_bytes() == elf
+    assert "no disassembler is known" in artifacts._write_binary(b"text", tmp_path / "kernel", "maca")
