@@ -54,7 +54,7 @@ def bottlenecks_of(profiles: Sequence[tuple[Findings, int]], reports: Sequence[M
         impact = 100 * max(measured - (floor or 0), 0) / total
         return Bottleneck(component, round(impact, 1), suggestion, 1e3 * measured, floor and 1e3 * floor)
 
-    between = "Pass cuda_graphs=True on a GPU, use a larger batch, or remove what the report lists as fallbacks."
+    between = "Give each call more work, remove the report's fallbacks, or on a GPU try cuda_graphs=True if it is off."
     bottlenecks = [found("Python and launches between the kernels", total - busy, None, between)]
     for name, measured in seconds.items():
         if name in ours:
