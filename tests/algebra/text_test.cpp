@@ -39,6 +39,21 @@ TEST(Text, PrintedProgramsReadBackTheSame) {
   EXPECT_EQ(again.fingerprint(), program.fingerprint());
 }
 
+TEST(Text, LookupsAndUpdatesReadBackTheSame) {
+  const Program program = parse_program(R"(
+    input cache: float32[9]
+    input ids: int64[2]
+    input slot: int64[] fault(scatter, 4, 0, 9)
+    input written: float32[9] after(0)
+    output float32[i < 2] = 1 into cache[at(ids[i], 9)] if ids[i] < 9
+    output int64[i < 2] = ids[i] into slot[] if ids[i] >= 9
+    output float32[i < 2] = written[at(ids[i] + 1, 9)])");
+  EXPECT_EQ(parse_program(to_string(program)).fingerprint(), program.fingerprint()) << to_string(program);
+  EXPECT_EQ(program.home_of(3), 0);
+  EXPECT_TRUE(program.is_check(2));
+  EXPECT_NE(error_of("input t: float32[9]; input n: int64[]; output float32[] = t[at(n[], 10)]"), "accepted");
+}
+
 TEST(Text, NamesSharedPartsAndDefinitions) {
   const Program program = parse_program(
       "input a: float32[4, 8] strides [16, 1]; let e[m < 4, k < 8] = exp(a[m, k]);"

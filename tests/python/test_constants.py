@@ -40,6 +40,21 @@ def kernel():
     return kernel
 
 
+def test_prepared_constants_go_with_indices_and_updates():
+    graph = fw.new_kernel_graph()
+    w, a, b = (graph.new_input(shape, constant=True) for shape in ((K, N), (K, RANK), (RANK, N)))
+    x, cache, rows = graph.new_input((M, K)), graph.new_input((4, N)), graph.new_input(M, dtype=fw.int64)
+    y = x @ ((w + a @ b) * graph.rsqrt(graph.mean(graph.square(w + a @ b), 0)))
+    graph.mark_update(cache, graph.index_put(cache, [rows], y))
+    kernel = graph.superoptimize("cpu", max_search_time=0)
+    assert "kept from the constant inputs 0, 1, 2" in str(kernel.report)
+    constants, written = weights(), np.zeros((4, N), np.float16)
+    kernel(*constants, X, written, np.array([3, 1]))
+    assert_right(written[[3, 1]], constants)
+    with pytest.raises(fw.IndexRangeError, match="index 4"):
+        kernel(*constants, X, written, np.array([3, 4]))
+
+
 def test_the_work_is_done_once_for_each_set_of_tensors(kernel):
     first, second = weights(), weights()
     before = kernel(X, *first)
