@@ -132,6 +132,7 @@ class GpuKernelCall : public KernelCall {
  protected:
   static Bundle gpu_bundle() {
     Bundle bundle = fixture_bundle();
+    bundle.backend = "cuda";
     bundle.features = {"sm_90a"};
     bundle.copy_kernel = {gpu_copy_kernel(1, ""), "binary"};
     return parse_bundle(bundle_text(bundle));

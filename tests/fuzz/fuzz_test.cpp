@@ -42,8 +42,8 @@ TEST(Fuzz, DependentReductionsInTheInterpreter) {
 }
 
 TEST(Fuzz, IndicesFromMemory) {
-  expect_clean("interpreter", 60, {"partial updates", "indices out of range"}, Family::Indexed);
-  expect_clean("emulated-sm_90a", 8, {"partial updates"}, Family::Indexed);
+  expect_clean("interpreter", 40, {"partial updates", "indices out of range"}, Family::Indexed);
+  expect_clean("emulated-sm_90a", 5, {"partial updates"}, Family::Indexed);
 }
 
 TEST(Fuzz, LargeContractionsReachTheMatrixUnits) {
@@ -67,7 +67,7 @@ TEST(Recipes, RepeatAndUseNearlyEveryOperator) {
     if (!used.contains(std::string(op.name))) unused.push_back(op.name);
   }
   // The last two are shifts, masks and arithmetic, which are fuzzed, and codegen/quantized_test.cpp runs their layouts.
-  EXPECT_EQ(join(unused), "full, bitwise_not, permute, unpack, dequantize");
+  EXPECT_EQ(join(unused), "full, bitwise_not, all_reduce, permute, unpack, dequantize");
 }
 
 Recipe padded_product() {

@@ -120,8 +120,8 @@ TEST_F(GpuDevice, AFaultOrAnEndlessKernelLosesTheDevice) {
 /// A program of three kernels on the mock. The second is a dependent launch, and the third has clusters.
 class Replay : public GpuDevice {
  protected:
-  void load(double measured_seconds = 5e-6) {
-    Bundle bundle{.inputs = {type}, .outputs = {type}, .report = {.measured_seconds = measured_seconds}};
+  void load() {
+    Bundle bundle{.inputs = {type}, .outputs = {type}};
     for (const Launch& launch : {Launch{.dependent = true}, Launch{.dependent = true}, Launch{.cluster = 2}}) {
       bundle.steps.push_back({count_of(bundle.kernels), {0, 1}});
       bundle.kernels.push_back({.source = {.launch = launch}});
@@ -187,9 +187,7 @@ TEST_F(Replay, GraphsAreBoundedAndUnusedOnesMakeRoom) {
   EXPECT_EQ(mock.resources.size(), 3 + 2);
 }
 
-TEST_F(Replay, KernelsAreLaunchedOneByOneIfAGraphFailsOrCannotGain) {
-  load(1e-3);
-  EXPECT_EQ(call(2 * warm), 0);
+TEST_F(Replay, KernelsAreLaunchedOneByOneIfAGraphFailsOrIsTurnedOff) {
   {
     const ScopedVariable off("FUSEWRIGHT_REPLAY", "0");
     load();
