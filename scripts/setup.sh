@@ -5,6 +5,7 @@
 #   check  linters, test runners, Ray, NVRTC, OpenBLAS, and Clang for AMD's GPUs
 #   torch  PyTorch, with torchvision and transformers for the tests of whole models
 #   triton Triton, unless PyTorch has brought its own
+#   arm    a cross compiler for AArch64, and qemu-user
 set -euo pipefail
 
 env=$1
@@ -102,9 +103,14 @@ setup_triton() {
   pip_install "triton==$triton_version.*"
 }
 
+setup_arm() {
+  has aarch64-linux-gnu-g++ || apt_install g++-aarch64-linux-gnu
+  has qemu-aarch64 || apt_install qemu-user
+}
+
 for part in "$@"; do
   case $part in
-    build | check | torch | triton) "setup_$part" ;;
-    *) fail "unknown part '$part'; choose from build, check, torch and triton" ;;
+    build | check | torch | triton | arm) "setup_$part" ;;
+    *) fail "unknown part '$part'; choose from build, check, torch, triton and arm" ;;
   esac
 done

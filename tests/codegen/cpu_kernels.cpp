@@ -8,16 +8,26 @@
 
 #include "algebra/parse.h"
 #include "codegen/generate.h"
+#include "emulator/arm_device.h"
 #include "runtime/cpu_device.h"
 #include "search/partition.h"
 #include "search/schedule_space.h"
 #include "support/error.h"
+#include "support/files.h"
 
 namespace fw {
 namespace {
 
+bool runs_on_arm() { return environment("FUSEWRIGHT_ARM_TESTS") == "1"; }
+Device& tested_cpu() { return *(runs_on_arm() ? arm_device() : cpu_device()); }
+
 /// A copy of a tensor between two pages that cannot be touched, and against one of them.
 Allocation guarded_copy(const HostTensor& tensor, bool at_end) {
+  if (runs_on_arm()) {
+    Allocation copy = tested_cpu().allocate(tensor.bytes());
+    tested_cpu().upload(copy.get(), tensor.data(), tensor.bytes());
+    return copy;
+  }
   const i64 page = ::sysconf(_SC_PAGESIZE);
   const i64 usable = round_up(tensor.bytes(), page);
   const i64 size = usable + (2 * page);
@@ -32,7 +42,7 @@ Allocation guarded_copy(const HostTensor& tensor, bool at_end) {
 const std::string& binary_of(const KernelSource& source) {
   static std::map<std::string, std::string> binaries;
   std::string& binary = binaries[source.text()];
-  if (binary.empty()) binary = cpu_device()->compile(source);
+  if (binary.empty()) binary = tested_cpu().compile(source);
   return binary;
 }
 
@@ -68,7 +78,7 @@ std::vector<HostTensor> run_on_cpu(const Plan& plan, const std::vector<Schedule>
   for (int s = 0; s < count_of(plan.steps); ++s) {
     const TileProgram program = tile_program(plan.steps[s].nest, schedules[s].tiling);
     const KernelSource source = generate_cpu(program, std::get<CpuMapping>(schedules[s].mapping), chip, "kernel");
-    functions.push_back(cpu_device()->load(binary_of(source), source.name, source.launch));
+    functions.push_back(tested_cpu().load(binary_of(source), source.name, source.launch));
   }
 
   std::vector<Allocation> memory;

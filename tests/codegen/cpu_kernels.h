@@ -8,7 +8,7 @@
 #include "tile/schedule.h"
 #include "verify/host_tensor.h"
 
-// Compiles and runs CPU kernels for tests.
+// Compiles and runs CPU kernels for tests; with FUSEWRIGHT_ARM_TESTS=1, on an emulated AArch64.
 
 namespace fw {
 

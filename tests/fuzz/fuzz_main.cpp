@@ -14,7 +14,7 @@ namespace fw::fuzz {
 namespace {
 
 constexpr const char* usage = R"(usage: fuzz [OPTION VALUE]...
-  --on TARGET        interpreter (the default), cpu, emulated-sm_80, emulated-sm_90a, cuda, cuda-sm_80, nvrtc,
+  --on TARGET        interpreter (the default), cpu, arm, emulated-sm_80, emulated-sm_90a, cuda, cuda-sm_80, nvrtc,
                      triton, maca, hip, triton-interpreter or triton-compiler
   --matrix-share T   run nothing; count the large 16-bit contractions that reach the matrix units of sm_80 or sm_90a
   --graphs FAMILY    any (the default); dependent: attention, its masks, and other dependent reductions;

@@ -5,6 +5,7 @@
 
 #include "chip/triton_chip.h"
 #include "driver/backends.h"
+#include "emulator/arm_device.h"
 #include "emulator/emulated_device.h"
 #include "runtime/cpu_device.h"
 #include "runtime/gpu_device.h"
@@ -16,9 +17,19 @@
 namespace fw::fuzz {
 
 void check_target_name(const std::string& name) {
-  constexpr std::array names = {"interpreter", "cpu",   "emulated-sm_80",     "emulated-sm_90a", "cuda",
-                                "cuda-sm_80",  "nvrtc", "triton-interpreter", "triton-compiler", "triton",
-                                "maca",        "hip"};
+  constexpr std::array names = {"interpreter",
+                                "cpu",
+                                "emulated-sm_80",
+                                "emulated-sm_90a",
+                                "cuda",
+                                "cuda-sm_80",
+                                "nvrtc",
+                                "triton-interpreter",
+                                "triton-compiler",
+                                "triton",
+                                "maca",
+                                "hip",
+                                "arm"};
   require(std::ranges::find(names, name) != names.end(), "there is no target '{}'; choose one of {}", name,
           join(names));
 }
@@ -43,6 +54,7 @@ Target target_named(const std::string& name, u64 seed) {
     return {Action::Run, backend.chip, backend.device, 1e10};
   }
   if (name == "cpu") return {Action::Run, host_chip(), cpu_device(), 2e8};
+  if (name == "arm") return {Action::Run, arm_chip(), arm_device(), 4e7};
   if (name == "maca" || name == "hip") {
     const Backend backend = open_backend({.backend = name});
     return {Action::Run, backend.chip, backend.device, 4e7};

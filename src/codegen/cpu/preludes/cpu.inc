@@ -1,5 +1,5 @@
-// Vectors of FW_LANES elements, and their way to and from memory. Everything has a portable form; x86 instructions
-// stand in where compilers would choose badly. There are no includes, so that a kernel compiles quickly.
+// Vectors of FW_LANES elements, and their way to and from memory. Everything has a portable form; instructions of
+// x86 and NEON stand in where compilers would choose badly. There are no includes, so a kernel compiles quickly.
 
 #pragma GCC diagnostic ignored "-Wpsabi"
 
@@ -14,6 +14,8 @@
 #define FW_AVX512
 #elif FW_LANES == 8 && defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #define FW_AVX2
+#elif FW_LANES == 4 && defined(__aarch64__) && defined(__ARM_NEON) && !defined(__AARCH64EB__)
+#define FW_NEON
 #endif
 #if defined(FW_AVX2) || defined(FW_AVX512)
 #define FW_X86
@@ -73,7 +75,7 @@ FW_INLINE Reals multiply_add(Reals a, Reals b, Reals c) {
 #elif defined(FW_X86)
   asm("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
   return c;
-#elif FW_LANES == 4 && defined(__aarch64__)
+#elif defined(FW_NEON)
   asm("fmla %0.4s, %1.4s, %2.4s" : "+w"(c) : "w"(a), "w"(b));
   return c;
 #else
@@ -127,6 +129,9 @@ FW_INLINE Ints is_not_finite(Reals x) { return -(((Ints)x & 0x7f800000) == 0x7f8
 FW_INLINE bool any(Ints condition) {
 #if defined(FW_AVX2)
   return __builtin_ia32_movmskps256((Reals)(condition != 0)) != 0;
+#elif defined(FW_NEON)
+  asm("umaxv %s0, %0.4s" : "+w"(condition));
+  return condition[0] != 0;
 #else
   int all = 0;
   FW_UNROLL for (int lane = 0; lane < lanes; ++lane) all |= condition[lane];
@@ -180,6 +185,10 @@ FW_INLINE Bits widen(Vector<u16> x) {
   Bits wide;
   asm("vpmovzxwd %1, %0" : "=v"(wide) : FW_SOURCE(x));
   return wide;
+#elif defined(FW_NEON)
+  Bits wide;
+  asm("uxtl %0.4s, %1.4h" : "=w"(wide) : "w"(x));
+  return wide;
 #else
   return convert<Bits>(x);
 #endif
@@ -190,6 +199,10 @@ template <class Byte>
 FW_INLINE auto as_operand(Vector<Byte> x) {
   if constexpr (lanes == 8) {
     double bytes;
+    __builtin_memcpy(&bytes, &x, sizeof bytes);
+    return bytes;
+  } else if constexpr (lanes == 4) {
+    float bytes;
     __builtin_memcpy(&bytes, &x, sizeof bytes);
     return bytes;
   } else {
@@ -205,6 +218,14 @@ FW_INLINE Ints widen_bytes(Vector<Byte> x) {
     asm("vpmovsxbd %1, %0" : "=v"(wide) : FW_SOURCE(as_operand<Byte>(x)));
   } else {
     asm("vpmovzxbd %1, %0" : "=v"(wide) : FW_SOURCE(as_operand<Byte>(x)));
+  }
+  return wide;
+#elif defined(FW_NEON)
+  Ints wide;
+  if (Byte(-1) < 0) {
+    asm("sxtl %0.8h, %1.8b\n\tsxtl %0.4s, %0.4h" : "=w"(wide) : "w"(as_operand<Byte>(x)));
+  } else {
+    asm("uxtl %0.8h, %1.8b\n\tuxtl %0.4s, %0.4h" : "=w"(wide) : "w"(as_operand<Byte>(x)));
   }
   return wide;
 #else
@@ -223,6 +244,17 @@ struct Float16 {
   static FW_INLINE Vector<u16> encode(Reals x) {
     Vector<u16> narrow;
     asm("vcvtps2ph $0, %1, %0" : "=v"(narrow) : "v"(x));
+    return narrow;
+  }
+#elif defined(FW_NEON)
+  static FW_INLINE Reals decode(Vector<u16> x) {
+    Reals wide;
+    asm("fcvtl %0.4s, %1.4h" : "=w"(wide) : "w"(x));
+    return wide;
+  }
+  static FW_INLINE Vector<u16> encode(Reals x) {
+    Vector<u16> narrow;
+    asm("fcvtn %0.4h, %1.4s" : "=w"(narrow) : "w"(x));
     return narrow;
   }
 #else
@@ -244,11 +276,15 @@ struct BFloat16 {
 struct Float8E4M3 {
   using Element = u8;
   using Format = SmallFloat<4, 3, 0x7f>;
-#if defined(FW_X86)
+#if defined(FW_X86) || defined(FW_NEON)
   /// As float16, the bits below the sign are a 256th of the value. Only a NaN's carry into the exponent's top bit.
   static FW_INLINE Reals decode(Vector<u8> x) {
     Vector<u16> bits;
+#if defined(FW_X86)
     asm("vpmovsxbw %1, %0" : "=v"(bits) : FW_SOURCE(as_operand<u8>(x)));
+#else
+    asm("sxtl %0.8h, %1.8b" : "=w"(bits) : "w"(as_operand<u8>(x)));
+#endif
     bits <<= 7;
     return Float16::decode(bits ^ ((bits + 0x80) & 0x4000)) * 256.0f;
   }
@@ -439,6 +475,10 @@ FW_INLINE Doubles to_doubles(Reals x) {
 #if defined(FW_X86)
     Half wide;
     asm("vcvtps2pd %1, %0" : "=v"(wide) : "v"(half));
+    return wide;
+#elif defined(FW_NEON)
+    Half wide;
+    asm("fcvtl %0.2d, %1.2s" : "=w"(wide) : "w"(half));
     return wide;
 #else
     return convert<Half>(half);

@@ -123,6 +123,16 @@ FW_INLINE Reals look_up(Ints code, const Table& table) {
   } else {
     return (Ints)((Bits)code << 28) < 0 ? permuted(read(table.at + 8)) : permuted(read(table.at));
   }
+#elif defined(FW_NEON)
+  // Bytes are looked up in each quarter of the table, and those that lie in another are left as they are.
+  const Bits bytes = ((Bits)code & 15) * 0x04040404U + 0x03020100U;
+  Reals x;
+  asm("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(x) : "w"(read(table.at)), "w"(bytes));
+  FW_UNROLL for (unsigned quarter = 1; quarter < 4; ++quarter) {
+    const Bits within = bytes ^ quarter * 0x10101010U;
+    asm("tbx %0.16b, {%1.16b}, %2.16b" : "+w"(x) : "w"(read(table.at + 4 * quarter)), "w"(within));
+  }
+  return x;
 #else
   return gather<Float32>(lanes, [&](int lane) { return table.at[code[lane] & 15]; });
 #endif
