@@ -130,6 +130,7 @@ void bind_kernel(nb::module_& module) {
     add_sources_to_report(bundle);
     return bundle.report;
   });
+  module.def("saved_graph", [](const std::filesystem::path& path) { return parse_bundle(read_file(path)).graph; });
   module.def("begin_launch_log", [] { host_launch_log() = {.is_open = true}; });
   module.def("end_launch_log", [] { return std::exchange(host_launch_log(), {}).launches; });
   module.def("check_indices", fusewright::check_indices,

@@ -35,7 +35,7 @@ from fusewright._core import (
     get_available_backends,
     load,
 )
-from fusewright._graph import Graph, PackedType, new_kernel_graph
+from fusewright._graph import Graph, PackedType, load_graph, new_kernel_graph
 from fusewright._optimizer.config import OptimizationConfig
 
 if TYPE_CHECKING:
@@ -121,6 +121,7 @@ __all__ = [
     "is_backend_available",
     "list_backends",
     "load",
+    "load_graph",
     "new_kernel_graph",
     "set_default_backend",
     "set_gpu_device_id",

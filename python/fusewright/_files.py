@@ -1,4 +1,4 @@
-"""Writing files, and the texts of those that only the core writes."""
+"""Writing files, and the texts of those that only the core reads and writes."""
 
 from __future__ import annotations
 
@@ -23,6 +23,12 @@ def write_whole(path: Path, data: bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_as_file(text: str, read: Callable[[Path], None]) -> None:
+    with tempfile.TemporaryDirectory(prefix="fusewright-") as folder:
+        (file := Path(folder, "text")).write_text(text, encoding="utf-8")
+        read(file)
 
 
 def text_written_by(write: Callable[[Path], None]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import enum
 import os
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright import _arrays, _core, _search
+from fusewright._files import read_as_file
 
 
 class PackedType(str, enum.Enum):
@@ -120,3 +122,26 @@ class Graph(_core.Graph):
 def new_kernel_graph() -> Graph:
     """An empty graph."""
     return Graph()
+
+
+def load_graph(path: str | os.PathLike[str]) -> Graph:
+    """The graph in a file of `Graph.to_json`, or the one that a saved kernel carries. No native code is loaded."""
+    graph = Graph()
+    if not is_saved_kernel(Path(path)):
+        graph.from_json(path)
+        return graph
+    try:
+        if not (text := _core.saved_graph(path)):
+            raise ValueError("it was saved without its graph; build that again with the code that made it")
+        read_as_file(text, graph.from_json)
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+    return graph
+
+
+def is_saved_kernel(path: Path) -> bool:
+    """By its first key, so that a kernel that is cut short is not called a bad graph. A pipe is left unread."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"".join(file.read(64).removeprefix(codecs.BOM_UTF8).split()).startswith(b'{"contents":')

@@ -18,6 +18,8 @@ struct ProgramFamily {
   std::vector<int> constants;
   /// The graph, for the report.
   std::string text;
+  /// The text of its file, which a saved kernel carries.
+  std::string json;
   /// The program whose tensors have these extents, one for each of `dims()`. After the family's inputs it takes an
   /// int64 for each: the size at a call, which may be less. Up to that size its outputs are right, whatever lies past
   /// it in the inputs.

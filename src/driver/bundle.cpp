@@ -165,6 +165,7 @@ Json contents_for(const Bundle& bundle) {
   if (bundle.copy_kernel) contents["copy_kernel"] = *bundle.copy_kernel;
   if (bundle.preparation.steps > 0) contents["preparation"] = bundle.preparation;
   if (!bundle.sums.empty()) contents["sums"] = bundle.sums;
+  if (!bundle.graph.empty()) contents["graph"] = bundle.graph;
   for (const Bundle& rung : bundle.rungs) contents["rungs"].push_back(contents_for(rung));
   return contents;
 }
@@ -177,6 +178,7 @@ Bundle bundle_from(const Json& contents) {
   if (contents.contains("copy_kernel")) bundle.copy_kernel = contents.at("copy_kernel").get<CompiledKernel>();
   if (contents.contains("preparation")) contents.at("preparation").get_to(bundle.preparation);
   if (contents.contains("sums")) contents.at("sums").get_to(bundle.sums);
+  if (contents.contains("graph")) contents.at("graph").get_to(bundle.graph);
   if (!contents.contains("rungs")) return bundle;
   for (const Json& rung : contents.at("rungs")) bundle.rungs.push_back(bundle_from(rung));
   return bundle;

@@ -58,6 +58,8 @@ struct Bundle {
   /// If an extent is a dim, these do all the work, each at fixed extents. The smallest come first, and the last has
   /// the maxima. Their inputs are those of `ProgramFamily::at`.
   std::vector<Bundle> rungs;
+  /// The text of the graph's file, from which to build it for another device. Empty for a part, and in older files.
+  std::string graph;
 };
 
 struct Program;

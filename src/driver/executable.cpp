@@ -79,8 +79,9 @@ void check_features(const Bundle& bundle, const Device& device) {
   std::vector<std::string> missing = bundle.features;
   std::erase_if(missing, [&](const std::string& feature) { return std::ranges::count(present, feature) > 0; });
   require<BackendError>(missing.empty(),
-                        "the kernel was compiled on {} and needs {}, which {} lacks; optimize the graph again here",
-                        bundle.report.device, join(missing), device.name());
+                        "the kernel was compiled on {} and needs {}, which {} lacks; optimize the graph again here{}",
+                        bundle.report.device, join(missing), device.name(),
+                        bundle.graph.empty() ? "" : ", with: fusewright optimize FILE -o NEW_FILE");
 }
 
 /// One launch costs the host no more than a replay, and can start before the work ahead of it has ended.

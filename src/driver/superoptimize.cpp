@@ -117,6 +117,7 @@ Bundle bundle_for(const Program& program, const std::vector<int>& constants, con
 
 Kernel kernel_of(Bundle bundle, const ProgramFamily& family, const std::shared_ptr<Device>& device) {
   bundle.report.graph = family.text;
+  bundle.graph = family.json;
   return Kernel(load_executable(std::move(bundle), device));
 }
 

@@ -1,5 +1,7 @@
 // The graph file of docs/formats.md. Reading replays the calls that built the graph, so a file meets the same checks.
 
+#include "graph/json.h"
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -8,7 +10,6 @@
 #include <nlohmann/json.hpp>
 
 #include "graph/context.h"
-#include "graph/state.h"
 #include "support/files.h"
 #include "support/text_encoding.h"
 
@@ -83,6 +84,8 @@ std::string node_json(const GraphNode& node) {
   return object(fields);
 }
 
+}  // namespace
+
 std::string graph_json(const GraphContents& contents) {
   std::vector<std::string> nodes;
   std::vector<std::string> outputs;
@@ -106,6 +109,8 @@ std::string graph_json(const GraphContents& contents) {
   if (!replicated.empty()) members.push_back(format("\"replicated\": {}", replicated));
   return format("{\n  {}\n}\n", join(members, ",\n  "));
 }
+
+namespace {
 
 // Reading.
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/dims.h"
+#include "graph/json.h"
 #include "support/error.h"
 
 namespace fw {
@@ -136,8 +137,12 @@ class Lowering {
 
 ProgramFamily family_of(const Graph& graph) {
   const GraphContents contents = contents_of(graph);
-  return {declared_inputs(contents), declared_outputs(contents), constant_inputs(graph), graph.to_string(),
-          [contents](const Shape& extents) { return Lowering(padded_to(contents, extents), false).lower(); }};
+  return {.inputs = declared_inputs(contents),
+          .outputs = declared_outputs(contents),
+          .constants = constant_inputs(graph),
+          .text = graph.to_string(),
+          .json = graph_json(contents),
+          .at = [contents](const Shape& extents) { return Lowering(padded_to(contents, extents), false).lower(); }};
 }
 
 Program program_of(const Graph& graph) {

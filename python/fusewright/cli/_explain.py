@@ -7,6 +7,7 @@ from pathlib import Path
 
 import fusewright as fw
 from fusewright import _core
+from fusewright._graph import is_saved_kernel
 
 from . import _common
 
@@ -22,14 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     page = args.output or Path(f"{args.file.stem}.html")
     _common.check_output(page, args.file)
-    if _is_saved_kernel(args.file):
+    if is_saved_kernel(args.file):
         try:
             report = _core.saved_report(args.file)
         except ValueError as error:
             raise ValueError(f"cannot read {args.file}: {error}") from None
     else:
-        graph = fw.new_kernel_graph()
-        graph.from_json(args.file)
+        graph = fw.load_graph(args.file)
         options = {"backend": args.backend, "max_search_time": args.budget, "seed": args.seed}
         report = graph.superoptimize(verbose=True, **options).report
     report.save_html(page)
@@ -37,9 +37,3 @@ def run(args: argparse.Namespace) -> None:
         _common.print_json({"report": report.to_dict(), "written": [str(page)]})
     else:
         print(f"wrote {page}")
-
-
-def _is_saved_kernel(path: Path) -> bool:
-    """By its first key, so that a kernel that is cut short is not called a bad graph."""
-    with path.open("rb") as file:
-        return b"".join(file.read(64).split()).startswith(b'{"contents":')

@@ -20,7 +20,7 @@ _MOST_PENDING = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("graphs", type=Path, nargs="+", metavar="GRAPH.json", help="files that Graph.to_json wrote")
+    parser.add_argument("graphs", type=Path, nargs="+", metavar="GRAPH.json", help="graph files, or saved kernels")
     parser.add_argument(
         "-o",
         "--output",
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    graphs = {path: _read(path) for path in args.graphs}
+    graphs = {path: fw.load_graph(path) for path in args.graphs}
     if (args.output or args.emit) and (twice := [stem for stem, n in Counter(p.stem for p in graphs).items() if n > 1]):
         raise ValueError(f"several graphs are named {twice[0]}, and their results would have one name; rename one")
     outputs = _outputs(args.output, args.graphs)
@@ -65,12 +65,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 _Result = tuple[fw.Report | None, list[Path]]
-
-
-def _read(path: Path) -> fw.Graph:
-    graph = fw.new_kernel_graph()
-    graph.from_json(path)
-    return graph
 
 
 def _outputs(output: Path | None, sources: Sequence[Path]) -> dict[Path, Path]:

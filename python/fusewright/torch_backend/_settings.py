@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ import torch
 from torch import fx
 
 import fusewright as fw
+from fusewright import _bundle
 
 _MODES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -33,6 +36,7 @@ _SEARCH_OPTIONS: dict[str, tuple[Any, ...]] = {
 }
 _OPTIONS: dict[str, tuple[Any, ...]] = _SEARCH_OPTIONS | {
     "backend": (str,),
+    "bundle": (str, os.PathLike, _NONE),
     "channels_last": (bool,),
     "cuda_graphs": (bool,),
     "exclude": (Callable, _NONE),
@@ -51,6 +55,7 @@ class Settings:
 
     search: Mapping[str, Any]
     backend: str = "auto"
+    bundle: str | os.PathLike[str] | None = None
     channels_last: bool = True
     cuda_graphs: bool = False
     exclude: Callable[[fx.Node], str | None] | None = None
@@ -81,10 +86,18 @@ class Settings:
     def races_pytorch(self) -> bool:
         """Whether PyTorch's kernels, which are a library's, may win a region by being faster."""
         wants_ours = self.strict or not self.fuse or self.backend != "auto" or "objectives" in self.search
-        return bool(self.search.get("allow_library", True)) and not wants_ours
+        return bool(self.search.get("allow_library", True)) and not wants_ours and self.bundle is None
 
     def superoptimize(self, graph: fw.Graph, device: torch.device, seconds: float) -> fw.Kernel:
         """A kernel for tensors on `device`."""
+        search = functools.partial(self._search, graph, device, seconds)
+        if self.bundle is None:
+            return search()
+        with contextlib.nullcontext() if device.type == "cpu" else torch.cuda.device(device):
+            gpu = None if device.type == "cpu" else torch.cuda.current_device()
+            return _bundle.kernel_from(self.bundle, graph, gpu, seconds > 0, search)
+
+    def _search(self, graph: fw.Graph, device: torch.device, seconds: float) -> fw.Kernel:
         if device.type == "cpu":
             backend = "cpu" if self.backend == "auto" else self.backend
             return graph.superoptimize(backend, max_search_time=seconds, **self.search)
