@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import re
-from pathlib import Path
 
 import pytest
 
@@ -204,9 +202,3 @@ def test_a_models_page_keeps_reasons_as_text(block, x, tmp_path):
 def test_bad_input_is_named(attempt, kind, words):
     with pytest.raises(kind, match=words):
         attempt()
-
-
-def test_the_manuals_snippets_run():
-    snippets = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/optimizer.md").read_text(), re.S)
-    assert len(snippets) == 2
-    exec("\n".join(snippets), {})

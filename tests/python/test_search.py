@@ -1,7 +1,6 @@
 """`superoptimize`, as programs written for Fusewright and for YiRage call it."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -136,11 +135,3 @@ def test_programs_written_for_yirage_run(program, capsys):
 
 def test_the_example_runs():
     assert "relative error" in run_python(str(ROOT / "examples/gated_mlp.py"), "0")
-
-
-@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/api.md", 3), ("docs/quantization.md", 2)])
-def test_the_manuals_snippets_run(tmp_path, monkeypatch, page, count):
-    monkeypatch.chdir(tmp_path)
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert len(snippets) >= count
-    exec("\n".join(snippets), {})

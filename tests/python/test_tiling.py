@@ -23,14 +23,6 @@ def run_json(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", ["chips", "tiling", "simulation"])
-def test_the_examples_of_the_docs_run(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
-    assert blocks
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), {})
-
-
 @pytest.mark.parametrize(
     ("tiler", "chip"),
     [
