@@ -64,8 +64,13 @@ add_library(fusewright STATIC ${sources} ${embedded})
 add_library(fusewright::fusewright ALIAS fusewright)
 fusewright_batch(fusewright)
 target_compile_features(fusewright INTERFACE cxx_std_20)
-target_include_directories(fusewright PUBLIC include PRIVATE src "${PROJECT_BINARY_DIR}/generated")
-target_link_libraries(fusewright PRIVATE Threads::Threads nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_include_directories(fusewright PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                                      PRIVATE src "${PROJECT_BINARY_DIR}/generated")
+target_link_libraries(fusewright PRIVATE Threads::Threads $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ${CMAKE_DL_LIBS})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD)
+  include(cmake/package.cmake)
+endif()
 
 if(FUSEWRIGHT_PYTHON)
   add_subdirectory(python/bindings)

@@ -2,7 +2,8 @@
 #
 #   make demo     optimize RMSNorm + Linear on the best device here (ARGS="--budget 5" passes options)
 #   make bench    time the decode suite against PyTorch (ARGS="--only rms_qkv")
-#   make test     all that CI runs: linters, the C++ and Python tests, and the wheel
+#   make test     all that CI runs: linters, the C++ and Python tests, the wheel and the CMake package
+#   make test-install, test-arm, test-files   slower checks, which docs/testing.md describes
 #   make lint     formatters in check mode, ruff, mypy and clang-tidy
 #   make format   rewrite the sources in the project's format
 
@@ -24,7 +25,7 @@ CONFIGURE = $(LAUNCHER) $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING 
 RUN = PYTHONPATH="$(CURDIR)/python" $(BIN)/python -m
 CXX_FILES = $(shell find include src tests examples python -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo bench test lint format module build tools torch triton
+.PHONY: demo bench test test-install test-arm test-files lint format module build tools torch triton
 .NOTPARALLEL:
 
 demo: module
@@ -36,6 +37,18 @@ bench: module torch
 test: lint
 	$(BIN)/ctest --test-dir build --parallel $(JOBS) --timeout 900 --output-on-failure
 	$(LAUNCHER) scripts/check_wheel.sh
+	scripts/check_package.sh
+
+test-install: tools
+	$(LAUNCHER) scripts/check_install.sh
+
+test-arm: build
+	@$(SETUP) arm
+	FUSEWRIGHT_ARM_TESTS=1 build/tests/codegen_test --gtest_filter='*CpuGenerate*:*CpuMath*:CpuArithmetic*:Quantized*'
+	build/tests/fuzz --on arm --count 200 --jobs $(JOBS)
+
+test-files: module tools
+	FUSEWRIGHT_LARGE_TESTS=1 $(RUN) pytest -q tests/python/test_hostile_files.py
 
 lint: build torch triton
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)

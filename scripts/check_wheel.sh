@@ -20,6 +20,8 @@ import yirage
 
 for package in (fusewright, yirage):
     assert package.__file__.startswith(os.environ["PYTHONPATH"]), package.__file__
+for name in ("py.typed", "_core.pyi"):
+    assert os.path.exists(os.path.join(fusewright.__path__[0], name)), name
 assert "fusewright" in entry_points(group="torch_dynamo_backends").names
 END
 site/bin/fusewright demo --backend cpu --shape 3,70,50 --budget 0 --baseline numpy --json >/dev/null
