@@ -15,16 +15,19 @@ constexpr i64 reserved_shared_bytes = 1024;
 // Fitted to timings of our kernels on an H200.
 /// What one multiprocessor can draw from L2.
 constexpr double port_bytes_per_cycle = 56;
+/// Neighbouring blocks that ask for the same lines at once are served together. Those of a split ask for different
+/// ones.
+constexpr double split_l2_load = 1;
 /// A block's start and end, during which it moves no data.
 constexpr double block_cycles = 400;
 /// What a cluster's barriers take, and what placing it takes for each block beyond two.
-constexpr double cluster_cycles = 800;
-constexpr double cluster_block_cycles = 175;
+constexpr double cluster_cycles = 500;
+constexpr double cluster_block_cycles = 150;
 /// The launch that is no longer hidden when a kernel leaves no room for the next one.
 constexpr double crowded_cycles = 700;
 /// How far blocks are packed unevenly onto the multiprocessors that come free first, from 0 to 1.
-constexpr double packing_after_early_release = 0.4;
-constexpr double packing_after_late_release = 0.14;
+constexpr double packing_after_early_release = 0.7;
+constexpr double packing_after_late_release = 0.25;
 /// Multiprocessors reach memory in groups. Blocks that cover only some of them, in the order they come free, load the
 /// groups unevenly: this is the traffic's slowdown for each share that is left idle.
 constexpr double idle_core_slowdown = 0.22;
@@ -90,8 +93,10 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
   const double core =
       cycle * soft_max({matrix_cycles(chip, demand.matrix_flops), vector_cycles(demand.vector_instructions),
                         shared_cycles(demand.shared_traffic_bytes), demand.l2_bytes / port_bytes_per_cycle});
-  const double traffic = std::max(demand.memory_bytes / blocks / chip.memory_bytes_per_second,
-                                  (demand.l2_bytes - demand.multicast_bytes) / chip.l2_bytes_per_second);
+  const double l2_bytes =
+      (demand.l2_bytes - demand.multicast_bytes) * (1 + (split_l2_load * (1 - (1.0 / demand.cluster))));
+  const double traffic =
+      std::max(demand.memory_bytes / blocks / chip.memory_bytes_per_second, l2_bytes / chip.l2_bytes_per_second);
   const auto wave = [&](double count, double on_busiest_core, double chain) {
     return soft_max({count * traffic, std::max(on_busiest_core * core, chain)});
   };

@@ -14,15 +14,15 @@ constexpr int sector_bytes = 32;
 constexpr int shuffle_instructions = 15;
 
 // Fitted to timings of our kernels on an H200. Latencies are in cycles.
-constexpr double barrier_latency = 40;
-constexpr double group_product_latency = 65;
+constexpr double barrier_latency = 30;
+constexpr double group_product_latency = 50;
 constexpr double warp_product_latency = 5;
 constexpr double finish_latency = 165;
-constexpr double box_issue_latency = 65;
+constexpr double box_issue_latency = 75;
 /// The rate of warp-level matrix instructions on a chip that also has warp-group ones.
 constexpr double warp_unit_share = 0.7;
 /// Each row of a tile is a request of its own, and a short one costs as much as this.
-constexpr double min_request_bytes = 90;
+constexpr double min_request_bytes = 82;
 /// The instructions that find and guard one vector, when threads load it or copy it.
 constexpr double load_instructions = 5;
 constexpr double copy_instructions = 2.6;
@@ -30,16 +30,23 @@ constexpr double shift_instructions = 60;
 /// The share of what neighbouring boxes both copy that comes from device memory twice.
 constexpr double overlap_share = 0.75;
 /// Blocks with long queues drift apart, and memory idles while the last ones end: for this share of what was queued.
-constexpr double queue_share = 0.1;
+constexpr double queue_share = 0.07;
 /// The share of a ring's stage that is being read rather than filled.
-constexpr double idle_stages = 0.4;
+constexpr double idle_stages = 0.5;
 /// The steps in flight of loads into registers.
-constexpr double direct_steps_in_flight = 1.5;
+constexpr double direct_steps_in_flight = 1.1;
 /// The rate at which the first block of a cluster takes in the others' states.
-constexpr double merge_bytes_per_cycle = 15;
+constexpr double merge_bytes_per_cycle = 11;
 
-/// Not fitted: what the compiled code takes to decode one narrow code in a pair, and to hand it to the unit.
-constexpr double decode_instructions = 2.6;
+/// The same for the parts that warps have summed along the depth.
+constexpr double parts_bytes_per_cycle = 52;
+/// Threads that copy wait for room in the queue to L2, and start no products meanwhile.
+constexpr double copy_bytes_per_cycle = 200;
+/// What device memory loses to threads' loads, which cannot ask L2 to drop their lines first.
+constexpr double thread_load_loss = 0.05;
+
+/// What the compiled code takes to decode one narrow code in a pair, and to hand it to the unit.
+constexpr double decode_instructions = 2.1;
 
 /// The work of one step of one block.
 struct StepWork {
@@ -52,6 +59,7 @@ struct StepWork {
   double instructions_on_sums = 0;
   double latency = 0;
   double boxes = 0;
+  double copy_cycles = 0;
   bool loads_directly = false;
 };
 
@@ -94,6 +102,7 @@ class Counter {
       demand_.memory_bytes += all_bytes(store);
     }
     add_phase(work, 1, 0, program_.loops.empty());
+    if (mapping_.copy != Copy::Engine) demand_.memory_bytes *= 1 + thread_load_loss;
     demand_.memory_bytes +=
         queue_share * queued_bytes_ *
         static_cast<double>(std::min<i64>(demand_.blocks, i64{chip_.cores} * resident_blocks(chip_, demand_)));
@@ -185,11 +194,12 @@ class Counter {
         const double fetched = tile.widened ? 1
                                             : static_cast<double>(tile.copied_elements * tile.tile.inner_run) /
                                                   static_cast<double>(program_.tile(tile.tile.inner));
-        demand_.memory_bytes += overlap_share * (fetched - 1) * all_bytes(access);
+        demand_.memory_bytes += overlap_share * std::max(fetched - 1, 0.0) * all_bytes(access);
         if (tile.exclusive) queued_bytes_ += copied * mapping_.stages;
         step.boxes += static_cast<double>(tile.copied_elements) / static_cast<double>(tile.tile.span_elements());
       } else {
         step.l2_bytes += requested;
+        step.copy_cycles += requested / copy_bytes_per_cycle;
         step.shared_bytes += static_cast<double>(tile.tile.bytes());
         step.instructions += static_cast<double>(tile.tile.bytes()) / 16 * copy_instructions;
       }
@@ -313,6 +323,12 @@ class Counter {
     const auto is_chained = [&](int id) { return placement_.uses[id].a_warps == mapping_.warps; };
     if (runs <= 1 || !std::ranges::all_of(loop.reductions, is_chained))
       demand_.phases.push_back({.steps = std::max(runs, 1.0), .step_cycles = finish_latency});
+    for (const int id : loop.reductions) {
+      const MatrixUse& use = placement_.uses[id];
+      if (use.depth_warps == 1) continue;
+      const double bytes = 4 * tile(use.a.axis) * tile(use.b.axis) * use.depth_warps;
+      demand_.phases.push_back({.steps = std::max(runs, 1.0), .step_cycles = bytes / parts_bytes_per_cycle});
+    }
   }
 
   void add_phase(const StepWork& step, double steps, double in_flight, bool streams) {
@@ -328,8 +344,8 @@ class Counter {
     const double products = matrix_cycles(chip_, step.flops);
     const double exposed = mapping_.warps >= 8 && products > 4 * step.latency ? step.latency / 4 : step.latency;
     // A group that takes turns has the units to itself, for its half of the work.
-    const double consumer =
-        exposed + ((issue + std::max(products, shared_cycles(step.shared_bytes))) / (mapping_.turns ? 2 : 1));
+    const double consumer = exposed + step.copy_cycles +
+                            ((issue + std::max(products, shared_cycles(step.shared_bytes))) / (mapping_.turns ? 2 : 1));
     demand_.phases.push_back({steps, in_flight, std::max(consumer, step.boxes * box_issue_latency), streams});
   }
 

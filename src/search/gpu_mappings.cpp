@@ -17,7 +17,7 @@ constexpr int max_warps = 32;
 /// Enough to cover the latency of memory. More only lengthens its queues.
 constexpr i64 ring_bytes_per_core = 104 << 10;
 /// What a block can use of the pause between two kernels.
-constexpr i64 prefetch_bytes = 36 << 10;
+constexpr i64 prefetch_bytes = 48 << 10;
 
 /// Past this, the first block of a split takes longer to merge than all take to share it out.
 constexpr i64 scatter_bytes = 32 << 10;

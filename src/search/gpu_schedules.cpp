@@ -78,6 +78,8 @@ class GpuSchedules final : public ScheduleSpace {
     }
     std::vector<RankedSchedule> pool = best_visited(3 * count);
     if (pool.empty()) return pool;
+    for (RankedSchedule& each : std::span(pool).first(std::min(count, count_of(pool)))) each = with_best_ring(each);
+    sort_by_time(pool);
     // The model is less sure of unusual mappings than their times suggest, so none goes ahead of the best usual one.
     const double first = pool[0].modelled_seconds;
     const auto offer = [&](RankedSchedule unusual) {
@@ -148,6 +150,18 @@ class GpuSchedules final : public ScheduleSpace {
     sort_by_time(all);
     all.resize(std::min(count_of(all), count));
     return all;
+  }
+
+  /// The rule of thumb for the length of the ring, and for spreading, gives way where the model sees a clear gain.
+  RankedSchedule with_best_ring(const RankedSchedule& usual) {
+    RankedSchedule best = usual;
+    for (const RankedSchedule& other : remapped(usual.schedule)) {
+      if (likeness(other.schedule, usual.schedule) == 1 &&
+          std::get<GpuMapping>(other.schedule.mapping).unit == std::get<GpuMapping>(usual.schedule.mapping).unit &&
+          other.modelled_seconds < std::min(best.modelled_seconds, 0.98 * usual.modelled_seconds))
+        best = other;
+    }
+    return best;
   }
 
   std::vector<RankedSchedule> remapped(const Schedule& schedule) {

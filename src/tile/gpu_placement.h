@@ -82,6 +82,9 @@ struct StagedTile {
   /// The part of the tile that the copy engine fills. The padding holds anything.
   i64 copied_rows = 1;
   i64 copied_elements = 1;
+  /// Above 0 where the grid's last tile has only so many rows, and a box of its own. The copy engine takes several
+  /// times as long over a row that is not there.
+  i64 last_rows = 0;
   /// A row of fewer than 16 bytes is copied with its neighbours, from the last multiple of 16 on.
   bool widened = false;
   /// Set for a load that is only used as `select(guard, load, 0)`, where the guard fails on few steps. On those, the

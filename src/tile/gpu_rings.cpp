@@ -65,6 +65,11 @@ class RingPlacer {
     }
   }
 
+  /// Terms past the end of a reduced axis must be zeros, which the copy engine supplies. Other padding may be anything.
+  [[nodiscard]] i64 copied(Axis axis) const {
+    return axis.id < program_.nest.output_rank ? std::min(program_.tile(axis), axis.extent) : program_.tile(axis);
+  }
+
   void stage(int load, const Loop& loop) {
     const Access& access = facts_.accesses[load];
     const std::optional<Row> row = row_of(access);
@@ -83,8 +88,8 @@ class RingPlacer {
     const bool widened = tile.row_elements * access.element_bytes < 16 * row->run;
     if (widened && row->run == 1) return;
     tile.row_elements = widened ? 16 / access.element_bytes : tile.row_elements / row->run;
-    const i64 rows = outer && tile.rows <= max_box_rows ? ceil_div(program_.tile(*outer), tile.outer_run) : tile.rows;
-    const i64 elements = ceil_div(program_.tile(tile.inner), row->run);
+    const i64 rows = outer && tile.rows <= max_box_rows ? ceil_div(copied(*outer), tile.outer_run) : tile.rows;
+    const i64 elements = ceil_div(copied(tile.inner), row->run);
     // Each share starts on the swizzle's first row.
     const bool is_shared = mapping_.sharers > 1 && !result_.grid.empty() && !uses(result_.grid.back()) &&
                            rows % (8LL * mapping_.sharers) == 0 &&
@@ -98,6 +103,8 @@ class RingPlacer {
          .copied_rows = rows,
          .copied_elements = round_up(elements, tile.span_elements()),
          .widened = widened});
+    if (outer && contains(result_.grid, *outer) && !is_shared && rows <= max_box_rows && tile.outer_run == 1)
+      result_.staged.back().last_rows = outer->extent % program_.tile(*outer);
   }
 
   const TileProgram& program_;

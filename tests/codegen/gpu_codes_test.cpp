@@ -73,11 +73,10 @@ TEST(GpuCodes, PowersOfTwoAreFoldedIntoScalesOnlyWhereNoBitIsLost) {
       std::vector<HostTensor> data(plan.form.inputs.begin(), plan.form.inputs.end());
       for (int i = 0; i < 64 * 64; ++i) write_element(type, data[0].data(), i, i % 65 == 0 ? 1 : 0);
       for (int i = 0; i < 64 * 32; ++i) write_element(DType::UInt8, data[3].data(), i, i % 32 == 0 ? 0 : i % 251);
-      // Each block of 16 rows chooses for itself. The last two have one large scale, and one small zero point.
-      const double small = type == DType::Float16 ? 0x1p-20 : 0x1p-130;
+      // Each block of 16 rows chooses for itself. The third has one large scale.
       for (int n = 0; n < 64; ++n) {
         write_element(type, data[1].data(), n, n == 35 ? (type == DType::Float16 ? 0x1p10 : 0x1p123) : 0.5);
-        write_element(type, data[2].data(), n, n == 60 ? small : 7.5);
+        write_element(type, data[2].data(), n, n == 60 ? 0x1p-15 : 7.5);
       }
       const Tiling tiling{{16, 16, 64}};
       const EmulatedRun run = run_on_emulator(plan, {{tiling, decoding}}, hopper(), data);

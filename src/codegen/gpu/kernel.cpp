@@ -175,7 +175,7 @@ class KernelWriter {
         const std::string fits = emitter_.fresh("fits");
         emitter_.code.line("bool {} = true;", fits);
         emitter_.code.line("FW_EACH(r, {}) if ({}) {} &= magnitude({}) <= {};", layout.register_count(),
-                           all_of(emitter_.inside_tile(axes, layout)), fits, value.at(layout),
+                           all_of(emitter_.inside(axes, layout, emitter_.origins)), fits, value.at(layout),
                            float_source(largest_value(DType::Float16)));
         emitter_.code.open("if (!{})", fits);
       }

@@ -145,7 +145,10 @@ class PairDecoder {
       const std::string repeat =
           weighted_bits("r", fragments_.registers, [&](Bit bit) { return std::ranges::count(own, bit) == 0 ? 1 : 0; });
       if (lost_bits_.empty()) emitter_.code.line("u32 {} = 0;", lost_bits_ = emitter_.fresh("lost_bits"));
-      emitter_.code.line("FW_EACH_BY(r, {}, 2) if ({} == 0) {} |= {} ^ {};", fragments_.register_count(), repeat,
+      std::vector<std::string> counts =
+          emitter_.inside(set_difference(value->axes, {use_.depth}), fragments_, emitter_.origins);
+      counts.push_back(repeat + " == 0");
+      emitter_.code.line("FW_EACH_BY(r, {}, 2) if ({}) {} |= {} ^ {};", fragments_.register_count(), all_of(counts),
                          lost_bits_, call("multiply", product, both(1 / factor)), plain);
       return product;
     });
@@ -280,7 +283,7 @@ class PairDecoder {
   }
 
   /// `code - zero` for a zero point that need not be whole, in one step. The code is read as a subnormal number, and so
-  /// the result is short of a power of two.
+  /// the result is short of a power of two. A float16 zero point below 2^-5 is taken to the nearest 2^-15.
   std::optional<Pair> small_difference(const Expr& difference) {
     if (difference->op != Op::Sub) return std::nullopt;
     const Expr& codes = difference->operands[0];
@@ -292,9 +295,10 @@ class PairDecoder {
     if (!nibbles) return std::nullopt;
     const double largest = bfloat_ ? 0x1p127 : 0x1p15;
     const double unit = largest * (bfloat_ ? 0x1p-133 : 0x1p-24);
-    return Pair{format("multiply_add_pairs<{}>({} & {}U, {}, {})", bfloat_, nibbles->in_first_bytes(),
-                       0xf000fLL << position_, both(std::ldexp(largest, -position_)), folded(zero, -unit)),
-                0, 1 / unit};
+    return Pair{
+        format("multiply_add_pairs<{}>({} & {}U, {}, {})", bfloat_, nibbles->in_first_bytes(), 0xf000fLL << position_,
+               both(std::ldexp(largest, -position_)), call("multiply", shared(zero), both(-unit))),
+        0, 1 / unit};
   }
 
   std::optional<Pair> product(std::vector<Expr> factors) {

@@ -7,7 +7,7 @@ namespace fw::gpu {
 struct Pairs {
   /// Source for the word that holds registers `r` and `r + 1`, for an even `r`.
   std::string word;
-  /// The same bits in fewer steps, with the decoder's powers of two folded into the scales. It may be used if there is
+  /// The same in fewer steps, with the decoder's powers of two folded into the scales. It may be used if there is
   /// a condition and that holds, which it then does in the whole warp.
   std::string shortcut;
   std::string shortcut_holds;

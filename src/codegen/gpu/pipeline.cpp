@@ -71,13 +71,36 @@ std::vector<TensorMapLayout> Pipeline::maps() const {
     map.extents.resize(map_rank, 1);
     maps.push_back(std::move(map));
   }
+  for (int position = 0; position < count_of(placement().staged); ++position) {
+    TensorMapLayout map = maps[position];
+    map.box[1] = placement().staged[position].last_rows;
+    if (map.box[1] > 0) maps.push_back(std::move(map));
+  }
   return maps;
 }
 
-void Pipeline::each_box(const StagedTile& staged,
-                        const std::function<void(const std::string&, const std::string&)>& visit) const {
+std::string Pipeline::by_rows(int position, const std::function<std::string(int map, i64 rows)>& source) const {
+  const std::vector<StagedTile>& all = placement().staged;
+  const StagedTile& staged = all[position];
+  std::string whole = source(position, box_rows(staged) * staged.sharers);
+  if (staged.last_rows == 0) return whole;
+  const auto before = std::count_if(all.begin(), all.begin() + position, [](auto& each) { return each.last_rows > 0; });
+  return format("({} == {} ? {} : {})", emitter_.origins[staged.tile.outer->id],
+                staged.tile.outer->extent - staged.last_rows,
+                source(count_of(all) + static_cast<int>(before), staged.last_rows), whole);
+}
+
+std::string Pipeline::map_of(int position) const {
+  return by_rows(position, [](int map, i64 /*rows*/) { return format("&arguments.map{}", map); });
+}
+
+std::vector<Pipeline::Box> Pipeline::boxes_of(int position) const {
+  const StagedTile& staged = placement().staged[position];
   const SharedTile& tile = staged.tile;
   const i64 share = staged.copied_rows / staged.sharers;
+  const i64 last_elements = tile.inner.extent % emitter_.program.tile(tile.inner) / tile.inner_run;
+  const bool may_end = contains(placement().grid, tile.inner) && last_elements > 0;
+  std::vector<Box> boxes;
   for (i64 column = 0; column < staged.copied_elements; column += tile.span_elements()) {
     for (i64 row = 0; row < share; row += box_rows(staged)) {
       std::vector<std::string> coordinates;
@@ -94,9 +117,15 @@ void Pipeline::each_box(const StagedTile& staged,
         coordinates[1] += format(" + part * {}", share);
         offset += format(" + part * {}", share * tile.span_bytes());
       }
-      visit(offset, join(coordinates));
+      boxes.push_back(
+          {.coordinates = join(coordinates), .offset = offset, .bytes = by_rows(position, [&](int /*map*/, i64 rows) {
+                                                                 return text_of(rows * tile.span_bytes());
+                                                               })});
+      if (may_end && column >= last_elements)
+        boxes.back().condition = format("{} < {}", coordinates[0], tile.inner.extent / tile.inner_run);
     }
   }
+  return boxes;
 }
 
 void Pipeline::set_up() {
@@ -111,7 +140,7 @@ void Pipeline::set_up() {
   }
   if (mapping.turns) code.line("if (thread < 2) init_barrier(shared + {} + thread * 8, 4);", turns_);
   code.line("if (thread < {}) fence_async_proxy();", mapping.stages);
-  for (int map = 0; map < count_of(placement().staged); ++map) {
+  for (int map = 0; map < count_of(maps()); ++map) {
     code.line("if (thread == {}) prefetch_map(&arguments.map{});", placement().threads, map);
   }
   code.line(mapping.sharers > 1 ? "cluster_arrive(), cluster_wait();" : "sync_block();");
@@ -134,9 +163,8 @@ void Pipeline::prefetch(const StepRange& main_steps) {
       const StagedTile& staged = placement().staged[map];
       if (staged.ring != placement().ring_of(loop)) continue;
       code.open("if ({})", all_of(emitter_.is_first_reader(emitter_.facts.accesses[staged.load].axes)));
-      each_box(staged, [&](const std::string& /*offset*/, const std::string& at) {
-        code.line("prefetch_box(&arguments.map{}, {});", map, at);
-      });
+      for (const Box& box : boxes_of(map))
+        code.line("if ({}) prefetch_box({}, {});", all_of({box.condition}), map_of(map), box.coordinates);
       code.close();
     }
   });
@@ -144,11 +172,15 @@ void Pipeline::prefetch(const StepRange& main_steps) {
 
 void Pipeline::copy_boxes(int ring) {
   Code& code = emitter_.code;
-  i64 bytes = 0;
-  for (const StagedTile& staged : placement().staged) bytes += staged.ring == ring ? staged.copied_bytes() : 0;
+  std::vector<std::string> bytes;
+  for (int map = 0; map < count_of(placement().staged); ++map) {
+    if (placement().staged[map].ring != ring) continue;
+    for (const Box& box : boxes_of(map))
+      bytes.push_back(box.condition.empty() ? box.bytes : format("({} ? {} : 0)", box.condition, box.bytes));
+  }
   const std::string full = format("full{} + slot{} * 8", ring, ring);
   code.line("wait_barrier(empty{} + slot{} * 8, parity{});", ring, ring, ring);
-  code.line("arrive_expecting({}, {});", full, bytes);
+  code.line("arrive_expecting({}, {});", full, join(bytes, " + "));
   for (int map = 0; map < count_of(placement().staged); ++map) {
     const StagedTile& staged = placement().staged[map];
     if (staged.ring != ring) continue;
@@ -156,10 +188,11 @@ void Pipeline::copy_boxes(int ring) {
     const bool read_once = staged.exclusive && volume(access.axes) * access.element_bytes > emitter_.chip.l2_bytes / 4;
     const std::string copy =
         staged.sharers > 1 ? format("multicast_box<{}>", staged.sharers) : format("copy_box<{}>", read_once);
-    each_box(staged, [&](const std::string& offset, const std::string& at) {
-      code.line("{}({} + {} + {}, &arguments.map{}, {}, {});", copy, stage_address(ring, format("slot{}", ring)),
-                staged.offset_in_stage, offset, map, full, at);
-    });
+    for (const Box& box : boxes_of(map)) {
+      code.line("if ({}) {}({} + {} + {}, {}, {}, {});", all_of({box.condition}), copy,
+                stage_address(ring, format("slot{}", ring)), staged.offset_in_stage, box.offset, map_of(map), full,
+                box.coordinates);
+    }
   }
   advance(ring);
 }

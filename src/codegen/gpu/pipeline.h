@@ -43,9 +43,19 @@ class Pipeline {
   [[nodiscard]] std::string stage_address(int ring, const std::string& slot) const;
   [[nodiscard]] std::string previous_slot(int ring) const;
   [[nodiscard]] Axes map_axes(const StagedTile& staged) const;
-  /// Calls `visit` with the offset in the tile and the coordinates of each box that this block copies.
-  void each_box(const StagedTile& staged,
-                const std::function<void(const std::string&, const std::string&)>& visit) const;
+  /// Source for one copy of this block.
+  struct Box {
+    std::string condition;
+    std::string coordinates;
+    /// In the tile.
+    std::string offset;
+    /// What arrives, from all the blocks that share it.
+    std::string bytes;
+  };
+  /// Source that chooses between the map and rows of a staged tile's box, and those of the grid's last tile.
+  [[nodiscard]] std::string by_rows(int position, const std::function<std::string(int map, i64 rows)>& source) const;
+  [[nodiscard]] std::string map_of(int position) const;
+  [[nodiscard]] std::vector<Box> boxes_of(int position) const;
   void copy_boxes(int ring);
   /// A thread for each 16 bytes.
   [[nodiscard]] Layout copy_layout(const StagedTile& staged) const;

@@ -117,7 +117,7 @@ std::vector<State> copy_leaders(Emitter& emitter, const Loop& loop) {
   return copies;
 }
 
-void repair(Emitter& emitter, int id, const State& state) {
+void repair(Emitter& emitter, int id, const State& state, bool may_skip) {
   const Reduction& reduction = emitter.nest.reductions[id];
   const Layout& layout = state.layout;
   std::string repaired = state.name + "[r]";
@@ -127,14 +127,24 @@ void repair(Emitter& emitter, int id, const State& state) {
     const std::string part = weighted_position(layout, [&](Bit bit) { return is_on(bit, reduction.over) ? 1 : 0; });
     repaired += format(" + ({} == 0 ? {} : 0)", part, evaluate(emitter, reduction.shift, layout).at(layout));
   }
-  emitter.code.line("FW_EACH(r, {}) {}[r] = {};", layout.register_count(), state.name, repaired);
+  const std::string update = format("FW_EACH(r, {}) {}[r] = {};", layout.register_count(), state.name, repaired);
+  if (!may_skip || reduction.shift || !reduction.scale) return emitter.code.line("{}", update);
+  const Layout scales = project(emitter.program, layout, reduction.scale);
+  const std::string same = emitter.fresh("same_frame");
+  emitter.code.line("bool {} = true;", same);
+  emitter.code.line("FW_EACH(r, {}) {} &= {} == 1;", scales.register_count(), same,
+                    evaluate(emitter, reduction.scale, layout).at(scales));
+  emitter.code.line("if (!all_in_warp({})) {}", same, update);
 }
 
 void advance_frames(Emitter& emitter, const Loop& loop) {
   if (leaders_of(emitter, loop).empty()) return;
   emitter.earlier = copy_leaders(emitter, loop);
   for (const int id : loop.reductions) {
-    if (emitter.program.runs_with_leaders(id)) repair(emitter, id, emitter.states[id]);
+    // Late in a long loop, a step seldom moves a maximum.
+    const bool may_skip = emitter.chip.lanes == 32 && emitter.states[id].layout.register_count() >= 32 &&
+                          emitter.program.tile_count(loop.axes) >= 32LL * emitter.program.tiling.split;
+    if (emitter.program.runs_with_leaders(id)) repair(emitter, id, emitter.states[id], may_skip);
     if (emitter.placement.sites[id].leads) update_leader(emitter, id, loop);
   }
 }

@@ -22,7 +22,7 @@ std::vector<State*> leaders_of(Emitter& emitter, const Loop& loop);
 /// Copies them, and returns what `Emitter::earlier` must be for the copies to be read.
 std::vector<State> copy_leaders(Emitter& emitter, const Loop& loop);
 /// Moves a partial state of reduction `id` from the frame of the earlier leaders to that of the current ones.
-void repair(Emitter& emitter, int id, const State& state);
+void repair(Emitter& emitter, int id, const State& state, bool may_skip = false);
 
 /// Merges over the lanes that hold parts of a state, which leaves it in the layout `without_lane_parts`.
 void merge_lanes(Emitter& emitter, int id, State& state);
