@@ -227,5 +227,16 @@ TEST(GpuGenerate, RefusalsSayWhy) {
                   .ends_with("bytes of shared memory, and sm_90a has 232448"));
 }
 
+TEST(GpuGenerate, TheLastTileCopiesOnlyTheRowsAndBoxesThatAreThere) {
+  const Plan plan = fused(R"(
+      input x: float16[70, 128]; input w: float16[128, 136]
+      output float16[m < 70, n < 136] = sum(k < 128: x[m, k] * w[k, n]))");
+  const KernelSource source = expect_right(plan, {{64, 128, 64}}, groups);
+  ASSERT_EQ(source.launch.maps.size(), 3);
+  EXPECT_EQ(source.launch.maps[2].box[1], 6);
+  EXPECT_EQ(occurrences(source, "+ 64 < 136) copy_box"), 1);
+  expect_compiles(source);
+}
+
 }  // namespace
 }  // namespace fw

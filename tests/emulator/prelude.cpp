@@ -48,6 +48,7 @@ inline float max_of(float a, float b) { return a > b || a != a ? a : b; }
 // Off on purpose, as the real ones may be.
 inline float rough_divide(float a, float b) { return a / b * (1 - 0x1p-23f); }
 inline float rough_exp2(float x) { return powf(2, x) * (1 - 0x1p-23f); }
+inline float normal_rsqrt(float x) { return 1 / sqrtf(x > -0x1p-126f && x < 0x1p-126f ? 0 * x : x); }
 inline float flushed_exp2(float x) { return x < -126 ? 0 : rough_exp2(x); }
 inline float float_of_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 bits_of_float(float value) { return __builtin_bit_cast(u32, value); }

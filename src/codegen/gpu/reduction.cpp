@@ -4,7 +4,6 @@
 
 #include "codegen/gpu/fragments.h"
 #include "codegen/gpu/memory.h"
-
 #include "codegen/gpu/values.h"
 
 namespace fw::gpu {
@@ -32,6 +31,15 @@ Value masked(Emitter& emitter, const Expr& expr, const Reduction& reduction, con
                 format("{} ? {} : {}", all_of(inside), value.at(own), identity(reduction)));
 }
 
+/// Those of a term that is multiplied and added in one step: a contraction's, or a square.
+std::optional<std::pair<Expr, Expr>> two_factors(const Reduction& reduction, const Expr& term) {
+  if (const auto contraction = as_contraction(reduction.monoid, reduction.over, term))
+    return std::pair(contraction->left, contraction->right);
+  const bool is_square = reduction.monoid == Monoid::Sum && term->kind == Kind::Real && term->op == Op::Mul &&
+                         term->operands.size() == 2 && term->operands[0] == term->operands[1];
+  return is_square ? std::optional(std::pair(term->operands[0], term->operands[0])) : std::nullopt;
+}
+
 void update(Emitter& emitter, int id, const Loop& loop, const State& state) {
   const Reduction& reduction = emitter.nest.reductions[id];
   const Layout layout = term_layout(emitter, id, loop);
@@ -44,9 +52,9 @@ void update(Emitter& emitter, int id, const Loop& loop, const State& state) {
   const Value target = array_value(name, state.layout);
   const std::string element = target.at(layout);
   std::string updated;
-  if (const auto contraction = as_contraction(reduction.monoid, reduction.over, term)) {
-    const Value left = masked(emitter, contraction->left, reduction, layout);
-    const Value right = masked(emitter, contraction->right, reduction, layout);
+  if (const auto factors = two_factors(reduction, term)) {
+    const Value left = masked(emitter, factors->first, reduction, layout);
+    const Value right = masked(emitter, factors->second, reduction, layout);
     updated = format("fmaf({}, {}, {})", left.at(layout), right.at(layout), element);
   } else {
     updated = merged(reduction.monoid, element, masked(emitter, term, reduction, layout).at(layout));

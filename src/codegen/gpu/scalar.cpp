@@ -50,6 +50,12 @@ std::pair<double, Expr> split_exponent(const Expr& exponential) {
   return {factors[0]->value, mul({factors.begin() + 1, factors.end()})};
 }
 
+/// Whatever cancels a constant leaves a multiple of half its last bit.
+bool is_never_subnormal(const Expr& value) {
+  return value->op == Op::Add && value->operands.size() == 2 && value->operands[0]->op == Op::Constant &&
+         std::abs(value->operands[0]->value) > 0x1p-100;
+}
+
 }  // namespace
 
 std::string value_type(Kind kind) {
@@ -154,9 +160,10 @@ std::string operation_source(const Expr& operation, const Input& input, bool rou
       return is_constant(operation->operands[0], 2) ? format("exp2f({})", at(1)) : format("powf({}, {})", at(0), at(1));
     case Op::Recip: return quotient("1.0f", at(0), rough);
     case Op::Exp: return format(rough ? "rough_exp({})" : "expf({})", at(0));
+    case Op::Rsqrt:
+      return format(is_never_subnormal(operation->operands[0]) ? "normal_rsqrt({})" : "rsqrtf({})", at(0));
     case Op::Log:
     case Op::Sqrt:
-    case Op::Rsqrt:
     case Op::Tanh:
     case Op::Erf:
     case Op::Sin:

@@ -135,6 +135,12 @@ FW_DEVICE float flushed_exp2(float x) {
   return x;
 }
 
+/// `rsqrtf` in one instruction, for a number that is not subnormal.
+FW_DEVICE float normal_rsqrt(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Memory. A pack has at most 16 bytes, and its address is a multiple of its size.
 
 template <int N, class T>

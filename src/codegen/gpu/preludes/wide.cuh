@@ -35,6 +35,7 @@ FW_DEVICE float max_of(float a, float b) { return a > b || a != a ? a : b; }
 FW_DEVICE float rough_divide(float a, float b) { return a / b; }
 FW_DEVICE float rough_exp2(float x) { return exp2f(x); }
 FW_DEVICE float flushed_exp2(float x) { return exp2f(x); }
+FW_DEVICE float normal_rsqrt(float x) { return rsqrtf(x); }
 
 /// No warp stands apart to copy, so the threads that compute are the whole block.
 template <int Threads>
