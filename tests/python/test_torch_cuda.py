@@ -92,5 +92,15 @@ def test_a_bad_token_in_a_replay_is_raised_by_the_next_call():
         fast(*tokens(1))
 
 
+def test_attention_with_a_broadcast_mask_stays_one_operator():
+    def attention(q):
+        seen = (torch.arange(64, device="cuda") >= 0).view(64, 1).expand(1, 1, 64, 64)
+        return torch.nn.functional.scaled_dot_product_attention(q, q, q, seen)
+
+    q = torch.randn(1, 2, 64, 64, device="cuda", dtype=torch.bfloat16)
+    torch.testing.assert_close(compiled(attention)(q), attention(q), rtol=3e-2, atol=3e-2)
+    assert [len(region.operators) for region in fw.last_report().regions] == [1]
+
+
 def test_the_race_against_pytorch_leaves_the_cache_alone():
     check(list(map(compiled(Decoder(), max_search_time=6), tokens(3))), 3)

@@ -132,6 +132,17 @@ def test_the_masks_that_cuda_makes_still_bound_the_loop(cuts, kernel):
     assert re.search(r"select\(index\(i1\) <= x2\[\], .*, -inf\)", region.imported.graph._program)
 
 
+def test_a_mask_reaches_attention_with_the_dense_rows_that_cuda_needs(cuts):
+    def attention(q, seen):
+        return nn.functional.scaled_dot_product_attention(q, q, q, attn_mask=seen.expand(1, 1, 6, 6))
+
+    inputs = torch.randn(1, 2, 6, 8), torch.randn(6, 1)
+    torch.testing.assert_close(compiled(attention)(*inputs), attention(*inputs))
+    ((region,),) = cuts
+    assert region.nodes[0].kwargs["attn_mask"].meta["val"].stride(-1) == 1
+    assert [tuple(each.shape) for each in region.imported.graph.inputs] == [(1, 2, 6, 8), (6, 1)]
+
+
 def reads_the_old_value_later(cache, at, new):
     old = cache.clone()
     cache.index_copy_(0, at, new)

@@ -37,6 +37,7 @@ def backend(
     report = kernels.report
     set_last_report(report)
     began = time.perf_counter()
+    _internals.keep_attention_whole(module)
     aten, run = _internals.lower(module, example_inputs)
     report.seconds += time.perf_counter() - began
     if aten is None:

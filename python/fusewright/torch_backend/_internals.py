@@ -90,6 +90,22 @@ def without_data() -> Any:
     return FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
 
 
+def keep_attention_whole(module: fx.GraphModule) -> None:
+    """Edits a Dynamo graph so that the rows of attention's masks are dense.
+
+    CUDA's fused operators refuse any other mask, and tracing would then spell attention out in float32.
+    """
+    attention = torch.nn.functional.scaled_dot_product_attention
+    for node in module.graph.find_nodes(op="call_function", target=attention):
+        mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
+        example = mask.meta.get("example_value") if isinstance(mask, fx.Node) else None
+        if example is None or not example.dim() or is_symbolic(example.stride(-1)) or example.stride(-1) == 1:
+            continue
+        with module.graph.inserting_before(node):
+            node.replace_input_with(mask, module.graph.call_method("contiguous", (mask,)))
+    module.recompile()
+
+
 def keeps_inputs(aten: fx.GraphModule, example_inputs: Sequence[Any]) -> bool:
     """Whether the inputs of an ATen graph are those of its Dynamo graph, in their order."""
     inputs = [recorded(node) for node in aten.graph.find_nodes(op="placeholder")]
