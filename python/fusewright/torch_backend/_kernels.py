@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import fx
@@ -69,7 +69,7 @@ class Kernels:
                 self.fall_back(Fallback(str(region), f"no kernel was made: {error}"), warn=True)
         budgets = _shares({key: len(group) * group[0].cost for key, group in groups.items()}, seconds)
         new = [key for key in groups if key not in self._choices]
-        found = self._search_all({key: (groups[key][0], budgets[key]) for key in new})
+        found = self._search_all({key: (groups[key][0], budgets[key]) for key in new}, len(regions) > 1)
         for key in new:
             self._choices[key] = self._raced(found[key], groups[key], examples) if budgets[key] else found[key]
 
@@ -79,7 +79,7 @@ class Kernels:
                 kernels.update(dict.fromkeys(group, kernel))
         return kernels
 
-    def _search_all(self, jobs: Mapping[Hashable, tuple[Region, float]]) -> dict[Hashable, _Choice]:
+    def _search_all(self, jobs: Mapping[Hashable, tuple[Region, float]], in_model: bool) -> dict[Hashable, _Choice]:
         """Searches that time nothing on this machine run side by side. The others have it to themselves."""
         is_remote = self.settings.searches_remotely
         together = [key for key, (_, seconds) in jobs.items() if is_remote or not seconds]
@@ -87,14 +87,20 @@ class Kernels:
         if len(together) > 1 and not self.settings.search.get("verbose"):
             pool = ThreadPoolExecutor(len(together) if is_remote else min(_MAX_THREADS, len(os.sched_getaffinity(0))))
             try:
-                found.update(zip(together, pool.map(lambda key: self._search(*jobs[key]), together), strict=True))
+                found.update(
+                    zip(together, pool.map(lambda key: self._search(*jobs[key], in_model), together), strict=True)
+                )
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, no other search starts.
-        return found | {key: self._search(*job) for key, job in jobs.items() if key not in found}
+        return found | {key: self._search(*job, in_model) for key, job in jobs.items() if key not in found}
 
-    def _search(self, region: Region, seconds: float) -> _Choice:
+    def _search(self, region: Region, seconds: float, in_model: bool) -> _Choice:
+        settings = self.settings
+        if in_model and region.is_short_on_gpu:
+            # A library's call is no dependent launch. Timed alone, it does not pay for stalling its neighbours.
+            settings = replace(settings, search={**settings.search, "allow_library": False})
         try:
-            return _Choice(self.settings.superoptimize(region.imported.graph, region.device, seconds))
+            return _Choice(settings.superoptimize(region.imported.graph, region.device, seconds))
         except (RuntimeError, TypeError, ValueError) as error:
             return _Choice(reason=f"no kernel was made: {error}", is_failure=True)
 

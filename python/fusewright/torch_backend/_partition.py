@@ -20,6 +20,8 @@ _MAX_REDUCTIONS = 24
 # For a rough cost, in bytes moved: the arithmetic that takes as long as a byte, and what a launch is worth.
 _TERMS_PER_BYTE = {"cpu": 2, "cuda": 64}
 _LAUNCH_BYTES = {"cpu": 1 << 16, "cuda": 1 << 22}
+# About 20 us on a GPU.
+_SHORT_BYTES = 1 << 26
 
 
 class Region:
@@ -65,11 +67,17 @@ class Region:
 
     @property
     def cost(self) -> float:
-        """Only good for sharing a budget."""
+        """Only good for comparing regions roughly."""
         tables = {node.args[0] for node in self.nodes if node.target in LOOKUPS or node in self.written}
         traffic = sum(bytes_of(node) for node in (*self.inputs, *self.outputs) if node not in tables)
         terms = sum(results_of(node)[0].numel() * depth_of(node) for node in self.nodes if depth_of(node) > 1)
         return float(max(traffic, terms / _TERMS_PER_BYTE[self.device.type]) + _LAUNCH_BYTES[self.device.type])
+
+    @property
+    def is_short_on_gpu(self) -> bool:
+        """Products of float32 take far longer than their cost says."""
+        has_wide_product = any(depth_of(node) > 1 and results_of(node)[0].itemsize > 2 for node in self.nodes)
+        return self.device.type == "cuda" and self.cost < _SHORT_BYTES and not has_wide_product
 
     def __str__(self) -> str:
         return ", ".join(dict.fromkeys(self.operators or map(name_of, self.nodes)))
