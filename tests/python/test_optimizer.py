@@ -112,6 +112,28 @@ def test_target_precision_narrows_a_copy(block, x, precision, least, most):
     assert sum(each.nbytes for each in result.state_dict().values()) <= block.up.weight.nbytes / 2
 
 
+def test_a_functions_own_weights_refuse_a_backward_pass_too(block, x):
+    result = optimized(lambda t: block(t)["y"], exclude=lambda _: "slow")
+    with pytest.raises(RuntimeError, match="for inference"):
+        result(x).sum().backward()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_write_reaches_an_argument_that_was_converted(mode):
+    result = optimized(lambda a, b: a.add_(b).sum(), target_precision="bf16", exclude=lambda _: "slow")
+    with mode():
+        written, read = torch.zeros(4), torch.full((4,), 1.001)
+        result(written, read)
+    assert written.tolist() == [1] * 4
+    assert read.tolist() == pytest.approx([1.001] * 4)
+
+
+def test_an_attribute_that_is_set_reaches_the_model(block):
+    result = optimized(block)
+    result.up = layer = nn.Identity()
+    assert result.optimized_model.up is layer
+
+
 def test_without_fusion_each_operator_has_its_own_kernels():
     def launches(**settings):
         report = optimized(lambda t: t.exp().exp(), torch.ones(8), **settings).report

@@ -179,6 +179,14 @@ def test_writes_keep_their_order(function):
     torch.testing.assert_close(*results)
 
 
+def test_a_copy_that_is_read_by_address_keeps_its_own_storage():
+    def function(x):
+        return torch.empty(2, 4).copy_(x.flip(0)[2:]).as_strided((2, 2), (1, 2), 1).flip(0)
+
+    x = torch.randn(4, 4)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+
+
 def test_a_written_input_that_is_not_aligned_goes_to_pytorch():
     fast, memory = compiled(lambda x: x.mul_(2).sum()), torch.ones(9)
     assert [fast(memory[:4]).item(), fast(memory[5:]).item()] == [8, 8]

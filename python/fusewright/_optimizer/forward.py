@@ -7,13 +7,14 @@ import itertools
 import operator
 import threading
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
 from fusewright import torch_backend
+from fusewright.torch_backend._internals import count_of_writes
 
 from .monitor import WatchedCall, active_monitors
 from .probe import CapturedGraph
@@ -26,6 +27,13 @@ _serial_numbers = itertools.count()
 class _CallState(threading.local):
     watched: WatchedCall | None = None
     graphs: list[GraphCall] | None = None
+    # A tensor that the call has read, and that wants a gradient.
+    anchor: Tensor | None = None
+    seeks_anchor = False
+
+    def seek_anchor(self, values: Iterable[Any]) -> None:
+        if self.seeks_anchor and self.anchor is None:
+            self.anchor = next((each for each in values if isinstance(each, Tensor) and each.requires_grad), None)
 
 
 class Forward:
@@ -52,22 +60,29 @@ class Forward:
         self.__signature__ = inspect.signature(model.forward)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        anchor = None
-        if torch.is_grad_enabled():
-            sources = itertools.chain(self._model.parameters(), tensors_in((args, kwargs)))
-            anchor = next((each for each in sources if each.requires_grad), None)
+        state = self._state
+        state.anchor, state.seeks_anchor = None, torch.is_grad_enabled()
+        if state.seeks_anchor:
+            state.seek_anchor(itertools.chain(self._model.parameters(), tensors_in((args, kwargs))))
         with torch.no_grad():
-            outer_type = self._outer_type
-            if self._inner_type is not None:
-                given = (each.dtype for each in tensors_in((args, kwargs)) if each.is_floating_point())
-                outer_type = next(given, outer_type)
-                args, kwargs = _converted((args, kwargs), self._inner_type)
-            result = self._run(args, kwargs)
-            if outer_type is not None:
-                result = _converted(result, outer_type)
+            result = self._run(args, kwargs) if self._inner_type is None else self._run_converted(args, kwargs)
+        anchor, state.anchor = state.anchor, None
         if anchor is None:
             return result
         return map_tensors(lambda t: _NoGradient.apply(anchor, t) if t.is_floating_point() else t, result)  # type: ignore[no-untyped-call]
+
+    def _run_converted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        given = {id(each): each for each in tensors_in((args, kwargs)) if each.is_floating_point()}
+        # Outside inference mode, a tensor counts the writes to it.
+        with torch.inference_mode(False), torch.no_grad():
+            copies = {key: each.to(self._inner_type) for key, each in given.items() if each.dtype != self._inner_type}
+        counts = {key: count_of_writes(copy) for key, copy in copies.items()}
+        result = self._run(*map_tensors(lambda t: copies.get(id(t), t), (args, kwargs)))
+        for key, copy in copies.items():
+            if count_of_writes(copy) != counts[key]:
+                given[key].copy_(copy)
+        outer_type = next((each.dtype for each in given.values()), self._outer_type)
+        return result if outer_type is None else _converted(result, outer_type)
 
     def _run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         state = self._state
@@ -86,6 +101,7 @@ class Forward:
         state = self._state
 
         def run(*inputs: Any) -> Any:
+            state.seek_anchor(inputs)  # The weights that a function uses show only here.
             if state.graphs is not None:
                 state.graphs.append(GraphCall(module, inputs))
             return state.watched.run(graph, inputs) if state.watched else graph.run(inputs)

@@ -26,9 +26,11 @@ from .tensors import device_of
 class OptimizedModel:
     """Is called like the model, and has its attributes and methods, such as `generate`."""
 
+    optimized_model: nn.Module
+    report: ModelReport
+
     def __init__(self, optimized_model: nn.Module, report: ModelReport) -> None:
-        self.optimized_model = optimized_model
-        self.report = report
+        vars(self).update(optimized_model=optimized_model, report=report)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.optimized_model(*args, **kwargs)
@@ -37,6 +39,9 @@ class OptimizedModel:
         if name.startswith("__") or name == "optimized_model":
             raise AttributeError(name)
         return getattr(self.optimized_model, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.optimized_model, name, value)
 
     def __repr__(self) -> str:
         return f"Optimized{self.optimized_model!r}"

@@ -130,6 +130,11 @@ def has_static_address(value: object) -> bool:
     return getattr(value, "_dynamo_static_input_type", None) is not None
 
 
+def count_of_writes(t: torch.Tensor) -> int:
+    """Only for a tensor that was made outside inference mode."""
+    return t._version
+
+
 def stall_gpu(cycles: int) -> None:
     torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]
 

@@ -29,6 +29,8 @@ from ._operators import RULES
 
 _SLICES = {aten.slice.Tensor, aten.select.int, aten.split.Tensor, aten.split_with_sizes.default, aten.unbind.int}
 _WHOLE_VIEWS = {aten.view.default, aten._unsafe_view.default, aten.transpose.int, aten.permute.default}
+# These count from the start of a tensor's storage, so an equal tensor at another offset will not do.
+_BY_ADDRESS = {aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default}
 _SCALAR = aten.scalar_tensor.default
 _CUDNN_MASK = -65504
 # A mask that is made of more operators or elements is not worth evaluating.
@@ -69,6 +71,8 @@ def _same_value(node: fx.Node) -> fx.Node | None:
         return None
     # A copy of an input keeps the value that the input had.
     if not is_view(node) and base_of(other).op == "placeholder":
+        return None
+    if any(user.target in _BY_ADDRESS for alias in aliases_of(node) for user in alias.users):
         return None
     return other if (a.shape, a.stride(), a.dtype, a.device) == (b.shape, b.stride(), b.dtype, b.device) else None
 
