@@ -128,6 +128,16 @@ def test_what_cannot_be_imported_runs_in_pytorch_with_its_reason(function, make_
     assert fw.last_report().to_dict()["kernels"] == []
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_16_bit_value_compares_with_a_scalar_as_if_it_were_rounded(dtype):
+    def function(x, stored):
+        tests = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+        return torch.stack([test(t, 0.1) for t in (x.to(dtype), stored) for test in tests])
+
+    x = torch.tensor([0.1, 0.09999, 0.0999, 0.1001, 0.0995, 0.1005, -1, torch.inf, torch.nan])
+    assert torch.equal(compiled(function, strict=True)(x, x.to(dtype)), function(x, x.to(dtype)))
+
+
 def test_mutation_reaches_the_input():
     x = torch.ones(3)
     assert compiled(lambda x: x.add_(1) * 2)(x).tolist() == [4, 4, 4]

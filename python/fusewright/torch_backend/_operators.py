@@ -319,6 +319,18 @@ def _holds(dtype: torch.dtype, scalar: float) -> bool:
     return isinstance(scalar, int) and torch.iinfo(dtype).min <= scalar <= torch.iinfo(dtype).max
 
 
+def _compare_as_rounded(g: fw.Graph, name: str, t: Tensor, scalar: float) -> Any:
+    """A kernel may not have rounded `t`, so all that would round to the scalar counts as equal to it."""
+    dtype = _TORCH_DTYPES[t.dtype]
+    at, ends = (torch.tensor(each, dtype=dtype, device="cpu") for each in (scalar, [-math.inf, math.inf]))
+    low, high = ((scalar + neighbour) / 2 for neighbour in torch.nextafter(at, ends).tolist())
+    wide = g.cast(t, fw.float32)
+    if name in ("equal", "not_equal"):
+        is_equal = g.bitwise_and(g.greater_equal(wide, low), g.less_equal(wide, high))
+        return is_equal if name == "equal" else g.bitwise_not(is_equal)
+    return getattr(g, name)(wide, low if name in ("less", "greater_equal") else high)
+
+
 def _comparison(name: str) -> Rule:
     # Floats only against a scalar: `y == y.amax()` needs both sides rounded alike, and a kernel may move a rounding.
     def rule(c: Call, t: Tensor, other: Operand) -> Any:
@@ -327,7 +339,9 @@ def _comparison(name: str) -> Rule:
             if dtype not in INTEGERS or other.dtype != t.dtype:
                 raise UnsupportedError("only integer tensors of one type can be compared with each other")
         elif dtype in FLOATS:
-            other = _rounded(other, dtype)
+            written, other = other, _rounded(other, dtype)
+            if dtype != torch.float32 and other != written and abs(other) < torch.finfo(dtype).max:
+                return _compare_as_rounded(c.graph, name, t, other)
         elif dtype not in INTEGERS or not _holds(dtype, other):
             raise UnsupportedError(f"comparison of {dtype} with {other} is not supported")
         return getattr(c.graph, name)(t, other)
