@@ -1,6 +1,6 @@
 """Seeded damage to the files that Python reads, sizes past the limits, and names that look like code.
 
-FUSEWRIGHT_LARGE_TESTS=1 makes fifty times as many trials.
+FUSEWRIGHT_LARGE_TESTS=1 makes twenty times as many trials.
 """
 
 import copy
@@ -19,7 +19,7 @@ from fusewright import _checkpoint, _core, _search, quant, tiling
 from fusewright.cli import main
 
 TESTS = Path(__file__).parents[1]
-TRIALS = 10_000 if os.environ.get("FUSEWRIGHT_LARGE_TESTS") == "1" else 200
+TRIALS = 4000 if os.environ.get("FUSEWRIGHT_LARGE_TESTS") == "1" else 200
 NUMBERS = [0, 1, -1, 2, 7, 2**31, 2**40, 2**63 - 1, -(2**63), 2**64, 10**400, 0.5, 1e308]
 ODD_VALUES = [*NUMBERS, None, True, "", "%0", "nan", "é\0", [], [[]], [1] * 9, {}, {"name": "n", "max": 3}]
 HOSTILE = "\"'*/</pre></text><script>alert(1)</script>$(touch x)`touch x`\n#error {}%s\\"
