@@ -25,6 +25,8 @@ constexpr double cluster_cycles = 500;
 constexpr double cluster_block_cycles = 150;
 /// The launch that is no longer hidden when a kernel leaves no room for the next one.
 constexpr double crowded_cycles = 700;
+/// The share of that which is left if the next kernel was released at the start.
+constexpr double crowded_early_share = 0.4;
 /// How far blocks are packed unevenly onto the multiprocessors that come free first, from 0 to 1.
 constexpr double packing_after_early_release = 0.7;
 constexpr double packing_after_late_release = 0.25;
@@ -114,7 +116,7 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
     const double packing = demand.releases_early ? packing_after_early_release : packing_after_late_release;
     on_busiest_core += packing * (std::min({1.0 * resident, blocks, 3 * on_busiest_core}) - on_busiest_core);
     const double crowding = std::clamp(2 - (slots / blocks), 0.0, 1.0);
-    seconds += crowding * crowded_cycles * cycle;
+    seconds += crowding * crowded_cycles * (demand.releases_early ? crowded_early_share : 1) * cycle;
     if (crowding > 0) seconds += idle_core_slowdown * std::max(1 - (blocks / cores), 0.0) * blocks * traffic;
   }
   return seconds + wave(last, on_busiest_core, streaming);

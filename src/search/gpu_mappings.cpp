@@ -16,8 +16,8 @@ constexpr int max_stages = 16;
 constexpr int max_warps = 32;
 /// Enough to cover the latency of memory. More only lengthens its queues.
 constexpr i64 ring_bytes_per_core = 104 << 10;
-/// What a block can use of the pause between two kernels.
-constexpr i64 prefetch_bytes = 48 << 10;
+/// What a block can use of the pause between two kernels, beyond its first two steps.
+constexpr i64 prefetch_bytes = 80 << 10;
 
 /// Past this, the first block of a split takes longer to merge than all take to share it out.
 constexpr i64 scatter_bytes = 32 << 10;
@@ -149,14 +149,24 @@ GpuMapping GpuMappings::usual_mapping(MatrixUnit unit, Copy copy, int warps) con
   return mapping;
 }
 
+bool GpuMappings::wants_cores_alone(const GpuPlacement& placement) const {
+  return !placement.staged.empty() && program_.tiling.split == 1 &&
+         program_.tile_count(placement.grid) <= chip_.cores &&
+         std::ranges::none_of(placement.staged, &StagedTile::exclusive);
+}
+
 void GpuMappings::overlap_neighbours(GpuMapping& mapping, const GpuPlacement& placement) const {
   // Threads pay for each line that they call ahead, which is worth it only in a kernel bound by latency.
   const bool is_small = program_.tile_count(program_.nest.output_axes()) <= 2LL * chip_.cores;
   mapping.prefetch_steps = is_small || mapping.copy == Copy::Engine ? 1 : 0;
-  if (mapping.copy == Copy::Engine && 2 * placement.stage_bytes <= prefetch_bytes && main_steps() > 1)
-    mapping.prefetch_steps = 2;
+  if (mapping.copy == Copy::Engine && main_steps() > 1) {
+    const bool is_one_wave = program_.tile_count(placement.grid) * program_.tiling.split <= chip_.cores;
+    mapping.prefetch_steps = is_one_wave && mapping.stages > 4 && 4 * placement.stage_bytes <= prefetch_bytes ? 4 : 2;
+  }
   if (reads_its_limits(program_)) mapping.prefetch_steps = 0;
-  if (main_steps() > 1) {
+  if (wants_cores_alone(placement)) {
+    mapping.spread = true;
+  } else if (main_steps() > 1) {
     mapping.release = Release::AfterLoads;
   } else if (main_loop_has_products()) {
     mapping.release = Release::AfterWait;

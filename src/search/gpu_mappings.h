@@ -50,6 +50,8 @@ class GpuMappings {
   /// For several waves of large products: the choices that keep the units busy and L2 quiet.
   void stream_tiles(GpuMapping& mapping, const GpuPlacement& placement) const;
   [[nodiscard]] GpuMapping usual_mapping(MatrixUnit unit, Copy copy, int warps = 0) const;
+  /// One wave whose tiles all come from L2 is bound by the multiprocessors, so two blocks on one would double its time.
+  [[nodiscard]] bool wants_cores_alone(const GpuPlacement& placement) const;
   void overlap_neighbours(GpuMapping& mapping, const GpuPlacement& placement) const;
   [[nodiscard]] bool has_products(const Loop& loop) const;
   [[nodiscard]] bool main_loop_has_products() const;

@@ -103,7 +103,8 @@ class GpuSchedules final : public ScheduleSpace {
     const auto& from = std::get<GpuMapping>(schedule.mapping);
     for (const Tiling& next : tilings_.near(schedule.tiling)) {
       RankedSchedule moved = visit(next);
-      std::get<GpuMapping>(moved.schedule.mapping).release = from.release;
+      auto& mapping = std::get<GpuMapping>(moved.schedule.mapping);
+      if (!mapping.spread && !from.spread) mapping.release = from.release;
       if (next != schedule.tiling) found.push_back(std::move(moved));
     }
     sort_by_time(found);
