@@ -53,8 +53,9 @@ def test_another_chip_is_named_and_the_kernel_is_rebuilt(graph, saved, tmp_path)
     with pytest.raises(RuntimeError, match=r"needs riscv64, which .* lacks; .* fusewright optimize FILE"):
         fw.load(saved)
     assert str(fw.load_graph(saved)) == str(graph)
-    assert main(["optimize", str(saved), "-o", str(tmp_path / "new.fwk"), "--backend", "cpu", "--budget", "0"]) == 0
-    assert np.array_equal(fw.load(tmp_path / "new.fwk")(X), 3 * X)
+    (folder := tmp_path / "rebuilt").mkdir()
+    assert main(["optimize", str(saved), "-o", str(folder), "--backend", "cpu", "--budget", "0"]) == 0
+    assert np.array_equal(fw.load(folder / saved.name)(X), 3 * X)
 
 
 def test_a_file_without_a_whole_graph_says_so(saved):

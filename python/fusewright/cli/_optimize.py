@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="FILE",
-        help="save the kernel, for fusewright.load; with several graphs, a folder for GRAPH.fwk",
+        help="save the kernel, for fusewright.load; or a folder for GRAPH.fwk, as it is with several graphs",
     )
     _common.add_backend(parser)
     _common.add_budget(parser, 60)
@@ -72,7 +72,7 @@ def _outputs(output: Path | None, sources: Sequence[Path]) -> dict[Path, Path]:
         return {}
     if len(sources) > 1:
         output.mkdir(exist_ok=True)
-    outputs = {source: output / f"{source.stem}.fwk" if len(sources) > 1 else output for source in sources}
+    outputs = {source: output / f"{source.stem}.fwk" if output.is_dir() else output for source in sources}
     for source, each in outputs.items():
         _common.check_output(each, source)
     return outputs
