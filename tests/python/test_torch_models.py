@@ -209,6 +209,15 @@ def test_indexed_operators_agree_with_eager():
     torch.testing.assert_close(compiled(function, strict=True)(*inputs), function(*inputs), check_stride=True)
 
 
+def test_a_label_out_of_range_is_an_error_unless_it_is_ignored():
+    fast, logits = compiled(nn.functional.cross_entropy, strict=True), torch.randn(2, 5)
+    labels = torch.tensor([4, -100])
+    torch.testing.assert_close(fast(logits, labels), nn.functional.cross_entropy(logits, labels))
+    for label in (5, -1):
+        with pytest.raises(IndexError, match=f"index {label} is out of range"):
+            fast(logits, torch.tensor([0, label]))
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()

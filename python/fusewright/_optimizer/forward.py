@@ -61,12 +61,14 @@ class Forward:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         state = self._state
-        state.anchor, state.seeks_anchor = None, torch.is_grad_enabled()
+        state.seeks_anchor = torch.is_grad_enabled()
         if state.seeks_anchor:
             state.seek_anchor(itertools.chain(self._model.parameters(), tensors_in((args, kwargs))))
-        with torch.no_grad():
-            result = self._run(args, kwargs) if self._inner_type is None else self._run_converted(args, kwargs)
-        anchor, state.anchor = state.anchor, None
+        try:
+            with torch.no_grad():
+                result = self._run(args, kwargs) if self._inner_type is None else self._run_converted(args, kwargs)
+        finally:
+            anchor, state.anchor = state.anchor, None
         if anchor is None:
             return result
         return map_tensors(lambda t: _NoGradient.apply(anchor, t) if t.is_floating_point() else t, result)  # type: ignore[no-untyped-call]

@@ -487,14 +487,14 @@ def _logsumexp(c: Call, t: Tensor, dims: Dims, _keepdim: bool = False) -> Tensor
 
 
 def _pick(c: Call, t: Tensor, dim: int, index: Tensor) -> Tensor:
-    """One element of each row. An index out of range gives NaN."""
+    """One element of each row."""
     g, shape = c.graph, list(t.shape)
     (dim,) = _axes(t, dim)
     extent, shape[dim] = shape[dim], 1
     if list(index.shape) != shape:
         raise UnsupportedError("only one index for each row is supported")
-    picked = g.reduction(g.where(g.equal(g.iota(t.shape, dim), index), c.real(t), 0.0), dim)
-    return g.where((index >= 0) & (index < extent), picked, math.nan)
+    checked = g.index_select(g.iota(extent), 0, index)  # The same index, or an error.
+    return g.reduction(g.where(g.equal(g.iota(t.shape, dim), checked), c.real(t), 0.0), dim)
 
 
 @_rule(aten.nll_loss_forward.default)
@@ -504,7 +504,7 @@ def _nll_loss(c: Call, t: Tensor, target: Tensor, weight: Tensor | None, reducti
     g = c.graph
     label = g.cast(g.reshape(target, (-1, 1)), fw.int64)
     counted = g.not_equal(label, ignored)
-    loss = g.where(counted, g.neg(_pick(c, t, 1, label)), 0.0)
+    loss = g.where(counted, g.neg(_pick(c, t, 1, g.where(counted, label, 0))), 0.0)
     if reduction != _NO_REDUCTION:
         loss = g.reduction(loss, 0)
     if reduction == _MEAN:
