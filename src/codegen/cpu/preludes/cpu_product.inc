@@ -213,6 +213,8 @@ struct Product {
       const float* from = packed + row * Shape::packed_pitch + step * depth_step * Shape::packed_step;
       return along_depth ? read(from) : splat(*from);
     };
+    // A side that is read in place, across its rows, takes a new line at each step.
+    if constexpr (Shape::packed_step * 4 > line_bytes) __builtin_prefetch(packed + (step + 8) * Shape::packed_step);
     if constexpr (group_columns <= Rows) {
       Reals held[group_columns];
       FW_UNROLL for (int j = 0; j < group_columns; ++j) held[j] = right(j);
