@@ -13,7 +13,7 @@ constexpr int sector_bytes = 32;
 /// Merging one register over a warp.
 constexpr int shuffle_instructions = 15;
 
-// Fitted to timings of our kernels on an H200. Latencies are in cycles.
+// Fitted to timings of our kernels on an H200 and an H100. Latencies are in cycles.
 constexpr double barrier_latency = 30;
 constexpr double group_product_latency = 50;
 constexpr double warp_product_latency = 5;

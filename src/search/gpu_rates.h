@@ -1,6 +1,6 @@
 #pragma once
 
-// What the models of our own kernels and of Triton's share. Fitted to timings of our kernels on an H200.
+// What the models of our own kernels and of Triton's share. Fitted to timings of our kernels on an H200 and an H100.
 
 namespace fw {
 
