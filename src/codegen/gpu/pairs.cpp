@@ -306,7 +306,7 @@ class PairDecoder {
     const auto found =
         std::find_if(factors.rbegin(), factors.rend(), [&](const Expr& each) { return is_shared(each); });
     if (found == factors.rend()) return std::nullopt;
-    const Expr scale = *found;
+    const Expr scale = std::move(*found);
     factors.erase(std::prev(found.base()));
     const Expr codes = mul(factors);
     if (factors.size() > 1 && !as_code_table(codes)) return std::nullopt;
