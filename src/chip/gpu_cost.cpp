@@ -25,8 +25,6 @@ constexpr double cluster_cycles = 500;
 constexpr double cluster_block_cycles = 150;
 /// The launch that is no longer hidden when a kernel leaves no room for the next one.
 constexpr double crowded_cycles = 700;
-/// The share of that which is left if the next kernel was released at the start.
-constexpr double crowded_early_share = 0.4;
 /// How far blocks are packed unevenly onto the multiprocessors that come free first, from 0 to 1.
 constexpr double packing_after_early_release = 0.7;
 constexpr double packing_after_late_release = 0.25;
@@ -38,6 +36,9 @@ constexpr double drain_share = 0.02;
 /// The share of a block's start and end that the other blocks on its multiprocessor do not hide.
 constexpr double exposed_share = 0.25;
 
+/// A guess: the share of `crowded_cycles` that is left if the next kernel was released at the start.
+constexpr double crowded_early_share = 0.4;
+
 double cycles_per_second(const Chip& chip) { return chip.vector_flops / (2 * vector_lanes_per_core * chip.cores); }
 
 /// A little over the largest of several times: resources near their limit delay one another.
@@ -47,10 +48,10 @@ double soft_max(std::initializer_list<double> times) {
   return std::sqrt(std::sqrt(sum));
 }
 
+int blocks_beyond_a_pair(int cluster) { return std::clamp(cluster, 2, portable_cluster) - 2; }
+
 /// A cluster must fit in one group of multiprocessors, which leaves some of each group unused.
-i64 usable_cores(const Chip& chip, int cluster) {
-  return chip.cores - (cluster > 2 ? 3 * (std::min(cluster, 8) - 2) : 0);
-}
+i64 usable_cores(const Chip& chip, int cluster) { return chip.cores - (3 * blocks_beyond_a_pair(cluster)); }
 
 }  // namespace
 
@@ -81,10 +82,8 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
   const auto cores = static_cast<double>(usable_cores(chip, demand.cluster));
 
   double streaming = 0;
-  double fixed =
-      (block_cycles +
-       (demand.cluster > 1 ? cluster_cycles + (cluster_block_cycles * (std::min(demand.cluster, 8) - 2)) : 0)) *
-      cycle;
+  const double clustering = cluster_cycles + (cluster_block_cycles * blocks_beyond_a_pair(demand.cluster));
+  double fixed = (block_cycles + (demand.cluster > 1 ? clustering : 0)) * cycle;
   for (const GpuPhase& phase : demand.phases) {
     // A step's buffer is filled, and then used, before it can be filled again.
     const double round_trip = chip.memory_latency_seconds + (phase.step_cycles * cycle);

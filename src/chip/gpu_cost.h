@@ -6,6 +6,9 @@
 
 namespace fw {
 
+/// The blocks of the largest cluster that every group of multiprocessors can hold. Larger ones wait for room.
+constexpr int portable_cluster = 8;
+
 /// Steps that one block takes one after another.
 struct GpuPhase {
   double steps = 1;

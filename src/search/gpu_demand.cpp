@@ -37,14 +37,13 @@ constexpr double idle_stages = 0.5;
 constexpr double direct_steps_in_flight = 1.1;
 /// The rate at which the first block of a cluster takes in the others' states.
 constexpr double merge_bytes_per_cycle = 11;
-
 /// The same for the parts that warps have summed along the depth.
 constexpr double parts_bytes_per_cycle = 52;
 /// Threads that copy wait for room in the queue to L2, and start no products meanwhile.
 constexpr double copy_bytes_per_cycle = 200;
-/// What device memory loses to threads' loads, which cannot ask L2 to drop their lines first.
-constexpr double thread_load_loss = 0.05;
 
+/// A guess: what device memory loses to threads' loads, which cannot ask L2 to drop their lines first.
+constexpr double thread_load_loss = 0.05;
 /// What the compiled code takes to decode one narrow code in a pair, and to hand it to the unit.
 constexpr double decode_instructions = 2.1;
 

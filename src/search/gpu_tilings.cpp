@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "chip/gpu_cost.h"
 #include "tile/gpu_access.h"
 #include "tile/gpu_placement.h"
 
@@ -133,7 +134,7 @@ std::vector<Tiling> GpuTilings::near(Tiling tiling) const {
     next.split = split;
     if (grow >= 0 && (next.tiles[grow] *= 2) > roles_[grow].largest) return;
     if (shrink >= 0 && (next.tiles[shrink] /= 2) == 0) return;
-    const bool is_useful = split >= 1 && split <= max_split_ && (split <= 8 || is_pow2(split));
+    const bool is_useful = split >= 1 && split <= max_split_ && (split <= portable_cluster || is_pow2(split));
     if (is_useful && std::ranges::find(found, next) == found.end()) found.push_back(std::move(next));
   };
   for (const int split : {tiling.split * 2, tiling.split / 2, tiling.split + 1, tiling.split - 1}) add(-1, -1, split);
@@ -177,7 +178,7 @@ Tiling GpuTilings::random(Random& random) const {
     if (granules > 1 && random.chance(0.25)) tiling.tiles[id] -= granule_ * random.below(granules);
   }
   if (random.chance(0.5))
-    tiling.split = 1 + static_cast<int>(random.below(std::min(max_split_, random.chance(0.7) ? 3 : 8)));
+    tiling.split = 1 + static_cast<int>(random.below(std::min(max_split_, random.chance(0.7) ? 3 : portable_cluster)));
   if (tiling.split == 7 && max_split_ >= 16) tiling.split = 16;
   return tiling;
 }

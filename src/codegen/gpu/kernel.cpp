@@ -4,6 +4,7 @@
 
 #include "chip/gpu_cost.h"
 #include "codegen/generate.h"
+#include "codegen/gpu/boxes.h"
 #include "codegen/gpu/cluster_merge.h"
 #include "codegen/gpu/loops.h"
 #include "codegen/gpu/memory.h"
@@ -195,7 +196,7 @@ class KernelWriter {
                   .shared_bytes = emitter_.shared_bytes,
                   .dependent = chip.has_dependent_launch,
                   .prefers_shared = !streams_through_l1 || emitter_.mapping.spread,
-                  .maps = pipeline_.maps()};
+                  .maps = tensor_maps(emitter_)};
     if (emitter_.mapping.spread)
       launch.shared_bytes = std::max(launch.shared_bytes, spreading_bytes(chip, launch.blocks));
     require<Rejection>(launch.shared_bytes <= chip.local_bytes,

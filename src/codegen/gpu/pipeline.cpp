@@ -1,19 +1,15 @@
 #include "codegen/gpu/pipeline.h"
 
 #include <algorithm>
+#include <ranges>
 
+#include "codegen/gpu/boxes.h"
 #include "codegen/gpu/memory.h"
 #include "codegen/gpu/steps.h"
 #include "codegen/gpu/values.h"
 #include "tile/gpu_access.h"
 
 namespace fw::gpu {
-
-namespace {
-
-i64 box_rows(const StagedTile& staged) { return std::min(staged.copied_rows / staged.sharers, max_box_rows); }
-
-}  // namespace
 
 Pipeline::Pipeline(Emitter& emitter, i64 min_bytes) : emitter_(emitter) {
   emitter.allocate_shared(std::max(min_bytes, placement().ring_bytes), 1);
@@ -46,88 +42,6 @@ void Pipeline::advance(int ring) {
                      uses(Copy::Engine) ? format(", parity{} ^= 1", ring) : "");
 }
 
-Axes Pipeline::map_axes(const StagedTile& staged) const {
-  Axes axes{staged.tile.inner};
-  if (staged.tile.outer) axes.push_back(*staged.tile.outer);
-  for (const Axis axis : set_difference(emitter_.facts.accesses[staged.load].axes, axes)) axes.push_back(axis);
-  return axes;
-}
-
-std::vector<TensorMapLayout> Pipeline::maps() const {
-  std::vector<TensorMapLayout> maps;
-  if (!uses(Copy::Engine)) return maps;
-  for (const StagedTile& staged : emitter_.placement.staged) {
-    const Access& access = emitter_.facts.accesses[staged.load];
-    TensorMapLayout map{.argument = access.buffer,
-                        .offset_bytes = access.offset.constant() * access.element_bytes,
-                        .element_bytes = access.element_bytes,
-                        .box = {staged.tile.span_elements(), box_rows(staged), 1, 1},
-                        .swizzle_bytes = staged.tile.swizzled() ? static_cast<int>(staged.tile.span_bytes()) : 16};
-    for (const Axis axis : map_axes(staged)) {
-      map.extents.push_back(axis.extent / run_of(access, axis));
-      map.stride_bytes.push_back(stride_of(access, axis) * access.element_bytes);
-    }
-    map.stride_bytes.resize(map_rank, round_up(map.stride_bytes.back() * map.extents.back(), 16));
-    map.extents.resize(map_rank, 1);
-    maps.push_back(std::move(map));
-  }
-  for (int position = 0; position < count_of(placement().staged); ++position) {
-    TensorMapLayout map = maps[position];
-    map.box[1] = placement().staged[position].last_rows;
-    if (map.box[1] > 0) maps.push_back(std::move(map));
-  }
-  return maps;
-}
-
-std::string Pipeline::by_rows(int position, const std::function<std::string(int map, i64 rows)>& source) const {
-  const std::vector<StagedTile>& all = placement().staged;
-  const StagedTile& staged = all[position];
-  std::string whole = source(position, box_rows(staged) * staged.sharers);
-  if (staged.last_rows == 0) return whole;
-  const auto before = std::count_if(all.begin(), all.begin() + position, [](auto& each) { return each.last_rows > 0; });
-  return format("({} == {} ? {} : {})", emitter_.origins[staged.tile.outer->id],
-                staged.tile.outer->extent - staged.last_rows,
-                source(count_of(all) + static_cast<int>(before), staged.last_rows), whole);
-}
-
-std::string Pipeline::map_of(int position) const {
-  return by_rows(position, [](int map, i64 /*rows*/) { return format("&arguments.map{}", map); });
-}
-
-std::vector<Pipeline::Box> Pipeline::boxes_of(int position) const {
-  const StagedTile& staged = placement().staged[position];
-  const SharedTile& tile = staged.tile;
-  const i64 share = staged.copied_rows / staged.sharers;
-  const i64 last_elements = tile.inner.extent % emitter_.program.tile(tile.inner) / tile.inner_run;
-  const bool may_end = contains(placement().grid, tile.inner) && last_elements > 0;
-  std::vector<Box> boxes;
-  for (i64 column = 0; column < staged.copied_elements; column += tile.span_elements()) {
-    for (i64 row = 0; row < share; row += box_rows(staged)) {
-      std::vector<std::string> coordinates;
-      for (const Axis axis : map_axes(staged)) {
-        const i64 run = run_of(emitter_.facts.accesses[staged.load], axis);
-        coordinates.push_back(emitter_.origins[axis.id] + (run > 1 ? format(" / {}", run) : ""));
-      }
-      if (staged.widened) coordinates[0] = format("({} & -{})", coordinates[0], tile.row_elements);
-      coordinates.resize(map_rank, "0");
-      std::string offset = text_of((column * tile.rows * tile.element_bytes) + (row * tile.span_bytes()));
-      if (column > 0) coordinates[0] += format(" + {}", column);
-      if (row > 0) coordinates[1] += format(" + {}", row);
-      if (staged.sharers > 1) {
-        coordinates[1] += format(" + part * {}", share);
-        offset += format(" + part * {}", share * tile.span_bytes());
-      }
-      boxes.push_back(
-          {.coordinates = join(coordinates), .offset = offset, .bytes = by_rows(position, [&](int /*map*/, i64 rows) {
-                                                                 return text_of(rows * tile.span_bytes());
-                                                               })});
-      if (may_end && column >= last_elements)
-        boxes.back().condition = format("{} < {}", coordinates[0], tile.inner.extent / tile.inner_run);
-    }
-  }
-  return boxes;
-}
-
 void Pipeline::set_up() {
   if (!uses(Copy::Engine)) return;
   Code& code = emitter_.code;
@@ -140,9 +54,8 @@ void Pipeline::set_up() {
   }
   if (mapping.turns) code.line("if (thread < 2) init_barrier(shared + {} + thread * 8, 4);", turns_);
   code.line("if (thread < {}) fence_async_proxy();", mapping.stages);
-  for (int map = 0; map < count_of(maps()); ++map) {
+  for (const int map : std::views::iota(0, count_of(tensor_maps(emitter_))))
     code.line("if (thread == {}) prefetch_map(&arguments.map{});", placement().threads, map);
-  }
   code.line(mapping.sharers > 1 ? "cluster_arrive(), cluster_wait();" : "sync_block();");
 }
 
@@ -159,12 +72,10 @@ void Pipeline::prefetch(const StepRange& main_steps) {
   const std::string last =
       format("min_of<int>({}, {} + {})", main_steps.last, main_steps.first, emitter_.mapping.prefetch_steps);
   each_step(emitter_, loop, {main_steps.first, last}, [&](const std::string& /*step*/) {
-    for (int map = 0; map < count_of(placement().staged); ++map) {
-      const StagedTile& staged = placement().staged[map];
-      if (staged.ring != placement().ring_of(loop)) continue;
-      code.open("if ({})", all_of(emitter_.is_first_reader(emitter_.facts.accesses[staged.load].axes)));
-      for (const Box& box : boxes_of(map))
-        code.line("if ({}) prefetch_box({}, {});", all_of({box.condition}), map_of(map), box.coordinates);
+    for (const auto& [staged, map, boxes] : copies_of(emitter_, placement().ring_of(loop))) {
+      code.open("if ({})", all_of(emitter_.is_first_reader(emitter_.facts.accesses[staged->load].axes)));
+      for (const Box& box : boxes)
+        code.line("if ({}) prefetch_box({}, {});", all_of({box.condition}), map, box.coordinates);
       code.close();
     }
   });
@@ -172,25 +83,23 @@ void Pipeline::prefetch(const StepRange& main_steps) {
 
 void Pipeline::copy_boxes(int ring) {
   Code& code = emitter_.code;
+  const std::vector<TileCopy> copies = copies_of(emitter_, ring);
   std::vector<std::string> bytes;
-  for (int map = 0; map < count_of(placement().staged); ++map) {
-    if (placement().staged[map].ring != ring) continue;
-    for (const Box& box : boxes_of(map))
+  for (const TileCopy& copy : copies) {
+    for (const Box& box : copy.boxes)
       bytes.push_back(box.condition.empty() ? box.bytes : format("({} ? {} : 0)", box.condition, box.bytes));
   }
   const std::string full = format("full{} + slot{} * 8", ring, ring);
   code.line("wait_barrier(empty{} + slot{} * 8, parity{});", ring, ring, ring);
   code.line("arrive_expecting({}, {});", full, join(bytes, " + "));
-  for (int map = 0; map < count_of(placement().staged); ++map) {
-    const StagedTile& staged = placement().staged[map];
-    if (staged.ring != ring) continue;
-    const Access& access = emitter_.facts.accesses[staged.load];
-    const bool read_once = staged.exclusive && volume(access.axes) * access.element_bytes > emitter_.chip.l2_bytes / 4;
+  for (const auto& [staged, map, boxes] : copies) {
+    const Access& access = emitter_.facts.accesses[staged->load];
+    const bool read_once = staged->exclusive && volume(access.axes) * access.element_bytes > emitter_.chip.l2_bytes / 4;
     const std::string copy =
-        staged.sharers > 1 ? format("multicast_box<{}>", staged.sharers) : format("copy_box<{}>", read_once);
-    for (const Box& box : boxes_of(map)) {
+        staged->sharers > 1 ? format("multicast_box<{}>", staged->sharers) : format("copy_box<{}>", read_once);
+    for (const Box& box : boxes) {
       code.line("if ({}) {}({} + {} + {}, {}, {}, {});", all_of({box.condition}), copy,
-                stage_address(ring, format("slot{}", ring)), staged.offset_in_stage, box.offset, map_of(map), full,
+                stage_address(ring, format("slot{}", ring)), staged->offset_in_stage, box.offset, map, full,
                 box.coordinates);
     }
   }

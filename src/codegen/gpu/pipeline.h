@@ -1,9 +1,6 @@
 #pragma once
 
-#include <functional>
-
 #include "codegen/gpu/emitter.h"
-#include "support/kernel_source.h"
 
 namespace fw::gpu {
 
@@ -12,9 +9,6 @@ class Pipeline {
  public:
   /// Takes the start of shared memory for the rings, and at least `min_bytes` of it.
   Pipeline(Emitter& emitter, i64 min_bytes);
-
-  /// The tensor maps that the kernel takes.
-  [[nodiscard]] std::vector<TensorMapLayout> maps() const;
 
   /// At the top of the kernel, in every thread.
   void set_up();
@@ -42,20 +36,6 @@ class Pipeline {
   [[nodiscard]] bool is_multicast(int ring) const;
   [[nodiscard]] std::string stage_address(int ring, const std::string& slot) const;
   [[nodiscard]] std::string previous_slot(int ring) const;
-  [[nodiscard]] Axes map_axes(const StagedTile& staged) const;
-  /// Source for one copy of this block.
-  struct Box {
-    std::string condition;
-    std::string coordinates;
-    /// In the tile.
-    std::string offset;
-    /// What arrives, from all the blocks that share it.
-    std::string bytes;
-  };
-  /// Source that chooses between the map and rows of a staged tile's box, and those of the grid's last tile.
-  [[nodiscard]] std::string by_rows(int position, const std::function<std::string(int map, i64 rows)>& source) const;
-  [[nodiscard]] std::string map_of(int position) const;
-  [[nodiscard]] std::vector<Box> boxes_of(int position) const;
   void copy_boxes(int ring);
   /// A thread for each 16 bytes.
   [[nodiscard]] Layout copy_layout(const StagedTile& staged) const;

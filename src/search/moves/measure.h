@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "algebra/program.h"
-#include "chip/chip.h"
+#include "chip/gpu_cost.h"
 
 namespace fw {
 
@@ -23,8 +23,8 @@ struct Measure {
 /// About how many cores a definition can keep busy without splitting its reduction.
 double blocks_of(const Definition& def, const Chip& chip);
 
-/// Among how many blocks a schedule may split a reduction at little cost. Larger clusters wait for room.
-inline int cheap_split(const Chip& chip) { return std::min(chip.max_cluster, 8); }
+/// Among how many blocks a schedule may split a reduction at little cost.
+inline int cheap_split(const Chip& chip) { return std::min(chip.max_cluster, portable_cluster); }
 
 /// Measures forms, and remembers what it learns of each definition. Reductions that are in one pass, when all run as
 /// early or as late as they can, read each tensor once.
