@@ -47,6 +47,13 @@ def test_each_program_imports_whole_and_its_library_spellings_agree(each):
                 assert (result - exact).norm() < max(4 * torch.finfo(result.dtype).eps, 1e-5) * exact.norm()
 
 
+def test_the_decode_suite_takes_other_rows_and_widths():
+    for usual, resized in zip(suites.decode(), suites.decode(rows=3, widen=40), strict=True):
+        assert resized.inputs[0].shape == (3, usual.inputs[0].shape[1] + 40)
+        result = resized.function(*(torch.empty(each.shape, device="meta") for each in resized.inputs))
+        assert (result.shape[0], result.shape[1] % 128) == (3, 40)
+
+
 def test_a_row_times_what_is_right_and_names_what_is_wrong(monkeypatch):
     monkeypatch.setattr("fusewright.bench.timing.CpuTrial._SETTLE_SECONDS", 0)
     small = program.Program(

@@ -78,5 +78,13 @@ def linear_weight(k: int, n: int) -> Input:
     return Input((n, k), k**-0.5)
 
 
+def adapter_inputs(m: int, k: int, n: int, rank: int = 16) -> list[Input]:
+    return [data(m, k), weight(k, n), weight(k, rank), weight(rank, n)]
+
+
+def layer_norm(x: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
+    return functional.layer_norm(x, gain.shape, gain, shift)
+
+
 def norm(x: Tensor) -> Tensor:
     return functional.rms_norm(x, (x.shape[-1],), eps=1e-6)

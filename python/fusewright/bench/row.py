@@ -20,7 +20,7 @@ from .layers import layers
 from .machine import Machine, host_seconds, product_flops
 from .program import Program, Spelling
 from .search import costed_search
-from .suites import SUITES, kernels
+from .suites import SUITES, decode, kernels
 from .timing import Copies, Counts, Trial, cold_copies, median_seconds, new_trial, results_of
 from .worker import one_line
 
@@ -49,6 +49,8 @@ class Settings:
     counts: Counts | None = None
     batch_size: int = 8
     lora_rank: int = 16
+    rows: int | None = None
+    widen: int = 0
 
 
 @dataclass
@@ -219,6 +221,7 @@ def measure_by_position(suite: str, position: int, settings: Settings, machine: 
 
 def programs_of(suite: str, settings: Settings) -> Sequence[Program]:
     to_size = {
+        "decode": decode(settings.rows, settings.widen),
         "kernels": kernels(settings.shrink),
         "e2e": layers(settings.batch_size, settings.lora_rank, settings.shrink),
         "fused": fused(settings.shrink),

@@ -10,8 +10,9 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .dependent import DEPENDENT
+from .general import GENERAL
 from .medium import MEDIUM
-from .program import Input, Program, Spelling, data, linear_weight, norm, weight
+from .program import Program, Spelling, adapter_inputs, data, layer_norm, linear_weight, norm, weight
 from .quantized import QUANTIZED, int4_vector_product
 
 
@@ -19,12 +20,8 @@ def _norm_linear(x: Tensor, w: Tensor) -> Tensor:
     return norm(x) @ w
 
 
-def _layer_norm(x: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
-    return functional.layer_norm(x, gain.shape, gain, shift)
-
-
 def _layer_norm_linear(x: Tensor, gain: Tensor, shift: Tensor, w: Tensor, bias: Tensor) -> Tensor:
-    return functional.linear(_layer_norm(x, gain, shift), w, bias)
+    return functional.linear(layer_norm(x, gain, shift), w, bias)
 
 
 def _gate_up(x: Tensor, gate: Tensor, up: Tensor) -> Tensor:
@@ -46,10 +43,6 @@ def _adapted(x: Tensor, w: Tensor, down: Tensor, up: Tensor) -> Tensor:
 
 def _adapted_in_place(x: Tensor, w: Tensor, down: Tensor, up: Tensor) -> Tensor:
     return (x @ w).addmm_(x @ down, up)
-
-
-def _adapter_inputs(m: int, k: int, n: int, rank: int = 16) -> list[Input]:
-    return [data(m, k), weight(k, n), weight(k, rank), weight(rank, n)]
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -146,35 +139,40 @@ def _linear(name: str, m: int, k: int, n: int) -> Program:
     return Program(name, lambda x, w: functional.linear(x, w), [data(m, k), linear_weight(k, n)])
 
 
-_DECODE = [
-    Program("rms_qkv", _norm_linear, [data(8, 4096), weight(4096, 6144)]),
-    Program("rms_ffn", _norm_linear, [data(8, 4096), weight(4096, 28672)]),
-    Program("rms_qkv_m32", _norm_linear, [data(32, 4096), weight(4096, 12288)]),
-    layer_norm_linear(8, 4096),
-    Program(
-        "gate_up",
-        _gate_up,
-        [data(8, 4096), linear_weight(4096, 4096), linear_weight(4096, 4096)],
-        [Spelling("merged weights, compiled", _gate_up_merged, _stack_weights, compiled=True)],
-    ),
-    gated_mlp("gated_mlp", 32),
-    Program("lora_small", _adapted, _adapter_inputs(16, 256, 4096), [Spelling("addmm", _adapted_in_place)]),
-    Program(
-        "rms_lora",
-        lambda x, w, down, up: _adapted(norm(x), w, down, up),
-        _adapter_inputs(8, 4096, 28672),
-        [Spelling("addmm", lambda x, w, down, up: _adapted_in_place(norm(x), w, down, up))],
-    ),
-    Program("lora_down", _adapted, _adapter_inputs(8, 14336, 4096), [Spelling("addmm", _adapted_in_place)]),
-    Program("ntrans", lambda h, x, rate: norm(x + rate * (norm(h) - x)), [data(8, 4096)] * 3),
-    Program("linear_rms", lambda x, w: norm(x @ w), [data(32, 4096), weight(4096, 4608)]),
-    Program(
-        "linear_rms_scale_rms",
-        lambda x, w, scale: norm(norm(x @ w) * scale),
-        [data(32, 4096), weight(4096, 8192), data(32, 8192)],
-    ),
-    _linear("vmt", 1, 4096, 32000),
-]
+def decode(rows: int | None = None, widen: int = 0) -> list[Program]:
+    """`rows` replaces each program's own count of rows, and `widen` is added to every width."""
+    m1, m8, m16, m32 = (rows or count for count in (1, 8, 16, 32))
+    d, ffn = 4096 + widen, 28672 + widen
+    return [
+        Program("rms_qkv", _norm_linear, [data(m8, d), weight(d, 6144 + widen)]),
+        Program("rms_ffn", _norm_linear, [data(m8, d), weight(d, ffn)]),
+        Program("rms_qkv_m32", _norm_linear, [data(m32, d), weight(d, 12288 + widen)]),
+        layer_norm_linear(m8, d),
+        Program(
+            "gate_up",
+            _gate_up,
+            [data(m8, d), linear_weight(d, d), linear_weight(d, d)],
+            [Spelling("merged weights, compiled", _gate_up_merged, _stack_weights, compiled=True)],
+        ),
+        gated_mlp("gated_mlp", m32, d, 11008 + widen),
+        Program("lora_small", _adapted, adapter_inputs(m16, 256 + widen, d), [Spelling("addmm", _adapted_in_place)]),
+        Program(
+            "rms_lora",
+            lambda x, w, down, up: _adapted(norm(x), w, down, up),
+            adapter_inputs(m8, d, ffn),
+            [Spelling("addmm", lambda x, w, down, up: _adapted_in_place(norm(x), w, down, up))],
+        ),
+        Program("lora_down", _adapted, adapter_inputs(m8, 14336 + widen, d), [Spelling("addmm", _adapted_in_place)]),
+        Program("ntrans", lambda h, x, rate: norm(x + rate * (norm(h) - x)), [data(m8, d)] * 3),
+        Program("linear_rms", lambda x, w: norm(x @ w), [data(m32, d), weight(d, 4608 + widen)]),
+        Program(
+            "linear_rms_scale_rms",
+            lambda x, w, scale: norm(norm(x @ w) * scale),
+            [data(m32, d), weight(d, 8192 + widen), data(m32, 8192 + widen)],
+        ),
+        _linear("vmt", m1, d, 32000 + widen),
+    ]
+
 
 _ATTENTION = [
     attention("gqa", 1, 2, 256, 4096, 64),
@@ -204,64 +202,9 @@ def kernels(shrink: int = 1) -> list[Program]:
     ]
 
 
-def _normed_geglu(x: Tensor, gain: Tensor, gate: Tensor, up: Tensor) -> Tensor:
-    h = norm(x) * gain
-    return functional.gelu(functional.linear(h, gate), approximate="tanh") * functional.linear(h, up)
-
-
-def _cosines(queries: Tensor, documents: Tensor) -> Tensor:
-    return functional.normalize(queries, dim=-1) @ functional.normalize(documents, dim=-1).T
-
-
-def _bottleneck(x: Tensor, gain: Tensor, shift: Tensor, down: Tensor, up: Tensor) -> Tensor:
-    return x + functional.linear(functional.gelu(functional.linear(_layer_norm(x, gain, shift), down)), up)
-
-
-def _instance_norm_silu(x: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
-    return functional.silu(functional.layer_norm(x, (x.shape[-1],)) * gain + shift)
-
-
-# The compiler is not tuned on these. If it ever is, write ten others.
-_GENERAL = [
-    Program("normed_geglu", _normed_geglu, [data(7, 2312), data(2312), *[linear_weight(2312, 5752)] * 2]),
-    Program(
-        "project_add_norm",
-        lambda x, w, bias, skip, gain, shift: _layer_norm(skip + functional.linear(x, w, bias), gain, shift),
-        [data(19, 6168), linear_weight(6168, 1544), data(1544), data(19, 1544), data(1544), data(1544)],
-    ),
-    Program(
-        "capped_logits",
-        lambda x, w: 30 * torch.tanh(functional.linear(norm(x), w) / 30),
-        [data(3, 1160), linear_weight(1160, 50021)],
-    ),
-    Program(
-        "scaled_adapter",
-        lambda x, w, down, up, scale: functional.silu((x @ w + 0.5 * (x @ down) @ up) * scale),
-        [*_adapter_inputs(11, 3083, 4999, rank=24), data(4999)],
-    ),
-    Program("chain", lambda x, a, b: x @ a @ b, [data(450, 1208), weight(1208, 1720), weight(1720, 9)]),
-    Program("cosines", _cosines, [data(21, 776), data(30011, 776)]),
-    Program(
-        "bottleneck",
-        _bottleneck,
-        [data(130, 1096), data(1096), data(1096), linear_weight(1096, 72), linear_weight(72, 1096)],
-    ),
-    Program(
-        "gated_experts",
-        lambda x, w, gate: (x @ w) * torch.sigmoid(gate),
-        [data(6, 45, 520), Input((6, 520, 1001), 520**-0.5), data(6, 45, 1)],
-    ),
-    Program("instance_norm_silu", _instance_norm_silu, [data(6, 90, 3249), data(90, 1), data(90, 1)]),
-    Program(
-        "router",
-        lambda x, w: torch.softmax(functional.linear(norm(x), w), dim=-1),
-        [data(777, 2056), linear_weight(2056, 61)],
-    ),
-]
-
 SUITES: dict[str, Sequence[Program]] = {
-    "decode": _DECODE,
-    "general": _GENERAL,
+    "decode": decode(),
+    "general": GENERAL,
     "attention": _ATTENTION,
     "dependent": DEPENDENT,
     "medium": MEDIUM,

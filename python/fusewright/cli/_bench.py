@@ -27,6 +27,7 @@ _SPARE_SECONDS = 240
 # The options that only some suites take.
 _SUITES_OF = {
     "shrink": ["kernels", "e2e", "fused", "models"],
+    **{option: ["decode"] for option in ("rows", "widen")},
     **{option: ["e2e"] for option in ("batch_size", "lora_rank", "warmup", "repeat")},
     **{option: ["models"] for option in ("freeze", "no_warm_start")},
 }
@@ -61,6 +62,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--checkpoint", metavar="FILE", help="save the searches there as they go, and resume from it")
     count: dict[str, Any] = {"type": _common.positive, "metavar": "N"}
     parser.add_argument("--shrink", **count, help="divide the sizes of kernels, e2e, fused or models by N")
+    decode = parser.add_argument_group("the suite decode")
+    decode.add_argument("--rows", **count, help="give every program N rows")
+    decode.add_argument("--widen", **count, help="add N to every width")
     layers = parser.add_argument_group("the suite e2e")
     layers.add_argument("--batch-size", **count, help="(default 8)")
     layers.add_argument("--lora-rank", **count, help="(default 16)")
@@ -132,6 +136,7 @@ def _settings(args: argparse.Namespace, backend: str) -> Settings:
     budget = args.budget if args.budget is not None else 15 if gpu else 60
     warmup, repeat = (16, 1000) if gpu else (2, 21)
     counts = Counts(warmup if args.warmup is None else args.warmup, args.repeat or repeat)
+    sizes = ("shrink", "batch_size", "lora_rank", "rows", "widen")
     return Settings(
         variants,
         peers,
@@ -140,7 +145,7 @@ def _settings(args: argparse.Namespace, backend: str) -> Settings:
         artifacts=args.write,
         checkpoint=args.checkpoint,
         counts=counts if args.suite == "e2e" else None,
-        **{name: size for name in ("shrink", "batch_size", "lora_rank") if (size := getattr(args, name))},
+        **{name: size for name in sizes if (size := getattr(args, name))},
     )
 
 
