@@ -12,9 +12,14 @@ namespace fw::python {
 namespace nb = nanobind;
 
 void bind_graph(nb::module_& module);
+void bind_report(nb::module_& module);
 void bind_kernel(nb::module_& module);
+void bind_machine(nb::module_& module);
 void bind_search(nb::module_& module);
+void bind_sequence(nb::module_& module);
 void bind_exported(nb::module_& module);
+/// Adds the submodule `tiling`.
+void bind_tiling(nb::module_& module);
 
 /// The Python object for a kernel.
 nb::object wrap(fusewright::Kernel kernel);

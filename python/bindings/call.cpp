@@ -57,13 +57,7 @@ struct Inputs {
       framework = &owner;
       place = {tensor, input.device};
     }
-    const auto rank = static_cast<std::size_t>(input.rank);
-    views.push_back({input.data,
-                     *input.dtype,
-                     {input.shape.data(), rank},
-                     {input.strides.data(), rank},
-                     owner.memory_on(input.device),
-                     input.device.index});
+    views.push_back(owner.view_of(input));
   }
 
   std::vector<Borrowed> borrowed;
@@ -127,8 +121,7 @@ std::vector<Allocated> run(const BoundKernel& bound, const nb::tuple& tensors, n
   const std::vector<Layout>& layouts = sized.empty() ? bound.outputs : sized;
   for (const Layout& layout : layouts) {
     outputs.push_back(framework.allocate(layout, place));
-    views.push_back({outputs.back().data, layout.type.dtype, layout.type.shape, layout.type.strides,
-                     framework.memory_on(place.device), place.device.index});
+    views.push_back(framework.view_of(outputs.back(), layout, place));
   }
   const Scratch scratch = scratch_for(inputs, scratch_bytes);
   fusewright::RunOptions options = framework.queue(place);

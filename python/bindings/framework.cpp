@@ -73,6 +73,21 @@ fusewright::Memory Framework::memory_on(dlpack::Device device) const {
   return device.type == dlpack::rocm ? fusewright::Memory::Hip : fusewright::Memory::Cuda;
 }
 
+fusewright::TensorView Framework::view_of(const Borrowed& borrowed) const {
+  const auto rank = static_cast<std::size_t>(borrowed.rank);
+  return {borrowed.data,
+          borrowed.dtype.value(),
+          {borrowed.shape.data(), rank},
+          {borrowed.strides.data(), rank},
+          memory_on(borrowed.device),
+          borrowed.device.index};
+}
+
+fusewright::TensorView Framework::view_of(const Allocated& result, const Layout& layout, const Place& place) const {
+  return {result.data,         layout.type.dtype,       layout.type.shape,
+          layout.type.strides, memory_on(place.device), place.device.index};
+}
+
 void Framework::prepare_to_write(nb::handle /*tensor*/, const Borrowed& borrowed) {
   require(!borrowed.read_only,
           "it is updated in place, but is read-only, or could only be passed as a copy; pass a plain, writable tensor");

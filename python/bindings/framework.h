@@ -62,6 +62,9 @@ class Framework {
   [[nodiscard]] virtual bool leads() const { return true; }
   [[nodiscard]] virtual fusewright::Memory memory_on(dlpack::Device device) const;
   virtual void borrow(nb::handle tensor, Borrowed& borrowed) = 0;
+  /// A tensor that was borrowed, and whose type is one of ours.
+  [[nodiscard]] fusewright::TensorView view_of(const Borrowed& borrowed) const;
+  [[nodiscard]] fusewright::TensorView view_of(const Allocated& result, const Layout& layout, const Place& place) const;
   /// Called before a kernel writes a tensor that was borrowed. Throws ValueError unless the caller would see the
   /// result.
   virtual void prepare_to_write(nb::handle /*tensor*/, const Borrowed& borrowed);

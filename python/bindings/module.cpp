@@ -3,10 +3,8 @@
 #include <cstring>
 
 #include "bindings.h"
-#include "sequence.h"
 #include "support/dim.h"
 #include "support/error.h"
-#include "tiling.h"
 
 namespace fw::python {
 namespace {
@@ -96,7 +94,9 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = FUSEWRIGHT_VERSION;
   fw::python::bind_types(module);
   fw::python::bind_graph(module);
+  fw::python::bind_report(module);
   fw::python::bind_kernel(module);
+  fw::python::bind_machine(module);
   fw::python::bind_search(module);
   fw::python::bind_sequence(module);
   fw::python::bind_exported(module);

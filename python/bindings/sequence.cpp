@@ -1,7 +1,5 @@
 // Several kernels in one call, for the PyTorch back end.
 
-#include "sequence.h"
-
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
@@ -49,8 +47,7 @@ class BoundSequence {
     for (const Layout& layout : results_) {
       const Allocated result = framework_->allocate(layout, place_);
       owners.append(result.owner);
-      results.push_back({result.data, layout.type.dtype, layout.type.shape, layout.type.strides,
-                         framework_->memory_on(place_.device), place_.device.index});
+      results.push_back(framework_->view_of(result, layout, place_));
     }
     const Scratch scratch = scratch_bytes > 0 ? framework_->allocate_scratch(scratch_bytes, place_) : nullptr;
     fusewright::RunOptions options = framework_->queue(place_);
@@ -68,13 +65,7 @@ class BoundSequence {
     owner.borrow(tensor, input);
     if (!input.dtype) throw TypeError("sequence: an input has a type that no kernel takes");
     if (input.device != place_.device) throw ValueError("sequence: an input is on another device than the kernels");
-    const auto rank = static_cast<std::size_t>(input.rank);
-    return {input.data,
-            *input.dtype,
-            {input.shape.data(), rank},
-            {input.strides.data(), rank},
-            owner.memory_on(input.device),
-            input.device.index};
+    return owner.view_of(input);
   }
 
   Sequence sequence_;

@@ -6,11 +6,11 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings.h"
 #include "driver/ranking.h"
 #include "fusewright/simulation.h"
 #include "graph/lower.h"
 #include "support/error.h"
-#include "tiling.h"
 
 namespace fw::python {
 namespace {

@@ -15,27 +15,6 @@ std::string_view kind_name(Kind kind) {
   return kind == Kind::Integer ? "integer" : "boolean";
 }
 
-bool takes(Op op, Kind kind) {
-  switch (op) {
-    case Op::Add:
-    case Op::Mul:
-    case Op::Sub: return kind != Kind::Boolean;
-    case Op::Max:
-    case Op::Min:
-    case Op::Less:
-    case Op::LessEqual:
-    case Op::Equal:
-    case Op::Select:
-    case Op::Cast: return true;
-    case Op::And:
-    case Op::Or:
-    case Op::Xor: return kind != Kind::Real;
-    case Op::ShiftLeft:
-    case Op::ShiftRight: return kind == Kind::Integer;
-    default: return kind == Kind::Real;
-  }
-}
-
 void check_type(const TensorType& type, const std::string& place) {
   const bool valid = type.strides.size() == type.shape.size() &&
                      std::ranges::all_of(type.shape, [](i64 extent) { return extent > 0; }) &&
@@ -138,6 +117,27 @@ bool is_clamped(const Index& index) {
 
 bool has_clamped_lookups(const Node& node) {
   return std::ranges::all_of(node.indices, [](const Index& index) { return is_clamped(index); });
+}
+
+bool takes(Op op, Kind kind) {
+  switch (op) {
+    case Op::Add:
+    case Op::Mul:
+    case Op::Sub: return kind != Kind::Boolean;
+    case Op::Max:
+    case Op::Min:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::Select:
+    case Op::Cast: return true;
+    case Op::And:
+    case Op::Or:
+    case Op::Xor: return kind != Kind::Real;
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return kind == Kind::Integer;
+    default: return kind == Kind::Real;
+  }
 }
 
 std::string operand_fault(Op op, const std::vector<Expr>& operands) {

@@ -10,6 +10,8 @@ namespace fw {
 /// number and kind, loads match their inputs, axes are in scope, and subscripts are in range unless under a `Select`.
 void check_program(const Program& program);
 
+/// Whether an operation takes operands of this kind. The condition of a `Select` does not count.
+bool takes(Op op, Kind kind);
 /// Why an operation cannot take these operands, or nothing if it can.
 std::string operand_fault(Op op, const std::vector<Expr>& operands);
 

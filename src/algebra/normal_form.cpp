@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "algebra/build.h"
+#include "algebra/check.h"
 #include "support/error.h"
 
 namespace fw {
@@ -193,14 +194,6 @@ Expr make_select(std::vector<Expr> operands) {
   if (operands[1] == operands[2]) return operands[1];
   const Kind kind = operands[1]->kind;
   return node_of(Op::Select, kind, std::move(operands));
-}
-
-bool takes(Op op, Kind kind) {
-  if (is_comparison(op) || op == Op::Max || op == Op::Min) return true;
-  if (op == Op::And || op == Op::Or || op == Op::Xor) return kind != Kind::Real;
-  if (op == Op::ShiftLeft || op == Op::ShiftRight) return kind == Kind::Integer;
-  if (op == Op::Add || op == Op::Mul || op == Op::Sub) return kind != Kind::Boolean;
-  return kind == Kind::Real;
 }
 
 bool commutes(Op op) {

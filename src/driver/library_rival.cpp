@@ -1,14 +1,12 @@
 #include "driver/library_rival.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "support/format.h"
 
 namespace fw {
 namespace {
 
-constexpr double never = std::numeric_limits<double>::infinity();
 constexpr int race_turns = 3;
 /// Of two that time alike the generated one is better: it costs the host less, and needs no library when it is loaded.
 constexpr double gpu_margin = 0.005;

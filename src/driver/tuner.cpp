@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "support/format.h"
 
 namespace fw {
 namespace {
-
-constexpr double never = std::numeric_limits<double>::infinity();
 
 /// One batch of candidates, compiled together and then timed.
 struct Round {

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
+#include "search/schedule_space.h"
 #include "tile/cpu_codes.h"
 #include "tile/step_limits.h"
 
 namespace fw {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double max_scratch_bytes = 64 << 20;
 /// What is assumed of the cache that the cores share.
 constexpr double shared_cache_bytes = 8 << 20;
@@ -277,7 +276,7 @@ CpuCosts::Cost CpuCosts::product_cost(int reduction, const ProductWork& product,
   const AxisBits depth = axis_bit(product.depth) | axis_bit(product.slabs);
   const bool is_staged = registers.stage_axis >= 0;
   const ProductTile tile = tile_of(reduction, product, is_staged);
-  if (tile.slab_steps != 0 && registers.chain % tile.slab_steps != 0) return {infinity, 0};
+  if (tile.slab_steps != 0 && registers.chain % tile.slab_steps != 0) return {never, 0};
   const AxisBits face = axis_bit(product.column) | depth;
   const double streamed = is_staged ? 0
                                     : arithmetic(product.streamed, product.vector_axis(), face,
@@ -285,10 +284,10 @@ CpuCosts::Cost CpuCosts::product_cost(int reduction, const ProductWork& product,
   const ProductCost cost = register_tile_cost(tile, registers, streamed, chip_);
   const double other_depths = points(product.other_depths);
   if (std::max(cost.chains, other_depths * (product.along_depth ? 1 : cost.chains)) > max_chains_per_step)
-    return {infinity, 0};
+    return {never, 0};
 
   const int pack_axis = registers.pack_axis < 0 ? product.depth : registers.pack_axis;
-  if (registers.in_place && !can_read_in_place(product, registers.rows)) return {infinity, 0};
+  if (registers.in_place && !can_read_in_place(product, registers.rows)) return {never, 0};
   const double packing =
       (registers.in_place ? 0 : fill_cycles(product.packed, product.rows | depth, pack_axis, product.depth)) +
       (cost.packed_bytes * cycles_per_byte(cost.packed_bytes + cost.state_bytes));
@@ -314,14 +313,14 @@ CpuCosts::Cost CpuCosts::update_cost(int reduction, const CpuUpdate& update) con
   if (!update.registers) return plain_cost(reduction, update.vector_axis);
   const RegisterTile& tile = *update.registers;
   if (!fits_registers(tile.rows, tile.columns, chip_.registers) || tile.chain < 1 || tile.chain > max_chain)
-    return {infinity, 0};
+    return {never, 0};
   for (const ProductWork& product : work_.reductions[reduction].products) {
     if (product.column == tile.column_axis && product.depth == tile.depth_axis && product.slabs == tile.slab_axis &&
         product.vector_axis() == update.vector_axis && has_legal_slabs(product)) {
       return product_cost(reduction, product, tile);
     }
   }
-  return {infinity, 0};
+  return {never, 0};
 }
 
 CpuCosts::Cost CpuCosts::store_cost(int vector_axis) const {
@@ -437,7 +436,7 @@ double CpuCosts::choose(CpuMapping& mapping, const std::optional<CpuUpdate>& lik
   total_ = {};
   mapping.updates.resize(work_.reductions.size());
   for (int r = 0; r < count_of(work_.reductions); ++r) {
-    Cost best{infinity, 0};
+    Cost best{never, 0};
     bool best_is_like = false;
     each_update(r, [&](const CpuUpdate& update) {
       const bool alike = like && (like->registers || r == main_reduction_) && is_like(update, *like);
@@ -450,7 +449,7 @@ double CpuCosts::choose(CpuMapping& mapping, const std::optional<CpuUpdate>& lik
     total_ += block_cost(r, mapping.updates[r]);
   }
   mapping.store_axis = -1;
-  Cost best = work_.stores.axes == 0 ? store_cost(-1) : Cost{infinity, 0};
+  Cost best = work_.stores.axes == 0 ? store_cost(-1) : Cost{never, 0};
   each_axis(work_.stores.axes, [&](int id) {
     if (const Cost cost = store_cost(id); cost.cycles <= best.cycles)
       std::tie(best, mapping.store_axis) = std::pair(cost, id);

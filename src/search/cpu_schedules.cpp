@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "search/cpu_costs.h"
@@ -8,8 +7,6 @@
 
 namespace fw {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// A smaller gain is below the model's accuracy, and following it leads into corners.
 constexpr double least_gain = 0.995;
@@ -59,7 +56,7 @@ class CpuScheduleSpace final : public ScheduleSpace {
         chip_(chip),
         costs_(nest, chip) {}
 
-  double estimate() override { return rough() ? rough()->modelled_seconds : infinity; }
+  double estimate() override { return rough() ? rough()->modelled_seconds : never; }
 
   std::vector<RankedSchedule> best(int count) override {
     if (!rough()) return {};
@@ -115,20 +112,20 @@ class CpuScheduleSpace final : public ScheduleSpace {
   }
 
   double seconds_of(const Tiles& tiles, const std::optional<CpuUpdate>& like) {
-    return costs_.set_tiles(tiles) ? costs_.choose(chosen_, like) : infinity;
+    return costs_.set_tiles(tiles) ? costs_.choose(chosen_, like) : never;
   }
 
   /// Improves one axis at a time, walking each way while the time falls, and past one size that does not help.
   Tiles descend(Tiles tiles, bool fine, const std::optional<CpuUpdate>& like) {
     double best = seconds_of(tiles, like);
-    for (double before = infinity; best < 0.98 * before || std::isinf(before);) {
+    for (double before = never; best < 0.98 * before || std::isinf(before);) {
       before = best;
       for (const Axis axis : axes_) {
         const Tiles sizes = tile_sizes(axis, chip_, fine);
         Tiles trial = tiles;
         const auto improves = [&](i64 size) {
           trial[axis.id] = size;
-          const double seconds = size == tiles[axis.id] ? infinity : seconds_of(trial, like);
+          const double seconds = size == tiles[axis.id] ? never : seconds_of(trial, like);
           if (seconds >= best * least_gain) return false;
           std::tie(best, tiles[axis.id]) = std::pair(seconds, size);
           return true;

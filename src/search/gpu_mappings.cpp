@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 
 #include "search/gpu_demand.h"
 #include "tile/step_limits.h"
@@ -11,7 +10,6 @@
 namespace fw {
 namespace {
 
-constexpr double never = std::numeric_limits<double>::infinity();
 constexpr int max_stages = 16;
 constexpr int max_warps = 32;
 /// Enough to cover the latency of memory. More only lengthens its queues.

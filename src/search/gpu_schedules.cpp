@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <map>
 
 #include "search/gpu_mappings.h"
@@ -12,7 +11,6 @@
 namespace fw {
 namespace {
 
-constexpr double never = std::numeric_limits<double>::infinity();
 void sort_by_time(std::vector<RankedSchedule>& schedules) {
   std::erase_if(schedules, [](const RankedSchedule& each) { return !std::isfinite(each.modelled_seconds); });
   std::ranges::stable_sort(schedules, {}, &RankedSchedule::modelled_seconds);

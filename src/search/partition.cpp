@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <map>
 #include <set>
 
@@ -14,7 +13,6 @@
 namespace fw {
 namespace {
 
-constexpr double never = std::numeric_limits<double>::infinity();
 /// How many values one kernel may store, and how many earlier kernels a value tries to join.
 constexpr int max_roots = 6;
 constexpr int max_roots_with_riders = 24;
@@ -22,6 +20,9 @@ constexpr int max_siblings = 3;
 /// Temporaries may take this many bytes, or this many times the inputs and outputs, at no extra cost.
 constexpr double free_temporary_bytes = 0x1p28;
 constexpr double free_temporary_ratio = 16;
+/// A chain of more links than this, each of which is dozens of elementwise operators, is cut only at every few.
+constexpr int longest_chain_cut_anywhere = 16;
+constexpr int links_between_cuts = 8;
 
 struct KernelChoice {
   std::vector<int> roots;
@@ -39,6 +40,49 @@ struct Cut {
   double seconds = 0;
 };
 
+bool is_elementwise(const Storable& value) { return !value.def || value.def->monoid == Monoid::None; }
+
+/// For each value, its user if it is a *link*: both are elementwise, and nothing else applies it. Else -1.
+std::vector<int> users_of_links(const Values& values) {
+  std::vector<int> users(values.all.size(), -1);
+  std::vector<int> uses(values.all.size());
+  for (int user = 0; user < count_of(values.all); ++user) {
+    const Storable& value = values.all[user];
+    for (const int use : value.uses) ++uses[use];
+    if (!is_elementwise(value)) continue;
+    for (const Expr& applied : nodes_of({value.def ? value.def->body : value.element}, Op::Apply)) {
+      const int use = values.position.at(applied->def);
+      const bool is_link = is_elementwise(values.all[use]) && volume(applied->axes) == value.type.elements();
+      uses[use] += users[use] == user ? 1 : 0;
+      users[use] = is_link ? user : -1;
+    }
+  }
+  for (int value = 0; value < count_of(users); ++value) {
+    if (uses[value] != 1) users[value] = -1;
+  }
+  return users;
+}
+
+/// The values that a search may keep. Pricing a cut takes as long as its kernel is large, so trying every link of a
+/// long chain would take time in the square of its length.
+std::vector<bool> places_to_cut(const Values& values) {
+  const std::vector<int> users = users_of_links(values);
+  std::vector<int> links_below(users.size());
+  for (int value = 0; value < count_of(users); ++value) {
+    if (const int user = users[value]; user >= 0)
+      links_below[user] = std::max(links_below[user], links_below[value] + 1);
+  }
+  std::vector<int> depth(users.size());
+  std::vector<bool> places(users.size(), true);
+  for (int value = count_of(users) - 1; value >= 0; --value) {
+    if (users[value] < 0) continue;
+    depth[value] = depth[users[value]] + 1;
+    places[value] =
+        depth[value] + links_below[value] <= longest_chain_cut_anywhere || depth[value] % links_between_cuts == 1;
+  }
+  return places;
+}
+
 class Partitioner {
  public:
   Partitioner(const Program& form, const Chip& chip, Handicap handicap = {})
@@ -53,11 +97,20 @@ class Partitioner {
 
   Cut unfused() { return cut(all_kept(), {}); }
 
+  /// From now on, the links of long chains are fused in runs, if such kernels can be built.
+  void thin_out_chains() {
+    std::vector<bool> places = places_to_cut(values_);
+    if (places != all_kept() && std::isfinite(cut(places).seconds)) places_ = std::move(places);
+  }
+
+  [[nodiscard]] bool may_keep(int definition) const { return places_.empty() || places_[definition]; }
+
   /// Where a search starts. Single flips do not lead from the first to the others, as the steps between them would
   /// compute scores twice.
   std::vector<Cut> starts() {
-    std::vector<Cut> cuts{cut(all_kept())};
+    std::vector<Cut> cuts{cut(places_.empty() ? all_kept() : places_)};
     for (std::vector<bool>& kept : cuts_without_scores(values_)) {
+      for (int value = 0; value < definitions(); ++value) kept[value] = kept[value] && may_keep(value);
       if (Cut next = cut(std::move(kept)); std::isfinite(next.seconds)) cuts.push_back(std::move(next));
     }
     return cuts;
@@ -217,6 +270,8 @@ class Partitioner {
   Values values_;
   const Chip& chip_;
   Handicap handicap_;
+  /// Empty if every value may be kept.
+  std::vector<bool> places_;
   std::unordered_map<u64, double> seconds_by_key_;
   std::unordered_map<u64, double> seconds_by_nest_;
 };
@@ -244,6 +299,7 @@ Plan unfused_plan(const Program& form, const Chip& chip) {
 std::vector<Plan> partition(const Program& form, const Chip& chip, int count, const Deadline& deadline,
                             const Handicap& handicap) {
   Partitioner partitioner(form, chip, handicap);
+  partitioner.thin_out_chains();
   const int definitions = partitioner.definitions();
   const int width = std::max(count, std::clamp(160 / std::max(definitions, 1), 2, 16));
   std::vector<Cut> best;
@@ -254,6 +310,7 @@ std::vector<Plan> partition(const Program& form, const Chip& chip, int count, co
   std::ranges::stable_sort(best, {}, &Cut::seconds);
   for (int turn = 0; turn < 2 * definitions && !deadline.passed(); ++turn) {
     const int definition = turn < definitions ? definitions - 1 - turn : turn - definitions;
+    if (!partitioner.may_keep(definition)) continue;
     for (int from = count_of(best) - 1; from >= 0; --from) {
       Cut next = partitioner.flipped(best[from], definition);
       if (std::isfinite(next.seconds) && seen.insert(next.kept).second) best.push_back(std::move(next));

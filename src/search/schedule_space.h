@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -9,6 +10,9 @@
 #include "tile/schedule.h"
 
 namespace fw {
+
+/// The time of what cannot run.
+constexpr double never = std::numeric_limits<double>::infinity();
 
 struct RankedSchedule {
   Schedule schedule;

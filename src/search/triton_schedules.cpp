@@ -12,7 +12,6 @@
 namespace fw {
 namespace {
 
-constexpr double never = std::numeric_limits<double>::infinity();
 constexpr int max_threads = 1024;
 constexpr int max_usual_stages = 5;
 constexpr int max_stages = 8;

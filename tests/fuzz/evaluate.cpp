@@ -1,6 +1,7 @@
 // The meaning of each operator, for oracle.h.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <numbers>
@@ -265,6 +266,66 @@ Numbers indexed(const Operation& operation, const std::vector<Operand>& operands
   return result;
 }
 
+double value_of_code(fusewright::PackedType type, u64 code) {
+  constexpr std::array<double, 8> float4_sizes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  const auto number = static_cast<double>(code);
+  switch (type) {
+    case fusewright::PackedType::Int4: return code < 8 ? number : number - 16;
+    case fusewright::PackedType::Float4E2M1: return float4_sizes.at(code % 8) * (code < 8 ? 1 : -1);
+    case fusewright::PackedType::Float8E8M0: return code == 255 ? NAN : std::exp2(number - 127);
+    default: return number;
+  }
+}
+
+/// The values of the codes in `words`, which make up this shape.
+Numbers unpacked(const Coding& coding, const Operand& words, const Shape& shape) {
+  if (!coding.packed) return words.numbers;
+  const i64 per_word = shape[coding.packed_dim] / words.shape[coding.packed_dim];
+  const u64 bits = coding.packed == fusewright::PackedType::Float8E8M0 ? 8 : 4;
+  Shape strides = row_major_strides(shape);
+  const i64 step = strides[coding.packed_dim];
+  strides[coding.packed_dim] *= per_word;
+  Numbers result(elements_in(shape));
+  i64 next = 0;
+  for (const i64 first : offsets_of(words.shape, strides)) {
+    auto word = static_cast<u64>(truncate_to_integer(words.numbers[next++]));
+    for (i64 field = 0; field < per_word; ++field, word >>= bits) {
+      const i64 neighbour = coding.order.empty() ? field : coding.order[field];
+      result[first + (neighbour * step)] = value_of_code(*coding.packed, word % (u64{1} << bits));
+    }
+  }
+  return result;
+}
+
+/// A scale or a zero point for each element of this shape.
+Numbers by_group(const Coding& coding, const Operand& operand, const Shape& shape) {
+  Shape groups(shape.size(), 1);
+  for (std::size_t i = 0; i < coding.groups.size(); ++i) groups[coding.dims[i]] = coding.groups[i];
+  const Shape own = row_major_strides(shape);
+  const Shape strides = broadcast_strides(operand.shape, shape);
+  Numbers result;
+  for (i64 i = 0; i < elements_in(shape); ++i) {
+    i64 offset = 0;
+    for (std::size_t d = 0; d < shape.size(); ++d) offset += i / own[d] % shape[d] / groups[d] * strides[d];
+    result.push_back(operand.numbers[offset]);
+  }
+  return result;
+}
+
+Numbers dequantized(const Operation& operation, const std::vector<Operand>& operands) {
+  const Coding& coding = operation.coding;
+  Numbers result = unpacked(coding, operands[0], operation.shape);
+  const Numbers scales = by_group(coding, operands[1], operation.shape);
+  const Numbers zeros = count_of(operands) > (coding.has_table ? 3 : 2)
+                            ? by_group(coding, operands[2], operation.shape)
+                            : Numbers(result.size(), operation.scalars.empty() ? 0 : operation.scalars[0]);
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    const double value = coding.has_table ? operands.back().numbers[static_cast<int>(result[i])] : result[i];
+    result[i] = (value - zeros[i]) * scales[i];
+  }
+  return result;
+}
+
 /// Data goes by the place in memory, so that elements which share a place agree.
 Numbers input(const Operation& operation) {
   const Filling& filling = operation.filling;
@@ -296,6 +357,8 @@ Numbers apply(const Operation& operation, const std::vector<Operand>& operands, 
   if (name == "softmax" || name.ends_with("_norm")) return normalise(operation, operands, narrow);
   if (name == "concat") return concat(operation, operands);
   if (takes_indices(operation)) return indexed(operation, operands);
+  if (name == "unpack") return unpacked(operation.coding, operands[0], operation.shape);
+  if (name == "dequantize") return dequantized(operation, operands);
   if (name == "reshape") return operands[0].numbers;
   Shape strides = row_major_strides(operands[0].shape);
   if (name == "transpose") {

@@ -18,7 +18,7 @@ constexpr const char* usage = R"(usage: fuzz [OPTION VALUE]...
                      triton, maca, hip, triton-interpreter or triton-compiler
   --matrix-share T   run nothing; count the large 16-bit contractions that reach the matrix units of sm_80 or sm_90a
   --graphs FAMILY    any (the default); dependent: attention, its masks, and other dependent reductions;
-                     or indexed: indices from memory, and updates in place
+                     indexed: indices from memory, and updates in place; or quantized: weights that are codes
   --seed S           the first case (0)
   --count N          the number of cases (100)
   --jobs J           worker processes (1); 0 runs in this process, for debuggers and compute-sanitizer
@@ -50,8 +50,8 @@ struct Settings {
 
   [[nodiscard]] Path folder_of(u64 of_seed) const { return Path(dump) / format("{}-{}", on, of_seed); }
   [[nodiscard]] Recipe recipe_of(u64 of_seed) const {
-    if (graphs == "indexed") return random_recipe(of_seed, work, Family::Indexed);
-    return random_recipe(of_seed, work, graphs == "any" ? Family::Any : Family::Dependent);
+    return random_recipe(of_seed, work,
+                         static_cast<Family>(std::ranges::find(family_names, graphs) - family_names.begin()));
   }
 };
 
@@ -80,8 +80,8 @@ Settings parse(const std::vector<std::string>& words) {
             "there is no option {}\n{}", words[i], usage);
   }
   check_target_name(settings.on);
-  require(settings.graphs == "any" || settings.graphs == "dependent" || settings.graphs == "indexed",
-          "--graphs takes any, dependent or indexed, not '{}'", settings.graphs);
+  require(std::ranges::count(family_names, settings.graphs) != 0, "--graphs takes one of {}, not '{}'",
+          join(family_names), settings.graphs);
   if (settings.work == 0) settings.work = default_work(settings.matrix_share.empty() ? settings.on : "cuda");
   require(settings.work >= 1024 && settings.work <= i64{1} << 30U, "--work must be within 1024 to 2^30");
   if (settings.shrink < 0) settings.shrink = settings.count == 1 ? 30 : 0;

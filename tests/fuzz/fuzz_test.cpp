@@ -25,7 +25,7 @@ void expect_clean(const std::string& name, int count, const std::vector<std::str
                                       {.seed = static_cast<u64>(seed)});
     EXPECT_TRUE(outcome.passed()) << format(
         "in {}: {}\nreplay: build/tests/fuzz --on {} --seed {} --count 1 --graphs {}", outcome.failed_in,
-        outcome.reason, name, seed, std::array{"any", "dependent", "indexed"}.at(static_cast<int>(family)));
+        outcome.reason, name, seed, family_names.at(static_cast<int>(family)));
     used.insert(outcome.features.begin(), outcome.features.end());
   }
   for (const std::string& feature : features) EXPECT_TRUE(used.contains(feature)) << feature;
@@ -46,6 +46,12 @@ TEST(Fuzz, IndicesFromMemory) {
   expect_clean("emulated-sm_90a", 5, {"partial updates"}, Family::Indexed);
 }
 
+TEST(Fuzz, QuantizedWeights) {
+  expect_clean("interpreter", 30, {"moves"}, Family::Quantized);
+  expect_clean("cpu", 2, {}, Family::Quantized);
+  expect_clean("emulated-sm_90a", 4, {}, Family::Quantized);
+}
+
 TEST(Fuzz, LargeContractionsReachTheMatrixUnits) {
   std::vector<std::string> units;
   for (u64 seed = 0; units.size() < 40; ++seed) {
@@ -59,15 +65,14 @@ TEST(Recipes, RepeatAndUseNearlyEveryOperator) {
   EXPECT_EQ(to_string(random_recipe(7, 1 << 16)), to_string(random_recipe(7, 1 << 16)));
   std::set<std::string> used;
   for (u64 seed = 0; seed < 1500; ++seed) {
-    const Family family = seed < 1400 ? Family::Any : Family::Indexed;
+    const Family family = seed < 1400 ? Family::Any : seed < 1480 ? Family::Indexed : Family::Quantized;
     for (const Operation& operation : random_recipe(seed, 1 << 13, family).operations) used.insert(operation.name);
   }
   std::vector<std::string_view> unused;
   for (const Operator& op : operators()) {
     if (!used.contains(std::string(op.name))) unused.push_back(op.name);
   }
-  // The last two are shifts, masks and arithmetic, which are fuzzed, and codegen/quantized_test.cpp runs their layouts.
-  EXPECT_EQ(join(unused), "full, bitwise_not, all_reduce, permute, unpack, dequantize");
+  EXPECT_EQ(join(unused), "full, bitwise_not, all_reduce, permute");
 }
 
 Recipe padded_product() {

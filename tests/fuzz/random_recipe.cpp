@@ -22,25 +22,29 @@ constexpr std::array<i64, 16> aligned_widths = {8, 16, 24, 32, 40, 64, 64, 72, 9
 constexpr std::array float_types = {DType::Float16, DType::Float16, DType::BFloat16, DType::Float32};
 constexpr std::array integer_types = {DType::Int8, DType::UInt8, DType::Int32, DType::Int64};
 
+using fusewright::PackedType;
+
 /// Ends a phrase that does not fit.
 struct Abandoned {};
 
 class Grower {
  public:
-  Grower(u64 seed, i64 work)
+  Grower(u64 seed, i64 work, Family family)
       : random_(seed),
+        family_(family),
         work_(work),
         dtype_(random_.pick(float_types)),
         aligned_(random_.chance(0.6)),
         wide_(random_.chance(0.6)) {}
 
-  Recipe grow(Family family) {
-    while (usable_.empty()) attempt([&] { return family == Family::Dependent ? dependent() : first_input(); });
-    const int phrases = family != Family::Dependent ? 2 + static_cast<int>(random_.below(6)) : one_of({1, 1, 1, 2});
+  Recipe grow() {
+    while (usable_.empty()) attempt([&] { return first_phrase(); });
+    const int phrases = family_ == Family::Any || family_ == Family::Indexed ? 2 + static_cast<int>(random_.below(6))
+                                                                             : one_of({1, 1, 1, 2});
     for (int tries = 0; count_of(usable_) < phrases && tries < 40; ++tries) {
       attempt([&] {
         const int t = random_.chance(0.85) ? usable_.back() : random_.pick(usable_);
-        return family == Family::Indexed && random_.chance(0.55) ? indexing(t) : phrase(t);
+        return family_ == Family::Indexed && random_.chance(0.55) ? indexing(t) : phrase(t);
       });
     }
     add_result(usable_.back());
@@ -168,10 +172,119 @@ class Grower {
     return is_real(t) ? input(extents, float_type(), 0, 1.5) : integer_input(extents, random_.pick(integer_types));
   }
 
+  /// Random words that hold codes of 4 bits of this shape, or of one that is a little longer along their axis.
+  int words(Shape extents, Coding& coding) {
+    const DType dtype = one_of({DType::UInt8, DType::UInt8, DType::Int32, DType::Int32, DType::Int8});
+    const i64 per_word = i64{2} * bytes_of(dtype);
+    if (random_.chance(0.3)) {
+      coding.order = per_word == 2 ? Shape{1, 0} : Shape{0, 2, 4, 6, 1, 3, 5, 7};
+      if (random_.chance(0.3)) std::swap(coding.order[random_.below(per_word)], coding.order[0]);
+    }
+    extents[coding.packed_dim] = ceil_div(extents[coding.packed_dim], per_word);
+    const double spread = std::exp2((8 * bytes_of(dtype)) - 1) - 0.5;
+    return input(extents, dtype, dtype == DType::UInt8 ? spread : -0.5, spread);
+  }
+
+  int trimmed(int t, const Shape& extents) {
+    for (i64 axis = 0; axis < rank(t); ++axis) {
+      if (shape(t)[axis] != extents[axis]) t = add({"slice", {t}, {}, {axis, 0, extents[axis], 1}});
+    }
+    return t;
+  }
+
+  /// Codes of 4 bits, taken from their words by `unpack`, or by shifts and masks as a model's own code would.
+  int unpacked(const Shape& extents, PackedType type, i64 axis) {
+    Coding coding{.packed = type, .packed_dim = axis};
+    const int stored = words(extents, coding);
+    if (type != PackedType::UInt4 || random_.chance(0.6))
+      return trimmed(add({.name = "unpack", .operands = {stored}, .coding = coding}), extents);
+    Shape joined = shape(stored);
+    Shape apart = joined;
+    apart.insert(apart.begin() + axis + 1, 1);
+    Operation fields{.name = "concat", .integers = {axis + 1}};
+    for (int field = 0; field < 2 * bytes_of(at(stored).dtype); ++field) {
+      const int code = add({"bitwise_and", {add({"shift_right", {stored}, {4.0 * field}})}, {15}});
+      fields.operands.push_back(add({.name = "reshape", .operands = {code}, .shape = apart}));
+    }
+    joined[axis] *= count_of(fields.operands);
+    return trimmed(add({.name = "reshape", .operands = {add(fields)}, .shape = joined}), extents);
+  }
+
+  /// The extents of the scales: one for each group along the depth, each block, each column, or the whole.
+  Shape choose_groups(const Shape& extents, i64 depth, i64 columns, Coding& coding) {
+    Shape counts = extents;
+    const i64 roll = random_.below(10);
+    if (roll < 8) coding.dims.push_back(depth);
+    if (roll == 0) coding.dims.push_back(columns);
+    if (roll >= 8) counts[depth] = 1;
+    if (roll == 9) counts[columns] = 1;
+    for (const i64 axis : coding.dims) {
+      coding.groups.push_back(one_of<i64>({8, 16, 16, 24, 32, 32, 32, 64, 64, 128}));
+      counts[axis] = ceil_div(counts[axis], coding.groups.back());
+    }
+    return counts;
+  }
+
+  int scales(const Shape& counts, double size) {
+    if (random_.chance(0.75)) return input(counts, float_type(), size, size / 2);
+    if (size > 0.02 && random_.chance(0.5)) return input(counts, DType::Float8E4M3, size, size / 2);
+    const int powers = input(counts, DType::UInt8, 127 + std::log2(size), 1.4);
+    return add({.name = "unpack", .operands = {powers}, .coding = {.packed = PackedType::Float8E8M0}});
+  }
+
+  /// Gives unsigned codes of 4 bits a table of values, or a zero point.
+  void centre(Operation& decoding, const Shape& counts) {
+    switch (random_.below(6)) {
+      case 0: decoding.scalars = {one_of({8.0, 7.5})}; return;
+      case 1: return decoding.operands.push_back(input(counts, float_type(), 7.5, 2));
+      case 2: return decoding.operands.push_back(unpacked(counts, PackedType::UInt4, random_.below(count_of(counts))));
+      case 3:
+        decoding.coding.has_table = decoding.coding.packed.has_value();
+        if (decoding.coding.has_table) return decoding.operands.push_back(input({16}, float_type(), 0, 8));
+        [[fallthrough]];
+      default: return decoding.operands.push_back(input(counts, DType::UInt8, 7.5, 2));
+    }
+  }
+
+  /// A weight of about this spread from codes, which lie along its depth or its columns.
+  int quantized_weight(Shape extents, double spread) {
+    const bool is_turned = random_.chance(0.6);
+    if (is_turned) std::swap(extents.back(), extents.end()[-2]);
+    const i64 depth = count_of(extents) - (is_turned ? 1 : 2);
+    const i64 columns = count_of(extents) - (is_turned ? 2 : 1);
+    const i64 axis = random_.chance(0.7) ? depth : columns;
+    const auto type = one_of<std::optional<PackedType>>(
+        {PackedType::UInt4, PackedType::UInt4, PackedType::UInt4, PackedType::Int4, PackedType::Float4E2M1, {}, {}});
+    Operation decoding{.name = "dequantize", .dtype = dtype_};
+    if (!type) {
+      decoding.operands = {input(extents, one_of({DType::Int8, DType::Float8E4M3}), 0, 120)};
+    } else if (extents[axis] % 8 == 0 && random_.chance(0.7)) {
+      decoding.coding = {.packed = type, .packed_dim = axis};
+      decoding.operands = {words(extents, decoding.coding)};
+    } else {
+      decoding.operands = {unpacked(extents, *type, axis)};
+    }
+    const Shape counts = choose_groups(extents, depth, columns, decoding.coding);
+    decoding.operands.push_back(scales(counts, spread / (type ? 8 : 120)));
+    if (type == PackedType::UInt4) centre(decoding, counts);
+    const int t = add(decoding);
+    return is_turned ? transposed(t) : t;
+  }
+
+  /// A product of a quantized weight, and of activations that may be FP8 with a scale.
+  int quantized_layer() {
+    const Shape extents{random_.chance(0.7) ? random_.pick(few_rows) : width(), width()};
+    if (random_.chance(0.8)) return contraction(input(extents, dtype_, one_of({0.0, 0.5}), 2));
+    const int codes = input(extents, DType::Float8E4M3, 0, 64);
+    const int scale = input({one_of<i64>({1, extents[0]}), 1}, float_type(), 0.03, 0.01);
+    return linear(add({.name = "dequantize", .operands = {codes, scale}, .dtype = dtype_}), width());
+  }
+
   /// A weight as it is stored: plain, transposed, or quantised with a scale.
   int weight(Shape extents) {
     if (const auto shared = earlier(extents, true)) return *shared;
     const double spread = std::exp2(std::round(std::log2(1.7 / std::sqrt(extents.end()[-2]))));
+    if (family_ == Family::Quantized && random_.chance(0.9)) return quantized_weight(extents, spread);
     if (random_.chance(0.1)) {
       const int stored = input(extents, one_of({DType::Int8, DType::Float8E4M3}), 0, 8);
       return add({"mul", {cast(stored, dtype_), input({extents.back()}, dtype_, spread / 8, spread / 16)}});
@@ -504,6 +617,11 @@ class Grower {
     return add({"index_select", {t, indices({shape(t)[0]}, shape(t)[0], false)}, {}, {0}});
   }
 
+  int first_phrase() {
+    if (family_ == Family::Quantized) return quantized_layer();
+    return family_ == Family::Dependent ? dependent() : first_input();
+  }
+
   int phrase(int t) {
     const i64 roll = random_.below(100);
     if (roll < 12) return rearrangement(t);
@@ -520,6 +638,7 @@ class Grower {
   void add_result(int t) { recipe_.results.push_back({t, random_.chance(0.5) ? Shape{} : random_strides(shape(t))}); }
 
   Random random_;
+  Family family_;
   i64 work_;
   /// What most reals are, and whether most widths are aligned or large: real programs are alike throughout.
   DType dtype_;
@@ -537,6 +656,6 @@ class Grower {
 
 }  // namespace
 
-Recipe random_recipe(u64 seed, i64 work, Family family) { return Grower(seed, work).grow(family); }
+Recipe random_recipe(u64 seed, i64 work, Family family) { return Grower(seed, work, family).grow(); }
 
 }  // namespace fw::fuzz

@@ -9,10 +9,38 @@ namespace fw::fuzz {
 using fusewright::Graph;
 using fusewright::Tensor;
 
-Tensor add_operation(Graph& graph, const std::vector<Tensor>& tensors, Operation& operation) {
+namespace {
+
+Tensor add_decoding(Graph& graph, std::vector<Tensor> operands, const Operation& operation) {
+  const Coding& coding = operation.coding;
+  if (operation.name == "unpack")
+    return graph.unpack(operands[0], coding.packed.value(), coding.packed_dim, coding.order);
+  fusewright::Quantization how{
+      .group_size = coding.groups, .packed = coding.packed, .order = coding.order, .dtype = operation.dtype};
+  if (!coding.dims.empty()) how.dim = coding.dims;
+  if (coding.packed) how.packed_dim = coding.packed_dim;
+  if (coding.has_table) {
+    how.table = operands.back();
+    operands.pop_back();
+  }
+  if (operands.size() > 2) how.zero = operands[2];
+  if (!operation.scalars.empty()) how.zero = operation.scalars[0];
+  return graph.dequantize(operands[0], operands[1], how);
+}
+
+std::string coding_text(const Coding& coding) {
+  std::vector<std::string> parts;
+  if (coding.packed) parts.push_back(format("{} along {}", name_of(*coding.packed), coding.packed_dim));
+  if (!coding.order.empty()) parts.push_back(format("order {}", coding.order));
+  if (!coding.groups.empty()) parts.push_back(format("groups of {} along {}", coding.groups, coding.dims));
+  if (coding.has_table) parts.emplace_back("the last is a table");
+  return join(parts);
+}
+
+Tensor add_call(Graph& graph, const std::vector<Tensor>& operands, const Operation& operation) {
   const std::string& name = operation.name;
-  std::vector<Tensor> operands;
-  for (const int operand : operation.operands) operands.push_back(tensors[operand]);
+  if (name == "input") return graph.new_input(operation.shape, operation.strides, operation.dtype);
+  if (name == "unpack" || name == "dequantize") return add_decoding(graph, operands, operation);
   std::vector<fusewright::Argument> arguments(operands.begin(), operands.end());
   if (name == "concat") arguments = {operands};
   if (name == "iota" || name == "reshape" || name == "broadcast_to") arguments.emplace_back(operation.shape);
@@ -36,8 +64,15 @@ Tensor add_operation(Graph& graph, const std::vector<Tensor>& tensors, Operation
     arguments = {operands[0], std::vector(operands.begin() + 1, operands.end() - 1), operands.back(), arguments.back()};
   if (name == "iota" || name == "cast") arguments.emplace_back(operation.dtype);
 
-  Tensor tensor = name == "input" ? graph.new_input(operation.shape, operation.strides, operation.dtype)
-                                  : graph.apply(name, std::move(arguments));
+  return graph.apply(name, std::move(arguments));
+}
+
+}  // namespace
+
+Tensor add_operation(Graph& graph, const std::vector<Tensor>& tensors, Operation& operation) {
+  std::vector<Tensor> operands;
+  for (const int operand : operation.operands) operands.push_back(tensors[operand]);
+  Tensor tensor = add_call(graph, operands, operation);
   operation.dtype = tensor.dtype();
   operation.shape = tensor.shape();
   return tensor;
@@ -84,6 +119,7 @@ std::string to_string(const Recipe& recipe) {
     for (const int operand : operation.operands) arguments.push_back(format("t{}", operand));
     for (const double scalar : operation.scalars) arguments.push_back(text_of(scalar));
     for (const i64 integer : operation.integers) arguments.push_back(text_of(integer));
+    if (std::string coding = coding_text(operation.coding); !coding.empty()) arguments.push_back(std::move(coding));
     if (const Filling& filling = operation.filling; operation.name == "input") {
       arguments.push_back(format("{} +- {}{}", filling.mean, filling.spread, filling.has_nan ? ", one NaN" : ""));
     }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "fusewright/graph.h"
@@ -19,6 +21,17 @@ struct Filling {
   bool has_nan = false;
 };
 
+/// The parameters of "unpack" and "dequantize". The operands of the second are the codes, the scale, perhaps the zero
+/// point, which may also be a scalar, and perhaps the table.
+struct Coding {
+  std::optional<fusewright::PackedType> packed;
+  i64 packed_dim = 0;
+  Shape order;
+  Shape dims;
+  Shape groups;
+  bool has_table = false;
+};
+
 /// An operator of the public API, or "input". Its arguments are its operands, then its scalars, then its integers.
 struct Operation {
   std::string name;
@@ -26,12 +39,14 @@ struct Operation {
   std::vector<double> scalars;
   /// Axes, and the bounds of a slice.
   std::vector<i64> integers;
-  /// The result's. Given for "input", and as far as they choose it for "iota", "cast", "reshape" and "broadcast_to".
+  /// The result's. Given for "input", and as far as they choose it for "iota", "cast", "dequantize",
+  /// "reshape" and "broadcast_to".
   DType dtype = DType::Float32;
   Shape shape;
   /// Of an input. Empty is row-major.
   Shape strides;
   Filling filling;
+  Coding coding;
 };
 
 struct Result {
@@ -65,7 +80,12 @@ enum class Family : std::uint8_t {
   Dependent,
   /// Indices from memory, some out of range, and inputs that are updated in place.
   Indexed,
+  /// Products with weights that are codes, packed or not, with scales and zero points for groups.
+  Quantized,
 };
+
+/// As `--graphs` takes them, in the order of `Family`.
+constexpr std::array<std::string_view, 4> family_names = {"any", "dependent", "indexed", "quantized"};
 
 /// A well-conditioned recipe. No matmul in it has more than about `work` products.
 Recipe random_recipe(u64 seed, i64 work, Family family = Family::Any);

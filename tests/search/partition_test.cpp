@@ -138,6 +138,26 @@ TEST(Partition, SharedDefinitionsUnderAMaximumAreVisitedOnce) {
   EXPECT_EQ(values_of(program, hopper).definitions, 122);
 }
 
+/// The nodes of all the kernels that are priced to cut a chain, and the kernels of its best plan.
+std::pair<int, int> work_to_cut_a_chain(int links) {
+  std::string text = "input x: float32[256]; def t0[k < 256] = x[k] + 1\n";
+  for (int i = 1; i < links; ++i) text += format("def t{}[k < 256] = sin(t{}[k] * {})\n", i, i - 1, i + 1);
+  text += format("output float32[k < 256] = cos(t{}[k])", links - 1);
+  int nodes = 0;
+  const auto count = [&](const Nest& nest) {
+    nodes += count_of(nodes_of(nest.roots()));
+    return 1.0;
+  };
+  const Plan plan = partition(parse_program(text), hopper, 1, Deadline(), count)[0];
+  return {nodes, count_of(plan.steps)};
+}
+
+TEST(Partition, ALongChainIsPricedAtFewPlaces) {
+  const auto [nodes, kernels] = work_to_cut_a_chain(80);
+  EXPECT_LT(nodes, 10 * work_to_cut_a_chain(8).first);
+  EXPECT_EQ(kernels, 2);
+}
+
 TEST(Partition, AChainOfShufflesIsCutBeforeItsIndicesGrowLong) {
   std::string text = "input x: float32[210]; def t0[k < 210] = x[k] + 1\n";
   for (int i = 0; i < 30; ++i) {
