@@ -59,6 +59,8 @@ void bind_types(nb::module_& module) {
       .def(
           "__eq__", [](const Dim& a, const Dim& b) { return i64{a} == i64{b}; }, nb::is_operator())
       .def("__hash__", [](const Dim& dim) { return i64{dim}; })
+      .def("__reduce__",
+           [](const Dim& dim) { return nb::make_tuple(nb::type<Dim>(), nb::make_tuple(dim.name(), dim.max())); })
       .def("__repr__", [](const Dim& dim) { return format("Dim('{}', {})", dim.name(), dim.max()); });
 
   nb::class_<TensorType>(module, "TensorType", "The element type and layout of an input or output.")

@@ -39,6 +39,8 @@ from fusewright._graph import Graph, PackedType, load_graph, new_kernel_graph
 from fusewright._optimizer.config import OptimizationConfig
 
 if TYPE_CHECKING:
+    from fusewright import quant as quant
+    from fusewright import tiling as tiling
     from fusewright._optimizer.concurrent import ConcurrentBenchmark as ConcurrentBenchmark
     from fusewright._optimizer.energy import EnergyProfiler as EnergyProfiler
     from fusewright._optimizer.monitor import PerformanceMonitor as PerformanceMonitor
@@ -57,6 +59,8 @@ else:
     }
 
     def __getattr__(name):
+        if name in ("quant", "tiling"):
+            return importlib.import_module(f"fusewright.{name}")
         if name not in _WITH_TORCH:
             raise AttributeError(f"module 'fusewright' has no attribute {name!r}")
         try:

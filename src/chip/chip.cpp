@@ -14,6 +14,7 @@ Chip chip_for_target(std::string_view target) {
     if (spec->gpu.target == target) return spec->gpu;
     targets.push_back(spec->gpu.target);
   }
+  targets.emplace_back("triton");
   throw ValueError(
       format("there is no code generator for the target '{}'; choose one of {}", excerpt(target), join(targets)));
 }

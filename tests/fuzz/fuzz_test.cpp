@@ -64,9 +64,11 @@ TEST(Fuzz, LargeContractionsReachTheMatrixUnits) {
 TEST(Recipes, RepeatAndUseNearlyEveryOperator) {
   EXPECT_EQ(to_string(random_recipe(7, 1 << 16)), to_string(random_recipe(7, 1 << 16)));
   std::set<std::string> used;
-  for (u64 seed = 0; seed < 1500; ++seed) {
-    const Family family = seed < 1400 ? Family::Any : seed < 1480 ? Family::Indexed : Family::Quantized;
-    for (const Operation& operation : random_recipe(seed, 1 << 13, family).operations) used.insert(operation.name);
+  for (const auto& [family, count] :
+       {std::pair<Family, u64>{Family::Any, 1400}, {Family::Indexed, 100}, {Family::Quantized, 20}}) {
+    for (u64 seed = 0; seed < count; ++seed) {
+      for (const Operation& operation : random_recipe(seed, 1 << 13, family).operations) used.insert(operation.name);
+    }
   }
   std::vector<std::string_view> unused;
   for (const Operator& op : operators()) {

@@ -54,13 +54,17 @@ def test_optimize_saves_a_kernel_that_runs(graph_file, tmp_path, capsys):
     result = json.loads(capsys.readouterr().out)
     assert (result["written"], result["report"]["stop_reason"]) == ([saved], "untimed")
     assert (fw.load(saved)(np.ones((4, 5), np.float32)) == 3).all()
+    assert main(["simulate", saved, "--strict"]) == 0
 
 
 def test_emit_writes_source_and_compiles_nothing(graph_file, tmp_path, capsys):
-    assert main(["optimize", graph_file, "--emit", "cpu", "sm_90a", "--emit-dir", str(tmp_path / "out"), "--json"]) == 0
+    targets = ["cpu", "sm_90a", "gfx942", "triton:sm_90"]
+    assert main(["optimize", graph_file, "--emit", *targets, "--emit-dir", str(tmp_path / "out"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["report"] is None
     assert "__global__" in (tmp_path / "out/triple.sm_90a.cu").read_text()
     assert "__global__" not in (tmp_path / "out/triple.cpu.cpp").read_text()
+    assert "CDNA" in (tmp_path / "out/triple.gfx942.hip").read_text()
+    assert "triton.jit" in (tmp_path / "out/triple.triton-sm_90.py").read_text()
 
 
 def test_doctor_runs_a_kernel():

@@ -1,5 +1,6 @@
 """Extents that each call binds."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,10 @@ def test_reductions_along_an_inner_dim_leave_out_the_padding():
         np.testing.assert_allclose(got, wanted, rtol=1e-5)
     with pytest.raises(ValueError, match="makes length 2, but it is 3 before"):
         graph(a, b[:2])
+
+
+def test_a_dim_can_be_copied():
+    assert copy.deepcopy(fw.Dim("rows", 4)) == fw.Dim("rows", 4)
 
 
 def test_what_padding_would_change_is_refused():

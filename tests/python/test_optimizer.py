@@ -55,6 +55,12 @@ def error(result, expected):
     return float((result - expected).detach().norm() / expected.detach().norm())
 
 
+def test_the_sample_does_not_move_the_statistics_of_a_model_in_training_mode(x):
+    norm = nn.BatchNorm1d(32)
+    optimized(norm, x + 5)
+    assert (norm.running_mean == 0).all() and norm.num_batches_tracked == 0
+
+
 @torch.no_grad()
 def test_the_result_is_called_like_the_model_and_shares_its_weights(block, x):
     result = optimized(block, {"x": x})

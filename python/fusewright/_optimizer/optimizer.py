@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -97,7 +98,7 @@ class Optimizer:
         result = OptimizedModel(with_forward(converted, forward), report)
         if sample_input is not None:
             args, kwargs = arguments_of(sample_input)
-            with torch.no_grad():
+            with torch.no_grad(), _statistics_kept(converted):
                 result(*args, **kwargs)
         return result
 
@@ -108,6 +109,18 @@ class Optimizer:
                 f"optimize: the model is on {device}, but the back end {self.backend!r} needs it on {wanted}; "
                 f"move it with model.to({wanted!r}), or leave the back end out"
             )
+
+
+@contextlib.contextmanager
+def _statistics_kept(model: nn.Module) -> Iterator[None]:
+    """In training mode, a call would move the running statistics of the model's batch norms."""
+    norms = [each for each in model.modules() if each.training and getattr(each, "track_running_stats", False)]
+    saved = [(buffer, buffer.clone()) for norm in norms for buffer in norm.buffers()]
+    try:
+        yield
+    finally:
+        for buffer, before in saved:
+            buffer.copy_(before)
 
 
 def chip_of(backend: str | tiling.Chip) -> tiling.Chip | None:

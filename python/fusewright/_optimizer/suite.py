@@ -55,6 +55,7 @@ class BenchmarkSuite:
         """The figures of each back end. One that cannot run here has only `available`, False, and a `reason`."""
         check_count("run_benchmark: iterations", iterations)
         check_count("run_benchmark: warmup_iterations", warmup_iterations, 0)
+        self.results = {}
         with inference(self.model) as model:
             expected = _floats_of(Placed(model, self.test_data, EAGER, None)())
             for backend in self.backends:

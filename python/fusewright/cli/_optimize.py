@@ -17,6 +17,8 @@ from . import _common
 
 # The most searches that wait on a cluster at once. Each has a thread here.
 _MOST_PENDING = 256
+# By how a target's name starts.
+_EXTENSIONS = {"cpu": "cpp", "triton": "py", "gfx": "hip", "maca": "maca", "": "cu"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="TARGET",
-        help="write the model's first choice for cpu, sm_80 or sm_90a; without -o, nothing is compiled",
+        help="write the model's first choice for a target such as cpu or sm_90a; without -o, nothing is compiled",
     )
     parser.add_argument(
         "--emit-dir", type=Path, default=Path(), metavar="FOLDER", help="where --emit writes (default: here)"
@@ -118,6 +120,7 @@ def _show_all(jobs: Mapping[Path, Callable[[], _Result]], as_json: bool) -> None
 
 def _write_source(folder: Path, stem: str, target: str, text: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{stem}.{target}.{'cpp' if target == 'cpu' else 'cu'}"
+    extension = next(each for start, each in _EXTENSIONS.items() if target.startswith(start))
+    path = folder / f"{stem}.{target.replace(':', '-')}.{extension}"
     path.write_text(text, encoding="utf-8")
     return path

@@ -10,6 +10,7 @@ from typing import Any
 
 import fusewright as fw
 from fusewright import tiling
+from fusewright._graph import is_saved_kernel
 from fusewright._units import scaled
 from fusewright.tiling._simulate import trace_of
 
@@ -19,7 +20,7 @@ _OPERATORS_SHOWN = 15
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", type=Path, metavar="FILE", help="a graph, if it ends in .json, or else an op trace")
+    parser.add_argument("program", type=Path, metavar="FILE", help="a graph (.json), a saved kernel, or an op trace")
     _model.add_chip_arguments(parser, "with --sweep, draw latency and energy")
     parser.add_argument(
         "--ranks", type=_common.positive, help="the ranks of each collective (default: the trace's or the node's)"
@@ -29,10 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _read(path: Path, strict: bool) -> tiling.Trace:
-    if path.suffix.lower() == ".json":
-        graph = fw.new_kernel_graph()
-        graph.from_json(path)
-        return trace_of(graph)
+    if path.suffix.lower() == ".json" or is_saved_kernel(path):
+        return trace_of(fw.load_graph(path))
     trace = tiling.read_trace(path)
     # If no line is a record, the file is no trace, and the simulation says so in one line.
     for line, reason in trace.problems if trace else []:
