@@ -239,10 +239,9 @@ std::vector<RankedSchedule> GpuMappings::near(const GpuMapping& from) const {
     }
   }
   if (from.copy == Copy::Engine) {
-    if (from.persistent || program_.tile_count(program_.nest.output_axes()) > chip_.cores) {
+    if (from.persistent || program_.tile_count(program_.nest.output_axes()) > chip_.cores)
       change(&GpuMapping::persistent, !from.persistent);
-      change(&GpuMapping::sharers, from.sharers == 1 ? 2 : 1);
-    }
+    change(&GpuMapping::sharers, from.sharers == 1 ? 2 : 1);
     change(&GpuMapping::turns, !from.turns);
   }
   if (schedule.tiling.split > 1) change(&GpuMapping::scatter, !from.scatter);
