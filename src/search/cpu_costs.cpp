@@ -396,7 +396,8 @@ CpuCosts::Cost CpuCosts::block_cost(int reduction, const CpuUpdate& update) {
     const PassWork& work = work_.stages[stage];
     const int axis = contiguous_axis_[id] = stage_axis(staged_.stages[stage], update.vector_axis);
     const double bytes = 4.0 * chip_.lanes * vectors(work.axes, axis);
-    const double cycles = overlapped(fill_cycles(work.arithmetic, work.axes, axis, axis), traffic_[id].cycles);
+    const int along = stage_fill_axis(staged_.stages[stage], axis, tiles_, chip_.lanes);
+    const double cycles = overlapped(fill_cycles(work.arithmetic, work.axes, along, axis), traffic_[id].cycles);
     const double misses = far_miss_cycles * vectors(work.axes, axis) * overflow(3 * bytes, chip_.l2_bytes);
     total.cycles += repeats_[id] * (cycles + (bytes * cycles_per_byte(3 * bytes)) + misses);
     total.scratch_bytes += 2 * bytes;

@@ -55,6 +55,38 @@ std::vector<Expr> shared_values(const Nest& nest) {
   return nodes;
 }
 
+bool is_read_in_one_loop(const Nest& nest, const Expr& load) {
+  std::vector<Axes> loops;
+  for (const Reduction& reduction : nest.reductions) {
+    if (std::ranges::count(nodes_of({reduction.term}, Op::Load), load) != 0) loops.push_back(reduction.over);
+  }
+  return std::ranges::count(loops, loops.front()) == count_of(loops);
+}
+
+/// The loads of a value that have an element for each pair of a product's rows and columns, as a mask in memory does.
+/// The product's lanes may run across them.
+std::vector<Expr> loads_beside_sums(const Nest& nest, const Expr& value) {
+  std::vector<Expr> found;
+  for (const Expr& used : nodes_of({value}, Op::State)) {
+    if (used->id >= count_of(nest.reductions)) continue;
+    const Reduction& sum = nest.reductions[used->id];
+    const std::optional<Contraction> product = as_contraction(sum.monoid, sum.over, sum.term);
+    if (!product) continue;
+    for (const Expr& load : nodes_of({value}, Op::Load)) {
+      if (load->kind != Kind::Integer && load->operands.empty() && turnable_axis(*load) >= 0 &&
+          depends_on(load, product->left_axes) && depends_on(load, product->right_axes) &&
+          std::ranges::count(found, load) == 0 && is_read_in_one_loop(nest, load))
+        found.push_back(load);
+    }
+  }
+  return found;
+}
+
+/// Scratch memory holds a boolean load as 0 or 1.
+Expr as_stored(const Expr& value) {
+  return value->op == Op::Load && value->kind == Kind::Boolean ? select(value, constant(1), constant(0)) : value;
+}
+
 }  // namespace
 
 StagedNest with_stages(const Nest& nest) {
@@ -62,9 +94,10 @@ StagedNest with_stages(const Nest& nest) {
   const int first = count_of(nest.reductions);
   const auto with_states = [&](const Expr& expr) {
     return staged.stages.empty() ? expr : rewrite(expr, [&](const Expr& node) {
-      const auto found = std::ranges::find(staged.stages, node);
+      const auto found = std::ranges::find(staged.stages, as_stored(node));
       if (found == staged.stages.end()) return node;
-      return state(first + static_cast<int>(found - staged.stages.begin()), Kind::Real, node->axes);
+      const Expr stored = state(first + static_cast<int>(found - staged.stages.begin()), Kind::Real, node->axes);
+      return node->kind == Kind::Real ? stored : make(Op::Less, {constant(0), stored});
     });
   };
   std::vector<u64> stage_needs;
@@ -73,11 +106,16 @@ StagedNest with_stages(const Nest& nest) {
     for (const Expr& used : nodes_of({expr}, Op::State)) needs |= used->id < first ? 0 : stage_needs[used->id - first];
     return needs;
   };
-  for (const Expr& shared : shared_values(nest)) {
-    const Expr value = with_states(shared);
-    if (count_of(staged.stages) == max_stages || !is_costly(value)) continue;
+  const auto add_stage = [&](const Expr& value) {
+    if (count_of(staged.stages) == max_stages) return;
     stage_needs.push_back(needs_of(value) | (u64{1} << staged.stages.size()));
     staged.stages.push_back(value);
+  };
+  for (const Expr& shared : shared_values(nest)) {
+    const Expr value = with_states(shared);
+    if (!is_costly(value)) continue;
+    for (const Expr& load : loads_beside_sums(nest, value)) add_stage(as_stored(load));
+    add_stage(with_states(shared));
   }
   for (Reduction& reduction : staged.nest.reductions) {
     reduction.exact_term = distinct_exact_term(reduction);
@@ -101,6 +139,12 @@ std::vector<Expr> reused_by_stores(const Nest& nest) {
 
 int stage_axis(const Expr& stage, int users_axis) {
   return std::ranges::count(stage->axes, users_axis, &Axis::id) != 0 ? users_axis : stage->axes.back().id;
+}
+
+int stage_fill_axis(const Expr& stage, int layout_axis, const std::vector<i64>& tiles, int lanes) {
+  const Expr& source = stage->op == Op::Select ? stage->operands[0] : stage;
+  const int along = stage == as_stored(source) ? turnable_axis(*source) : -1;
+  return along >= 0 && is_worth_turning(tiles[layout_axis], tiles[along], lanes) ? along : layout_axis;
 }
 
 Expr distinct_exact_term(const Reduction& reduction) {

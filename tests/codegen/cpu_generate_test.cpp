@@ -198,6 +198,16 @@ TEST(CpuGenerate, AWindowSkipsStepsAndKeepsMaskedNansOut) {
   }
 }
 
+TEST(CpuGenerate, AMaskInMemoryIsReadInWholeVectors) {
+  const Plan plan = attention_where(
+      [](Graph& graph, const Tensor&, const Tensor&) { return graph.new_input({tokens, tokens}, DType::Bool); });
+  const Schedule schedule = cut_along(plan, tokens, 64, host_chip());
+  const KernelSource source = generate_cpu(tile_program(plan.steps[0].nest, schedule.tiling),
+                                           std::get<CpuMapping>(schedule.mapping), host_chip(), "kernel");
+  EXPECT_NE(source.body.find("load<Bool>"), std::string::npos);
+  expect_right(plan, {schedule}, host_chip());
+}
+
 TEST(CpuGenerate, ALengthInMemoryMayHaveAnyValue) {
   const Plan plan = attention_where([](Graph& graph, const Tensor&, const Tensor& key) {
     return graph.less(key, graph.new_input({1}, DType::Int64));

@@ -101,6 +101,16 @@ TEST(CpuSchedules, CheapWorkIsFusedButALargeProductIsNotRepeated) {
             2);
 }
 
+TEST(CpuSchedules, AttentionWithABiasInMemoryKeepsNoScores) {
+  const Program program = parse_program(R"(
+      input q: float32[4096, 64]; input key: float32[4096, 64]; input v: float32[4096, 64]
+      input bias: float32[4096, 4096]
+      let s[m < 4096, k < 4096] = sum(d < 64: q[m, d] * key[k, d]) + bias[m, k]
+      let e[m < 4096, k < 4096] = exp(s[m, k] - max(j < 4096: s[m, j]))
+      output float32[m < 4096, n < 64] = sum(k < 4096: e[m, k] * v[k, n]) / sum(k < 4096: e[m, k]))");
+  EXPECT_EQ(partition(program, test_chip(2), 1)[0].steps.size(), 1);
+}
+
 TEST(CpuSchedules, EveryCandidateIsDistinctRankedAndGenerates) {
   const Nest nest = product(13, 1003, 301, true);
   const auto space = cpu_schedule_space(nest, test_chip(2));

@@ -48,7 +48,7 @@ def test_causal_attention_is_one_kernel(function, shared_heads):
     assert len(through_the_back_end(function, *attention_inputs(shared_heads)).kernels) == 1
 
 
-# PyTorch writes the second one out. The CPU's model ranks one kernel and several alike here, so either may come first.
+# PyTorch writes the second one out. Scores this few may be kept, so the count of kernels depends on the processor.
 @pytest.mark.parametrize(("scale", "width"), [(0.3, 32), (None, 48)])
 def test_a_mask_in_memory_and_its_empty_row_agree_with_eager(scale, width):
     through_the_back_end(lambda q, k, v, mask: attention(q, k, v, mask, scale=scale), *attention_inputs(width=width))

@@ -185,7 +185,9 @@ class LoopWriter {
     for (int s = 0; s < count_of(staged_.stages); ++s) {
       if ((stages & bit(s)) == 0) continue;
       const ScratchTile& stage = tile(count_of(reductions_) + s);
-      in_scope([&] { Point(kernel_, stage.axes.back(), {staged_.stages[s]}).fill(stage, staged_.stages[s]); });
+      const Expr& value = staged_.stages[s];
+      const int along = stage_fill_axis(value, stage.axes.back().id, program_.tiling.tiles, kernel_.lanes);
+      in_scope([&] { Point(kernel_, program_.nest.axes[along], {value}).fill(stage, value); });
     }
   }
 
