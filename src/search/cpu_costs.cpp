@@ -164,7 +164,7 @@ CpuCosts::Traffic CpuCosts::traffic(const std::vector<CpuAccess>& accesses, doub
       sum.cycles += bytes * rate * (1 + (far_share * (slowdown - 1))) / repeats;
       sum.far_cycles += bytes * rate * far_share * slowdown / repeats;
     };
-    add(fresh, memory_cycles_per_byte_, 1);
+    add(fresh * access.crossings, memory_cycles_per_byte_, 1);
     const double before = sum.far_cycles;
     add(shared, cycles_per_byte(access.bytes), overflow(access.bytes, chip_.l2_bytes));
     sum.shared_cycles += sum.far_cycles - before;

@@ -174,7 +174,10 @@ class CpuScheduleSpace final : public ScheduleSpace {
       const Tiles cut = first_tiles(true);
       const Tiles whole = first_tiles(false);
       const bool starts_cut = cut == whole || seconds_of(cut, std::nullopt) * 0.95 <= seconds_of(whole, std::nullopt);
-      rough_ = complete(descend(starts_cut ? cut : whole, false, std::nullopt), std::nullopt);
+      Tiles tiles = descend(starts_cut ? cut : whole, false, std::nullopt);
+      if (seconds_of(cached_tiles(), std::nullopt) < seconds_of(tiles, std::nullopt))
+        tiles = descend(cached_tiles(), false, std::nullopt);
+      rough_ = complete(tiles, std::nullopt);
       if (!rough_) rough_ = complete(Tiles(axes_.size(), 1), std::nullopt);
     }
     return rough_;

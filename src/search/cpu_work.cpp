@@ -147,6 +147,7 @@ class Counter {
                {.axes = work.axes, .cycles = 1 + (2 * conversion_cycles(nest_.buffers[store.buffer].dtype))});
       add_gathers(work.arithmetic, store.offset, store.offset.axes(), true, lanes_);
       work.accesses.push_back(access(store.buffer, store.offset));
+      work.accesses.back().crossings = 2;
     }
     return work;
   }

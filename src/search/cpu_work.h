@@ -53,6 +53,8 @@ struct CpuAccess {
   std::vector<Step> steps;
   /// No earlier access brings the same data.
   bool first = true;
+  /// How often a new line passes between memory and the caches. One that is written is read first.
+  double crossings = 1;
 };
 
 /// One way to lay a contraction on a register tile.
