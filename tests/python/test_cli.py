@@ -67,6 +67,13 @@ def test_emit_writes_source_and_compiles_nothing(graph_file, tmp_path, capsys):
     assert "triton.jit" in (tmp_path / "out/triple.triton-sm_90.py").read_text()
 
 
+def test_a_name_that_the_locale_lacks_is_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    arguments = ["tile", "8", "8", "8", "--set", "title=Zo\u00eb"]
+    done = subprocess.run([sys.executable, "-m", "fusewright", *arguments], capture_output=True, check=True)
+    assert rb"Zo\xeb" in done.stdout
+
+
 def test_doctor_runs_a_kernel():
     done = subprocess.run([sys.executable, "-m", "fusewright", "doctor", "--json"], capture_output=True, check=True)
     assert {each["name"]: each["state"] for each in json.loads(done.stdout)["backends"]}["cpu"] == "works"
