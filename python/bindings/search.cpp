@@ -1,11 +1,13 @@
 // The entry points that take long. They release the GIL.
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <chrono>
 #include <exception>
 
 #include "bindings.h"
+#include "driver/sandbox_server.h"
 #include "driver/superoptimize.h"
 #include "fusewright/graph.h"
 #include "graph/lower.h"
@@ -114,6 +116,12 @@ void bind_search(nb::module_& module) {
         self.earlier_timings.push_back({std::move(kernel), std::move(schedule), seconds});
       });
   module.def("superoptimize", superoptimize, "graph"_a, "options"_a, "display"_a.none(), "on_timing"_a = nb::none());
+  module.def("serve_candidates", [] { sandbox::serve(); });
+  module.def("set_server_command", [](const std::vector<nb::bytes>& words) {
+    std::vector<std::string> command;
+    for (const nb::bytes& word : words) command.emplace_back(word.c_str(), word.size());
+    sandbox::set_server_command(std::move(command));
+  });
   module.def("find_cached", [](const Graph& graph, const Options& options) -> nb::object {
     auto kernel = find_cached(family_of(graph), options);
     return kernel ? wrap(std::move(*kernel)) : nb::none();

@@ -56,9 +56,14 @@ def announce_nvidia_wheels() -> None:
 
 
 def announce_python() -> None:
-    """Tells the core which Python to run Triton in."""
-    if sys.executable:
-        os.environ.setdefault("FUSEWRIGHT_PYTHON", sys.executable)
+    """Tells the core which Python to run Triton and candidates in."""
+    if not sys.executable:
+        return
+    os.environ.setdefault("FUSEWRIGHT_PYTHON", sys.executable)
+    if not getattr(sys, "frozen", False):  # That program would start the application again.
+        serve = "import sys; sys.path.append(sys.argv[1]); import _core; _core.serve_candidates()"
+        folder = os.path.dirname(os.path.abspath(_core.__file__))
+        _core.set_server_command([os.fsencode(word) for word in (sys.executable, "-I", "-S", "-c", serve, folder)])
 
 
 def is_backend_available(name: str) -> bool:

@@ -238,6 +238,10 @@ Bundle parse_bundle(std::string_view text) {
   return bundle;
 }
 
+std::string kernel_text(const CompiledKernel& kernel) { return dump(kernel); }
+
+CompiledKernel parse_kernel(std::string_view text) { return Json::parse(text).get<CompiledKernel>(); }
+
 }  // namespace fw
 
 std::string fusewright::Report::to_json() const { return fw::dump(*this, 2); }

@@ -74,4 +74,8 @@ std::string bundle_text(const Bundle& bundle);
 /// Throws ValueError if the text is no bundle, is damaged, or is of a later version.
 Bundle parse_bundle(std::string_view text);
 
+/// One kernel as a bundle has it, for another process of this build.
+std::string kernel_text(const CompiledKernel& kernel);
+CompiledKernel parse_kernel(std::string_view text);
+
 }  // namespace fw

@@ -34,9 +34,10 @@ void record_rejection(fusewright::Report& report, const Monitor& monitor, std::s
   if (count_of(report.rejected) < max_rejections) report.rejected.push_back({std::move(candidate), std::move(reason)});
 }
 
-CandidatePool::CandidatePool(Device& device, const Chip& chip, Monitor& monitor, fusewright::Report& report,
+CandidatePool::CandidatePool(Sandbox& sandbox, const Chip& chip, Monitor& monitor, fusewright::Report& report,
                              std::optional<DiskCache> memory, std::string memory_key)
-    : device_(&device),
+    : sandbox_(&sandbox),
+      device_(&sandbox.device()),
       chip_(&chip),
       monitor_(&monitor),
       report_(&report),
@@ -97,6 +98,8 @@ const std::vector<Candidate*>& CandidatePool::library_calls(Family& family, cons
     for (const LibraryCall& call : library.calls_for(*product)) {
       const std::string text = format("{}: {}, algorithm {}", library.name(), *product, calls.size() + 1);
       const int arguments = count_of(family.nest.buffers) + (call.scratch_bytes > 0 ? 1 : 0);
+      // Not in the initializer, whose members GCC 12 destroys twice if a later one throws.
+      const std::shared_ptr<const Function> function = sandbox_->load({.library = call});
       calls.push_back(&(family.members[text] = {.id = candidates_++,
                                                 .family = &family,
                                                 .schedule = family.ranked[0]->schedule,
@@ -107,7 +110,7 @@ const std::vector<Candidate*>& CandidatePool::library_calls(Family& family, cons
                                                            .launch = {.arguments = arguments},
                                                            .contractions = {library.name()}},
                                                 .library = call,
-                                                .function = library.load(call)}));
+                                                .function = function}));
       ++report_->candidates;
     }
   } catch (const BackendError& error) {
@@ -214,7 +217,8 @@ std::string CandidatePool::compile_once(const KernelSource& source, const std::f
 
 void CandidatePool::load(Candidate& candidate) {
   try {
-    candidate.function = device_->load(candidate.binary, candidate.source.name, candidate.source.launch);
+    candidate.function =
+        sandbox_->load({{.name = candidate.source.name, .launch = candidate.source.launch}, candidate.binary});
   } catch (const DeviceLost&) {
     throw;
   } catch (const Error& error) {

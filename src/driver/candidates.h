@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "driver/monitor.h"
+#include "driver/sandbox.h"
 #include "runtime/device.h"
 #include "runtime/disk_cache.h"
 #include "runtime/library.h"
@@ -38,7 +39,7 @@ struct Candidate {
   std::optional<LibraryCall> library;
   /// Set once it is built.
   std::shared_ptr<const Function> function;
-  /// Why it cannot be built.
+  /// Why it cannot be built, or must not run again.
   std::string fault;
 
   [[nodiscard]] bool is_pending() const { return !function && fault.empty(); }
@@ -69,7 +70,7 @@ void record_rejection(fusewright::Report& report, const Monitor& monitor, std::s
 class CandidatePool {
  public:
   /// `memory` holds the winning schedules of earlier searches, under keys that start with `memory_key`.
-  CandidatePool(Device& device, const Chip& chip, Monitor& monitor, fusewright::Report& report,
+  CandidatePool(Sandbox& sandbox, const Chip& chip, Monitor& monitor, fusewright::Report& report,
                 std::optional<DiskCache> memory, std::string memory_key);
 
   Family& family_of(const Nest& nest);
@@ -102,7 +103,8 @@ class CandidatePool {
   std::string compile_once(const KernelSource& source, const std::function<bool()>& cancelled);
   void load(Candidate& candidate);
 
-  Device* device_;
+  Sandbox* sandbox_;
+  const Device* device_;
   const Chip* chip_;
   Monitor* monitor_;
   fusewright::Report* report_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "driver/sandbox_session.h"
 #include "driver/units.h"
 
 namespace fw {
@@ -32,9 +33,11 @@ void add_to_report(fusewright::Report& report, const fusewright::Report& other) 
   report.from_cache &= other.from_cache;
   if (report.stop_reason == "converged" || other.stop_reason == "interrupted") report.stop_reason = other.stop_reason;
   for (const std::string& check : other.checks) {
-    if (check.find("NOT PROVED") != std::string::npos || check.find("OUTSIDE") != std::string::npos)
-      report.checks.push_back(check);
+    const bool is_doubt = check.find(": NOT ") != std::string::npos || check.find("OUTSIDE") != std::string::npos;
+    if (is_doubt && std::ranges::count(report.checks, check) == 0) report.checks.push_back(check);
   }
+  std::ranges::copy_if(other.rejected, std::inserter(report.rejected, report.rejected.begin()),
+                       [](const fusewright::Rejected& each) { return sandbox::Fault::is_reason(each.reason); });
 }
 
 Bundle joined_stages(const RankedProgram& ranked, const Staging& staging, const std::vector<Bundle>& parts) {

@@ -15,7 +15,7 @@ namespace fw {
 void append_part(Bundle& whole, const Bundle& part, std::vector<int> numbers, int first_check,
                  std::vector<BundleStep>& steps);
 
-/// Adds the costs and the doubts of another search.
+/// Adds the costs, the doubts and the faults of another search.
 void add_to_report(fusewright::Report& report, const fusewright::Report& other);
 
 /// `parts` has a bundle for each stage. The sums over ranks become steps between theirs.

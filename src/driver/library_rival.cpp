@@ -32,7 +32,7 @@ std::optional<double> LibraryRival::measure(Trial trial) {
     monitor_->log(format("not timed\t{}\t{}", trial.label(), error.what()));
     return std::nullopt;
   }
-  if (!best_ || trial.seconds < best_->seconds) best_ = trial;
+  if (trial.seconds < (best_ ? best_->seconds : never)) best_ = trial;
   return trial.seconds;
 }
 

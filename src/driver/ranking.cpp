@@ -75,7 +75,8 @@ RankingResult measure_ranking(const Program& program, const Backend& backend, co
   require(first >= 1 && width >= first, "ranking: a sweep of {} schedules cannot hold the first {}", width, first);
   Monitor monitor(options, "ranking");
   fusewright::Report report;
-  CandidatePool pool(*backend.device, backend.chip, monitor, report, std::nullopt, "");
+  Sandbox sandbox(*backend.device, monitor);
+  CandidatePool pool(sandbox, backend.chip, monitor, report, std::nullopt, "");
   const Shortlist shortlist = make_shortlist(program, backend.chip, monitor);
   const std::vector<Contender> contenders = contenders_of(shortlist, pool);
   const auto contender =
@@ -84,7 +85,7 @@ RankingResult measure_ranking(const Program& program, const Backend& backend, co
   Family& family = *contender->families.front();
   pool.rank({&family});
 
-  Workbench bench(program, make_check_data(program, {.seconds = 0.1, .seed = options.seed}), *backend.device, monitor);
+  Workbench bench(program, make_check_data(program, {.seconds = 0.1, .seed = options.seed}), sandbox, monitor);
   Trials trials(pool, bench, monitor, report);
   Sweep sweep(*contender, pool, trials, monitor);
   sweep.add(family.ranked, first, no_limit);

@@ -14,7 +14,7 @@ using fw::duration_text;
 using fw::format;
 
 constexpr int max_rejections_shown = 3;
-constexpr std::size_t max_line_length = 160;
+constexpr std::size_t max_reason_length = 80;
 
 std::string section(std::string_view title, const std::vector<std::string>& lines) {
   return lines.empty() ? "" : format("{}\n  {}\n", title, fw::join(lines, "\n  "));
@@ -56,7 +56,7 @@ std::vector<std::string> rejection_lines(const Report& report) {
     }
     const std::string line = format("{}: {}", rejected.candidate, rejected.reason);
     // Cut at a space, which cannot fall inside a character.
-    const std::size_t end = std::min(line.find('\n'), line.find(' ', max_line_length));
+    const std::size_t end = std::min(line.find('\n'), line.find(' ', rejected.candidate.size() + max_reason_length));
     lines.push_back(end == std::string::npos ? line : line.substr(0, end) + " ...");
   }
   return lines;

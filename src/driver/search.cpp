@@ -41,7 +41,8 @@ class Search {
         chip_(&chip),
         library_(library),
         monitor_(&monitor),
-        pool_(device, chip, monitor, report_, std::move(schedule_memory), std::move(memory_key)) {}
+        sandbox_(device, monitor),
+        pool_(sandbox_, chip, monitor, report_, std::move(schedule_memory), std::move(memory_key)) {}
 
   Bundle run() {
     list_plans();
@@ -51,6 +52,7 @@ class Search {
 
     Tuning tuning = budget() > 0 ? improve(*first) : Tuning{.finalists = {*first}};
     const bool interrupted = monitor_->interrupted();
+    bench_->set_stage(Workbench::Stage::LastChecks);
     const Finding winner = choose_winner(std::move(tuning.finalists));
 
     report_.stop_reason = "converged";
@@ -104,7 +106,7 @@ class Search {
 
     monitor_->begin("checking");
     const Charge charge(report_.verify_seconds);
-    bench_.emplace(*program_, std::move(*data), *device_, *monitor_);
+    bench_.emplace(*program_, std::move(*data), sandbox_, *monitor_);
     trials_.emplace(pool_, *bench_, *monitor_, report_);
   }
 
@@ -118,6 +120,7 @@ class Search {
   }
 
   Tuning improve(const Trial& first) {
+    bench_->set_stage(Workbench::Stage::Tuning);
     std::optional<LibraryRival> rival;
     if (library_ != nullptr) rival.emplace(pool_, *trials_, *monitor_, *library_, device_->is_host());
     if (rival) rival->enter(contenders_);
@@ -243,6 +246,9 @@ class Search {
     report_.forms = shortlist_.forms;
     report_.plans = count_of(shortlist_.plans);
     report_.checks = checks_of(winner);
+    if (!sandbox_.why_not_isolated().empty())
+      report_.checks.push_back("candidates: NOT ISOLATED, but run in the caller's process: " +
+                               sandbox_.why_not_isolated());
     report_.error = winner.comparison.error;
     describe(*program_, trial, *chip_, report_);
     bundle.report = report_;
@@ -255,6 +261,7 @@ class Search {
   const VendorLibrary* library_;
   Monitor* monitor_;
   fusewright::Report report_;
+  Sandbox sandbox_;
   CandidatePool pool_;
   Shortlist shortlist_;
   std::vector<Contender> contenders_;

@@ -50,7 +50,8 @@ std::string result_key(const std::string& machine, const VendorLibrary* library,
                        const std::string& program_text) {
   const auto [latency, memory, energy] = options.objectives;
   return format("{}moves {}\nseed {}\nobjectives {} {} {}\nlibrary {}\n{}", machine, options.algebraic_moves,
-                options.seed, latency, memory, energy, library != nullptr ? library->identity() : "none", program_text);
+                options.seed, latency, memory, energy,
+                library != nullptr ? library->name() + file_identity(library->file()) : "none", program_text);
 }
 
 DiskCache result_cache() { return {default_cache_directory(), "kernels"}; }

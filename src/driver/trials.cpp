@@ -1,6 +1,8 @@
 #include "driver/trials.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "driver/resume.h"
 #include "driver/units.h"
@@ -36,13 +38,6 @@ Candidate* at_rank(const Family& family, int rank) {
     if (candidate->fault.empty() && rank-- >= 0) found = candidate;
   }
   return found;
-}
-
-[[noreturn]] void blame(const Trial& trial, const DeviceLost& error) {
-  throw DeviceLost(
-      format("{}, in {}. The GPU cannot be used again in this process; please report this, with the files that "
-             "FUSEWRIGHT_DEBUG=DIR writes",
-             error.what(), trial.label()));
 }
 
 std::string microseconds(double seconds) { return digits_text(seconds * 1e6, 5); }
@@ -111,42 +106,74 @@ std::optional<Trial> Trials::find_correct(const Contender& contender, double sto
   return std::nullopt;
 }
 
+bool Trials::is_condemned(const Trial& trial) const {
+  return std::ranges::any_of(trial.choice, [](const Candidate* each) { return !each->fault.empty(); }) ||
+         (!condemned_.empty() && condemned_.contains(trial.label()));
+}
+
+void Trials::condemn(const Trial& trial, const std::string& reason) {
+  condemned_.insert(trial.label());
+  std::vector<Candidate*> suspects = trial.choice;
+  if (suspects.size() > 1) std::erase_if(suspects, [&](const Candidate* each) { return proven_.contains(each); });
+  if (suspects.size() == 1) suspects[0]->fault = reason;
+  std::erase_if(passed_, [&](const Trial& other) { return is_condemned(other); });
+  // At the front, where a report's text shows it, and whatever the number of others.
+  const std::string culprit = suspects.size() == 1 ? suspects[0]->label() : trial.label();
+  monitor_->log(format("rejected\t{}\t{}", culprit, reason));
+  report_->rejected.insert(report_->rejected.begin(), {culprit, reason});
+}
+
+std::string Trials::survive(const Trial& trial, const std::function<void()>& work) {
+  if (is_condemned(trial)) return "it has hung or faulted before";
+  try {
+    work();
+    return "";
+  } catch (const sandbox::Fault& fault) {
+    condemn(trial, fault.what());
+    return fault.what();
+  } catch (const Abandoned& error) {
+    record_rejection(*report_, *monitor_, trial.label(), error.what());
+    return error.what();
+  } catch (const DeviceLost& error) {
+    throw DeviceLost(
+        format("{}, in {}. The GPU cannot be used again in this process; please report this, with the files that "
+               "FUSEWRIGHT_DEBUG=DIR writes",
+               error.what(), trial.label()));
+  }
+}
+
 Workbench::Check Trials::check(const Trial& trial, Tolerance tolerance) {
   const Charge charge(report_->verify_seconds);
   const Stopwatch watch;
   Workbench::Check result;
   try {
-    result = bench_->check(trial.plan(), functions_of(trial), tolerance);
+    const std::string mishap =
+        survive(trial, [&] { result = bench_->check(trial.plan(), functions_of(trial), tolerance); });
+    if (!mishap.empty()) return {{.passed = false, .reason = mishap}};
     if (!result.comparison) result.comparison.reason = "wrong against float64: " + result.comparison.reason;
-  } catch (const DeviceLost& error) {
-    blame(trial, error);
+  } catch (const DeviceLost&) {
+    throw;
   } catch (const BackendError& error) {
     result.comparison = {.passed = false, .reason = error.what()};
   }
   check_seconds_ = watch.seconds();
+  if (result.comparison) proven_.insert(trial.choice.begin(), trial.choice.end());
   if (!result.comparison) record_rejection(*report_, *monitor_, trial.label(), result.comparison.reason);
   return result;
 }
 
 bool Trials::repeats(const Trial& trial) {
   const Charge charge(report_->verify_seconds);
-  try {
-    if (bench_->repeats(trial.plan(), functions_of(trial))) return true;
-  } catch (const DeviceLost& error) {
-    blame(trial, error);
-  }
-  record_rejection(*report_, *monitor_, trial.label(), "its result differs from run to run");
-  return false;
+  bool is_steady = false;
+  if (!survive(trial, [&] { is_steady = bench_->repeats(trial.plan(), functions_of(trial)); }).empty()) return false;
+  if (!is_steady) record_rejection(*report_, *monitor_, trial.label(), "its result differs from run to run");
+  return is_steady;
 }
 
 double Trials::time(const Trial& trial, std::string_view stage, const Candidate* subject) {
   const Charge charge(report_->tune_seconds);
-  double seconds = 0;
-  try {
-    seconds = bench_->time(trial.plan(), functions_of(trial));
-  } catch (const DeviceLost& error) {
-    blame(trial, error);
-  }
+  double seconds = std::numeric_limits<double>::infinity();
+  if (!survive(trial, [&] { seconds = bench_->time(trial.plan(), functions_of(trial)); }).empty()) return seconds;
   announce_timing(trial, seconds, monitor_->options());
   if (monitor_->is_debugging()) {
     double modelled = 0;
@@ -164,8 +191,15 @@ void Trials::race(std::vector<Trial>& field, int turns, double stop_seconds) {
     for (std::size_t i = 0; i < field.size(); ++i) {
       if (monitor_->poll() || monitor_->elapsed() > stop_seconds) return;
       samples[i].push_back(time(field[i], "race"));
+      if (is_condemned(field[i])) {
+        field[i].seconds = samples[i].back();
+      } else if (std::isinf(samples[i].back())) {
+        return;
+      }
     }
-    for (std::size_t i = 0; i < field.size(); ++i) field[i].seconds = bench_->summary(samples[i]);
+    for (std::size_t i = 0; i < field.size(); ++i) {
+      if (!is_condemned(field[i])) field[i].seconds = bench_->summary(samples[i]);
+    }
   }
 }
 

@@ -35,7 +35,7 @@ struct Trial {
   [[nodiscard]] bool calls_library() const;
 };
 
-/// Checks and times trials, and keeps those that passed.
+/// Checks and times trials, and keeps those that passed. One that hangs or faults is reported, and never runs again.
 class Trials {
  public:
   Trials(CandidatePool& pool, Workbench& bench, Monitor& monitor, fusewright::Report& report);
@@ -49,9 +49,10 @@ class Trials {
   /// Whether the trial that was checked last gives the same bits again and again. If not, the report says so.
   bool repeats(const Trial& trial);
   /// For a trial that has passed its check. The log shows the candidate under test, if there is one.
+  /// Infinite if it hung, faulted or was abandoned.
   double time(const Trial& trial, std::string_view stage, const Candidate* subject = nullptr);
   /// Times trials in turns, so that drift and noise fall on all alike, and sets their seconds.
-  /// Stops when the search has run for `stop_seconds`; only whole turns count.
+  /// Stops when the search has run for `stop_seconds`; only whole turns count. One that hangs or faults gets infinity.
   void race(std::vector<Trial>& field, int turns, double stop_seconds);
 
   /// What the latest check cost, copying and comparing included.
@@ -63,6 +64,11 @@ class Trials {
  private:
   std::optional<Trial> build_attempt(const Contender& contender, int attempt, double stop_seconds);
 
+  /// Calls `work`, which runs the trial. Returns why that did not come to its end, or nothing.
+  std::string survive(const Trial& trial, const std::function<void()>& work);
+  void condemn(const Trial& trial, const std::string& reason);
+  [[nodiscard]] bool is_condemned(const Trial& trial) const;
+
   CandidatePool* pool_;
   Workbench* bench_;
   Monitor* monitor_;
@@ -70,6 +76,9 @@ class Trials {
   /// The number that `find_correct` has made, by contender.
   std::map<int, int> attempts_;
   std::set<std::string> attempted_;
+  std::set<std::string> condemned_;
+  /// Those that were part of a check that passed.
+  std::set<const Candidate*> proven_;
   std::vector<Trial> passed_;
   double check_seconds_ = 0;
 };

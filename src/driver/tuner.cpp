@@ -81,7 +81,9 @@ class Tuner {
       entries_.push_back({.contender = &contender});
       entries_.back().tried.resize(contender.families.size());
     }
-    enter(*std::ranges::find(entries_, first.contender, &Entry::contender), first);
+    Entry& opening = *std::ranges::find(entries_, first.contender, &Entry::contender);
+    if (!enter(opening, first)) enter_correct(opening);
+    if (!opening.best) return {{first}, true};
     set_pace(budget);
 
     const bool is_negligible = is_cpu_ && best_seconds() < negligible_cpu_seconds;
@@ -117,13 +119,32 @@ class Tuner {
     tuning_seconds_ = soft_end_ - now;
   }
 
-  void enter(Entry& entry, Trial trial) {
+  /// Returns false if the trial hangs or faults when it is timed.
+  bool enter(Entry& entry, Trial trial) {
     trial.seconds = trials_->time(trial, "first");
+    if (trial.seconds == never) return false;
     for (std::size_t family = 0; family < trial.choice.size(); ++family) {
       entry.tried[family][trial.choice[family]->id] = {trial.choice[family], 1};
     }
     entry.best = std::move(trial);
     monitor_->set_best(best_seconds());
+    return true;
+  }
+
+  void enter_correct(Entry& entry) {
+    while (const auto trial = trials_->find_correct(*entry.contender, hard_end_)) {
+      if (enter(entry, *trial)) return;
+    }
+  }
+
+  /// Takes the plan's best as a race has left it. If it hung or faulted there, the next best takes its place.
+  void update(Entry& entry, const Trial& raced) {
+    entry.best = raced;
+    if (raced.seconds != never) return;
+    for (const Trial& trial : trials_->passed()) {
+      if (trial.contender == entry.contender && trial.seconds > 0 && trial.seconds < entry.seconds())
+        entry.best = trial;
+    }
   }
 
   [[nodiscard]] double seconds_per_trial() const {
@@ -260,9 +281,7 @@ class Tuner {
     for (const Proposal& proposal : proposals) {
       if (proposal.taken == 0 || must_stop()) continue;
       Entry& entry = *proposal.entry;
-      if (!entry.best) {
-        if (const auto trial = trials_->find_correct(*entry.contender, hard_end_)) enter(entry, *trial);
-      }
+      if (!entry.best) enter_correct(entry);
       if (entry.best) gained |= improve(round, proposal);
     }
     // Each plan's time was taken at another moment.
@@ -283,11 +302,13 @@ class Tuner {
       if (check.comparison) {
         trial.seconds = is_hopeless ? check.seconds : trials_->time(trial, round.name, candidate);
         if (is_hopeless) monitor_->log(format("too slow to time\t{} s\t{}", check.seconds, candidate->label()));
+      }
+      const bool has_passed = check.comparison && trial.seconds != never;
+      if (has_passed) {
         trials_->keep(trial);
         screened.push_back(trial);
       }
-      entry.tried[proposal.family][candidate->id] = {candidate,
-                                                     check.comparison ? trial.seconds / entry.seconds() : never};
+      entry.tried[proposal.family][candidate->id] = {candidate, has_passed ? trial.seconds / entry.seconds() : never};
       ++trials_run_;
       monitor_->advance();
     }
@@ -309,14 +330,14 @@ class Tuner {
 
       field.push_back(*entry.best);
       trials_->race(field, turns, hard_end_);
-      entry.best = field.back();
+      update(entry, field.back());
       field.pop_back();
       for (const Trial& trial : field)
         tried[trial.choice[proposal.family]->id].second = trial.seconds / entry.seconds();
     }
     const Trial& winner = *std::ranges::min_element(field, {}, &Trial::seconds);
     const double ratio = winner.seconds / entry.seconds();
-    if (ratio > 1 - margin()) return false;
+    if (winner.seconds == never || ratio > 1 - margin()) return false;
     for (auto& standing : tried | std::views::values) standing.second /= ratio;
     entry.best = winner;
     monitor_->set_best(best_seconds());
@@ -328,7 +349,10 @@ class Tuner {
     field.reserve(entries.size());
     for (const Entry* entry : entries) field.push_back(*entry->best);
     trials_->race(field, turns, hard_end_);
-    for (std::size_t i = 0; i < field.size(); ++i) entries[i]->best = field[i];
+    for (std::size_t i = 0; i < field.size(); ++i) {
+      update(*entries[i], field[i]);
+      field[i] = *entries[i]->best;
+    }
     return field;
   }
 

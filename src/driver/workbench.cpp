@@ -36,8 +36,9 @@ i64 copies_needed(i64 bytes, const Device& device) {
   return std::clamp<i64>((device.is_host() ? max_host_copies_bytes : max_gpu_copies_bytes) / bytes, 1, wanted);
 }
 
-/// After this long, a run is taken never to end.
-double patience_for(const Plan& plan) { return std::max(10.0, 1000 * plan.modelled_seconds); }
+constexpr double long_patience_seconds = 10;
+constexpr double short_patience_seconds = 2;
+constexpr double least_grace_seconds = 0.25;
 
 DeviceTurn turn_at(const Device& device, Monitor& monitor) {
   return {device.shared_name(), [&] { return monitor.poll(); }};
@@ -45,38 +46,72 @@ DeviceTurn turn_at(const Device& device, Monitor& monitor) {
 
 }  // namespace
 
-Workbench::Workbench(const Program& program, CheckData data, Device& device, Monitor& monitor)
-    : data_(std::move(data)), program_(program), device_(&device), monitor_(&monitor) {
+Workbench::Workbench(const Program& program, CheckData data, Sandbox& sandbox, Monitor& monitor)
+    : data_(std::move(data)), program_(program), sandbox_(&sandbox), device_(&sandbox.device()), monitor_(&monitor) {
   for (const Output& output : program.outputs) {
     if (output.in_place && program.home_of(output.in_place.target->id) == output.in_place.target->id)
       updated_.push_back(output.in_place.target->id);
   }
+  with_tensors([] {});
+}
+
+void Workbench::with_tensors(const std::function<void()>& work) {
+  sandbox_->persist([&] {
+    if (generation_ != sandbox_->generation()) place_tensors();
+    work();
+  });
+}
+
+void Workbench::place_tensors() {
+  generation_ = 0;
+  memory_.clear();
+  inputs_.clear();
+  outputs_.clear();
+  results_.clear();
+  copies_.clear();
+  temporaries_ = nullptr;
+  temporaries_bytes_ = 0;
+  last_run_ = {};
+
+  const bool is_own_memory = device_->is_host() && !sandbox_->is_isolated();
   for (int id = 0; id < count_of(data_.inputs); ++id) {
     const HostTensor& input = data_.inputs[id];
     // Plans reach a version through its home. The reference keeps reading the data, so that is never written.
-    const bool is_copied = program.home_of(id) == id && (!device.is_host() || std::ranges::count(updated_, id) != 0);
+    const bool is_copied = program_.home_of(id) == id && (!is_own_memory || std::ranges::count(updated_, id) != 0);
     inputs_.push_back(is_copied ? allocate(input.bytes()) : input.data());
-    if (is_copied) in_pieces(&Device::upload, inputs_.back(), input.data(), input.bytes());
+    if (is_copied) in_pieces(&Sandbox::upload, inputs_.back(), input.data(), input.bytes());
   }
-  for (int number = 0; number < count_of(program.outputs); ++number) {
-    const InPlace& in_place = program.outputs[number].in_place;
-    const TensorType& type = program.stored_type(number);
+  for (int number = 0; number < count_of(program_.outputs); ++number) {
+    const InPlace& in_place = program_.outputs[number].in_place;
+    const TensorType& type = program_.stored_type(number);
     outputs_.push_back(in_place.is_partial() ? nullptr : allocate(type.span_bytes()));
-    results_.push_back(in_place ? inputs_[program.home_of(in_place.target->id)] : outputs_.back());
-    if (!device.is_host()) downloads_.emplace_back(type);
+    results_.push_back(in_place ? inputs_[program_.home_of(in_place.target->id)] : outputs_.back());
+    if (!is_own_memory && number == count_of(downloads_)) downloads_.emplace_back(type);
   }
+  generation_ = sandbox_->generation();
+}
+
+Patience Workbench::patience_for(const Plan& plan, int runs, bool is_new) const {
+  const double usual = runs * shortest_run_seconds_;
+  Patience patience{std::max({long_patience_seconds, 1000 * plan.modelled_seconds, 20 * usual})};
+  if (stage_ == Stage::LastChecks || !sandbox_->is_isolated()) return patience;
+  patience.grace_seconds = least_grace_seconds + (4 * usual);
+  if (stage_ == Stage::FirstResult) return patience;
+  patience.stop_seconds = monitor_->options().max_search_seconds;
+  if (is_new) patience.limit_seconds = std::max(short_patience_seconds, 20 * usual);
+  return patience;
 }
 
 void Workbench::restore_inputs() {
   for (const int id : updated_)
-    in_pieces(&Device::upload, inputs_[id], data_.inputs[id].data(), data_.inputs[id].bytes());
+    in_pieces(&Sandbox::upload, inputs_[id], data_.inputs[id].data(), data_.inputs[id].bytes());
 }
 
-void* Workbench::allocate(i64 bytes) { return memory_.emplace_back(device_->allocate(bytes)).get(); }
+void* Workbench::allocate(i64 bytes) { return memory_.emplace_back(sandbox_->allocate(bytes)).get(); }
 
 void Workbench::in_pieces(Transfer transfer, void* to, void* from, i64 bytes) {
   for (i64 done = 0; done < bytes; done += piece_bytes) {
-    (device_->*transfer)(advanced(to, done), advanced(from, done), std::min(piece_bytes, bytes - done));
+    (sandbox_->*transfer)(advanced(to, done), advanced(from, done), std::min(piece_bytes, bytes - done));
     monitor_->poll();
   }
 }
@@ -93,14 +128,16 @@ void Workbench::make_copies() {
     first = allocate(more * arena.bytes);
   } catch (const DeviceLost&) {
     throw;
-  } catch (const fusewright::BackendError&) {
+  } catch (const sandbox::Fault&) {
+    throw;
+  } catch (const BackendError&) {
     monitor_->log("no memory for copies of the inputs: timing with warm caches");
     return;
   }
   for (int id = 0; id < count_of(inputs_); ++id)
-    in_pieces(&Device::copy, advanced(first, arena.offsets[id]), inputs_[id], bytes_at(id));
+    in_pieces(&Sandbox::copy, advanced(first, arena.offsets[id]), inputs_[id], bytes_at(id));
   for (i64 made = 1; made < more; made *= 2) {
-    in_pieces(&Device::copy, advanced(first, made * arena.bytes), first, std::min(made, more - made) * arena.bytes);
+    in_pieces(&Sandbox::copy, advanced(first, made * arena.bytes), first, std::min(made, more - made) * arena.bytes);
   }
   for (i64 copy = 0; copy < more; ++copy) {
     std::vector<void*>& inputs = copies_.emplace_back();
@@ -117,7 +154,7 @@ std::vector<void*> Workbench::tensors_for(const Plan& plan, Functions functions,
   if (arena.bytes > temporaries_bytes_) {
     temporaries_ = nullptr;
     temporaries_bytes_ = 0;
-    temporaries_ = device_->allocate(arena.bytes);
+    temporaries_ = sandbox_->allocate(arena.bytes);
     temporaries_bytes_ = arena.bytes;
   }
   std::vector<void*> tensors = std::move(inputs);
@@ -132,37 +169,48 @@ double Workbench::run_poisoned(const Plan& plan, Functions functions) {
   const std::vector<TensorType> types = plan.tensors();
   restore_inputs();
   for (int i = count_of(inputs_); i < count_of(types); ++i) {
-    if (plan.home_of(i) == i) device_->fill(tensors[i], poison_byte, types[i].span_bytes());
+    if (plan.home_of(i) == i) sandbox_->fill(tensors[i], poison_byte, types[i].span_bytes());
   }
 
   std::vector<Call> calls;
   append_calls(calls, plan, functions, tensors);
-  const Queue queue{.threads = monitor_->options().threads};
-  const Stopwatch watch;
-  for (const Call& call : calls) call.function->launch(call.arguments, queue);
-  device_->finish(queue, patience_for(plan));
-  return watch.seconds();
+  return sandbox_->run(calls, patience_for(plan, 1, true));
 }
 
 Workbench::Check Workbench::check(const Plan& plan, Functions functions, Tolerance tolerance) {
   // A run on a CPU may take longer than the budget, so one that is still in the outputs is only judged again.
   if (!device_->is_host() || last_run_.plan != &plan || !std::ranges::equal(last_run_.functions, functions)) {
     last_run_ = {};
-    const double seconds = run_poisoned(plan, functions);
-    last_run_ = {&plan, {functions.begin(), functions.end()}, seconds};
+    with_tensors([&] {
+      const double seconds = run_poisoned(plan, functions);
+      for (std::size_t i = 0; i < downloads_.size(); ++i)
+        in_pieces(&Sandbox::download, downloads_[i].data(), results_[i], downloads_[i].bytes());
+      last_run_ = {&plan, {functions.begin(), functions.end()}, seconds};
+    });
   }
   Check result{.seconds = last_run_.seconds};
 
   std::vector<const void*> written(results_.begin(), results_.end());
-  for (std::size_t i = 0; i < downloads_.size(); ++i) {
-    in_pieces(&Device::download, downloads_[i].data(), results_[i], downloads_[i].bytes());
-    written[i] = downloads_[i].data();
-  }
+  if (!downloads_.empty()) written = const_addresses_of(downloads_);
   monitor_->run(1, [&](int /*job*/) { result.comparison = data_.reference.compare(written, tolerance); });
+  if (result.comparison && (shortest_run_seconds_ == 0 || result.seconds < shortest_run_seconds_))
+    shortest_run_seconds_ = result.seconds;
+  // A kernel that is wrong may also have written to the inputs, for which others would be blamed.
+  if (!result.comparison && tolerance == Tolerance::Tuning && sandbox_->is_isolated()) generation_ = 0;
   return result;
 }
 
 bool Workbench::repeats(const Plan& plan, Functions functions) {
+  if (device_->is_host()) return true;
+  bool result = false;
+  with_tensors([&] {
+    if (last_run_.plan == nullptr) run_poisoned(plan, functions);  // The gaps of outputs are compared too.
+    result = gives_same_bits(plan, functions);
+  });
+  return result;
+}
+
+bool Workbench::gives_same_bits(const Plan& plan, Functions functions) {
   const DeviceTurn turn = turn_at(*device_, *monitor_);
   std::vector<Call> calls;
   const bool changes_inputs = updated_.size() > program_.checks.size();
@@ -170,16 +218,15 @@ bool Workbench::repeats(const Plan& plan, Functions functions) {
     append_calls(calls, plan, functions, tensors_for(plan, functions, inputs_));
   const Stopwatch watch;
   std::vector<char> again;
-  for (int repeat = 0; repeat < max_repeats && watch.seconds() < repeat_seconds && !downloads_.empty(); ++repeat) {
+  for (int repeat = 0; repeat < max_repeats && watch.seconds() < repeat_seconds; ++repeat) {
     restore_inputs();
-    for (const Call& call : calls) call.function->launch(call.arguments, {});
-    device_->finish({}, runs_per_repeat * patience_for(plan));
+    sandbox_->run(calls, patience_for(plan, runs_per_repeat, false));
     for (std::size_t i = 0; i < downloads_.size(); ++i) {
       // Any of several indices that are out of range may be the one that is reported.
       if (const InPlace& in_place = program_.outputs[i].in_place; in_place && program_.is_check(in_place.target->id))
         continue;
       again.resize(std::min(downloads_[i].bytes(), max_repeat_bytes));
-      device_->download(again.data(), results_[i], std::ssize(again));
+      sandbox_->download(again.data(), results_[i], std::ssize(again));
       if (std::memcmp(again.data(), downloads_[i].data(), again.size()) != 0) return false;
     }
   }
@@ -205,24 +252,30 @@ std::vector<Call> Workbench::next_runs(const Plan& plan, Functions functions, in
 }
 
 double Workbench::time(const Plan& plan, Functions functions) {
+  double seconds = 0;
+  with_tensors([&] { seconds = measure(plan, functions); });
+  return seconds;
+}
+
+double Workbench::measure(const Plan& plan, Functions functions) {
   const DeviceTurn turn = turn_at(*device_, *monitor_);
-  const int threads = monitor_->options().threads;
+  const auto rounds_of = [&](int runs, int rounds) {
+    return sandbox_->time(next_runs(plan, functions, runs), rounds, patience_for(plan, runs * (rounds + 1), false));
+  };
   if (last_run_.plan != nullptr) restore_inputs();
   last_run_ = {};
   if (copies_.empty()) make_copies();
   if (runs_per_sample_ == 0) {
     // A GPU replays one graph for every sample, so that graph must pass over all the copies.
     const int pass = device_->is_host() ? 1 : count_of(copies_);
-    const double seconds = device_->time(next_runs(plan, functions, pass), 1, threads)[0];
+    const double seconds = rounds_of(pass, 1)[0];
     runs_per_sample_ = pass * static_cast<int>(std::clamp(std::ceil(min_sample_seconds / seconds), 1.0,
                                                           std::max(1.0, std::floor(1.0 * max_runs_per_sample / pass))));
   }
-  if (!device_->is_host()) {
-    return summary(device_->time(next_runs(plan, functions, runs_per_sample_), samples, threads)) / runs_per_sample_;
-  }
+  if (!device_->is_host()) return summary(rounds_of(runs_per_sample_, samples)) / runs_per_sample_;
   std::vector<double> seconds;
   do {
-    seconds.push_back(device_->time(next_runs(plan, functions, runs_per_sample_), 1, threads)[0]);
+    seconds.push_back(rounds_of(runs_per_sample_, 1)[0]);
   } while (!monitor_->poll() && count_of(seconds) < samples && seconds.back() < long_run_seconds);
   return summary(seconds) / runs_per_sample_;
 }

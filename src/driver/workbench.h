@@ -5,19 +5,23 @@
 
 #include "driver/executable.h"
 #include "driver/monitor.h"
-#include "runtime/device.h"
+#include "driver/sandbox.h"
 #include "tile/plan.h"
 #include "verify/reference.h"
 
 namespace fw {
 
 /// One program's random inputs on a device, on which its plans are checked and timed.
-/// A plan comes with a function for each step.
+/// A plan comes with a function of the sandbox's for each step. The sandbox's errors pass through.
 class Workbench {
  public:
   using Functions = std::span<const Function* const>;
 
-  Workbench(const Program& program, CheckData data, Device& device, Monitor& monitor);
+  Workbench(const Program& program, CheckData data, Sandbox& sandbox, Monitor& monitor);
+
+  /// How far the search is, which decides how long a run is waited for.
+  enum class Stage : std::uint8_t { FirstResult, Tuning, LastChecks };
+  void set_stage(Stage stage) { stage_ = stage; }
 
   struct Check {
     Comparison comparison;
@@ -41,7 +45,7 @@ class Workbench {
   [[nodiscard]] const Reference& reference() const { return data_.reference; }
 
  private:
-  using Transfer = void (Device::*)(void* to, const void* from, i64 bytes);
+  using Transfer = void (Sandbox::*)(void* to, const void* from, i64 bytes);
 
   struct Run {
     const Plan* plan = nullptr;
@@ -49,6 +53,13 @@ class Workbench {
     double seconds = 0;
   };
 
+  /// Calls `work` with the tensors in the sandbox, where they are put again after it has lost them.
+  void with_tensors(const std::function<void()>& work);
+  void place_tensors();
+  /// For so many runs in a row. `is_new` is for a first run, in which most hangs show.
+  [[nodiscard]] Patience patience_for(const Plan& plan, int runs, bool is_new) const;
+  bool gives_same_bits(const Plan& plan, Functions functions);
+  double measure(const Plan& plan, Functions functions);
   /// Gives the inputs that the program writes their first values again.
   void restore_inputs();
   /// Returns the seconds taken.
@@ -64,8 +75,15 @@ class Workbench {
 
   CheckData data_;
   Program program_;
-  Device* device_;
+  Sandbox* sandbox_;
+  const Device* device_;
   Monitor* monitor_;
+  Stage stage_ = Stage::FirstResult;
+  /// Of the checks that passed; 0 before the first.
+  double shortest_run_seconds_ = 0;
+
+  /// The sandbox's generation that holds the tensors, or 0.
+  int generation_ = 0;
   std::vector<Allocation> memory_;
   std::vector<void*> inputs_;
   std::vector<void*> outputs_;
@@ -73,7 +91,7 @@ class Workbench {
   std::vector<void*> results_;
   /// The inputs that the program writes.
   std::vector<int> updated_;
-  /// Where outputs are compared, unless the device is the host.
+  /// Where outputs are compared, unless they are in this process's own memory.
   std::vector<HostTensor> downloads_;
   Allocation temporaries_;
   i64 temporaries_bytes_ = 0;

@@ -55,11 +55,13 @@ class BlasFunction final : public Function {
 
 class Blas final : public VendorLibrary {
  public:
-  explicit Blas(const Entries& entries)
-      : entries_(entries), path_(module_path_of(reinterpret_cast<const void*>(entries.sgemm))) {}
+  Blas(const Entries& entries, Path file) : entries_(entries), file_(std::move(file)) {}
 
-  [[nodiscard]] std::string name() const override { return "sgemm of " + path_.filename().string(); }
-  [[nodiscard]] std::string identity() const override { return file_identity(path_); }
+  /// The function may lie in a library that the file needs, and that does not work alone.
+  [[nodiscard]] std::string name() const override {
+    return "sgemm of " + module_path_of(reinterpret_cast<const void*>(entries_.sgemm)).filename().string();
+  }
+  [[nodiscard]] std::string file() const override { return file_; }
   [[nodiscard]] bool takes(const LibraryProduct& product) const override {
     return product.left.dtype == DType::Float32 && product.result.dtype == DType::Float32;
   }
@@ -70,7 +72,7 @@ class Blas final : public VendorLibrary {
 
  private:
   Entries entries_;
-  Path path_;
+  Path file_;
 };
 
 std::unique_ptr<VendorLibrary> blas_in(const Path& path) {
@@ -79,7 +81,7 @@ std::unique_ptr<VendorLibrary> blas_in(const Path& path) {
   Entries entries;
   find_symbol(library, "MKL_Set_Num_Threads_Local", entries.set_threads);
   for (const char* symbol : symbols) {
-    if (find_symbol(library, symbol, entries.sgemm)) return std::make_unique<Blas>(entries);
+    if (find_symbol(library, symbol, entries.sgemm)) return std::make_unique<Blas>(entries, path_of(library));
   }
   return nullptr;
 }

@@ -72,6 +72,7 @@ class CpuDevice final : public Device {
  public:
   [[nodiscard]] std::string backend() const override { return "cpu"; }
   [[nodiscard]] std::string name() const override { return processor_.name; }
+  [[nodiscard]] std::string location() const override { return "the host"; }
   [[nodiscard]] std::vector<std::string> features() const override { return processor_.features; }
 
   [[nodiscard]] i64 cache_bytes() const override {
@@ -101,6 +102,7 @@ class CpuDevice final : public Device {
   const VendorLibrary& library() override {
     const std::scoped_lock lock(mutex_);
     if (!library_) library_ = open_blas();
+    adopt_openmp();  // The library may have brought it.
     return *library_;
   }
 

@@ -7,7 +7,6 @@
 
 #include "runtime/nvidia_library.h"
 #include "runtime/shared_library.h"
-#include "runtime/this_build.h"
 #include "support/error.h"
 
 namespace fw::cublaslt {
@@ -159,7 +158,7 @@ class Library final : public VendorLibrary {
     const std::size_t version = session_->table.version;
     return format("cuBLASLt {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
   }
-  [[nodiscard]] std::string identity() const override { return session_->table.identity; }
+  [[nodiscard]] std::string file() const override { return session_->table.file; }
 
   [[nodiscard]] bool takes(const LibraryProduct& product) const override {
     const DType operands = product.left.dtype;
@@ -199,7 +198,7 @@ Table open_table() {
   std::size_t (*version)() = nullptr;
   bind(version, "cublasLtGetVersion");
   table.version = version();
-  table.identity = file_identity(module_path_of(reinterpret_cast<const void*>(version)));
+  table.file = path_of(library);
   return table;
 }
 

@@ -62,7 +62,7 @@ struct Table {
 #undef FW_DECLARE
   /// Such as 130002 for 13.0.2.
   std::size_t version = 0;
-  std::string identity;
+  std::string file;
 };
 
 /// The machine's cuBLASLt, found as NVRTC is. Throws BackendError, saying how to get it.

@@ -30,15 +30,17 @@ void Device::copy(void* to, const void* from, i64 bytes) {
 
 void Device::finish(const Queue& /*queue*/, double /*limit_seconds*/) {}
 
-std::vector<double> Device::time(std::span<const Call> calls, int rounds, int threads) {
+double Device::run(std::span<const Call> calls, int threads, double limit_seconds) {
   const Queue queue{.threads = threads};
+  const Stopwatch watch;
+  for (const Call& call : calls) call.function->launch(call.arguments, queue);
+  finish(queue, limit_seconds);
+  return watch.seconds();
+}
+
+std::vector<double> Device::time(std::span<const Call> calls, int rounds, int threads) {
   std::vector<double> seconds(rounds);
-  for (double& round : seconds) {
-    const Stopwatch watch;
-    for (const Call& call : calls) call.function->launch(call.arguments, queue);
-    finish(queue, std::numeric_limits<double>::infinity());
-    round = watch.seconds();
-  }
+  for (double& round : seconds) round = run(calls, threads, std::numeric_limits<double>::infinity());
   return seconds;
 }
 

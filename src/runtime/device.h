@@ -76,6 +76,8 @@ class Device {
   [[nodiscard]] virtual int index() const { return 0; }
   /// What other processes call the same hardware, if searches must take turns at it.
   [[nodiscard]] virtual std::string shared_name() const { return ""; }
+  /// Where the hardware is, whatever a process calls it. Empty if `open_device` does not give this device.
+  [[nodiscard]] virtual std::string location() const { return ""; }
   /// What its binaries may rely on. They run on any device of the back end that has all of these.
   [[nodiscard]] virtual std::vector<std::string> features() const { return {}; }
   /// The size of the last-level cache, which timing has to defeat.
@@ -110,6 +112,8 @@ class Device {
 
   /// Waits for the work on a queue. Throws DeviceLost if it has not ended within the limit.
   virtual void finish(const Queue& queue, double limit_seconds);
+  /// Launches the calls on the default queue and waits as `finish` does. Returns the seconds by the host's clock.
+  double run(std::span<const Call> calls, int threads, double limit_seconds);
   /// Runs the calls back to back, `rounds` times over, and returns the seconds that each round took.
   virtual std::vector<double> time(std::span<const Call> calls, int rounds, int threads);
   /// How `time` last worked, for people.

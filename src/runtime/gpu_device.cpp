@@ -57,6 +57,7 @@ class GpuDevice final : public Device {
     const std::vector<std::string> visible = split(environment("CUDA_VISIBLE_DEVICES"), ",");
     return "gpu " + (index() < count_of(visible) ? visible[index()] : text_of(index()));
   }
+  [[nodiscard]] std::string location() const override { return "PCI " + properties_.pci_address; }
   [[nodiscard]] std::vector<std::string> features() const override { return {properties_.architecture}; }
   [[nodiscard]] i64 cache_bytes() const override { return properties_.l2_bytes; }
 
@@ -282,7 +283,8 @@ GpuProperties gpu_properties(const Driver& driver, int index) {
           .threads_per_core = read(ThreadsPerMultiprocessor),
           .shared_bytes_per_block = read(SharedBytesPerBlock),
           .l2_bytes = read(L2Bytes),
-          .peak_bytes_per_second = 2e3 * read(MemoryKilohertz) * read(MemoryBusBits) / 8};
+          .peak_bytes_per_second = 2e3 * read(MemoryKilohertz) * read(MemoryBusBits) / 8,
+          .pci_address = format("{}:{}:{}", read(PciDomain), read(PciBus), read(PciDevice))};
 }
 
 std::shared_ptr<Device> make_gpu_device(const Driver& driver, const GpuProperties& properties) {

@@ -25,6 +25,7 @@ struct GpuProperties {
   i64 l2_bytes = 0;
   /// From the memory's clock and width.
   double peak_bytes_per_second = 0;
+  std::string pci_address;
 };
 
 /// Describes GPU `index`, or with -1 the calling thread's current one, without creating a context on it.

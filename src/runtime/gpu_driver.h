@@ -22,10 +22,13 @@ inline constexpr Status not_ready = 600;
 enum class DeviceAttribute : int {
   Lanes = 10,
   Multiprocessors = 16,
+  PciBus = 33,
+  PciDevice = 34,
   MemoryKilohertz = 36,
   MemoryBusBits = 37,
   L2Bytes = 38,
   ThreadsPerMultiprocessor = 39,
+  PciDomain = 50,
   Major = 75,
   Minor = 76,
   RegistersPerMultiprocessor = 82,

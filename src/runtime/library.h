@@ -54,8 +54,8 @@ class VendorLibrary {
 
   /// Such as "cuBLASLt 13.0.2".
   [[nodiscard]] virtual std::string name() const = 0;
-  /// Changes when the library is replaced.
-  [[nodiscard]] virtual std::string identity() const = 0;
+  /// The path that it was loaded from.
+  [[nodiscard]] virtual std::string file() const = 0;
   /// Whether it has the product's types. Any thread may ask.
   [[nodiscard]] virtual bool takes(const LibraryProduct& product) const = 0;
   /// The ways worth timing, the library's own choice first.

@@ -13,6 +13,11 @@ void* open_first(const std::vector<Path>& paths, int more_flags) {
   return nullptr;
 }
 
+Path path_of(void* library) {
+  const link_map* map = nullptr;
+  return ::dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+}
+
 std::shared_ptr<void> load_image(std::string_view image, std::string_view name) {
   const TemporaryDirectory folder;
   const Path path = folder.path() / "kernel.so";

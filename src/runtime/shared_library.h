@@ -15,6 +15,9 @@ namespace fw {
 /// The first of these that opens, or null. The system searches for a bare name.
 void* open_first(const std::vector<Path>& paths, int more_flags = 0);
 
+/// Where an open library was found.
+Path path_of(void* library);
+
 /// Loads a library that is given as bytes, until its last owner has gone. Throws BackendError, with `name`.
 std::shared_ptr<void> load_image(std::string_view image, std::string_view name);
 

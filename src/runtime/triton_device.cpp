@@ -66,6 +66,8 @@ class Card final : public TritonDevice {
 
   [[nodiscard]] std::string name() const override { return base().name(); }
   [[nodiscard]] int index() const override { return base().index(); }
+  [[nodiscard]] std::string shared_name() const override { return base().shared_name(); }
+  [[nodiscard]] std::string location() const override { return base().location(); }
   [[nodiscard]] std::vector<std::string> features() const override { return base().features(); }
   [[nodiscard]] i64 cache_bytes() const override { return base().cache_bytes(); }
 

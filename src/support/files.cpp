@@ -12,29 +12,13 @@
 #include <system_error>
 
 #include "support/error.h"
+#include "support/file_handle.h"
 #include "support/split.h"
 
 namespace fw {
 namespace {
 
-std::string last_error() { return std::generic_category().message(errno); }
-
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  [[nodiscard]] int number() const { return number_; }
-
- private:
-  int number_;
-};
-
-bool write_all(const Descriptor& file, std::string_view rest) {
+bool write_all(const FileHandle& file, std::string_view rest) {
   while (!rest.empty()) {
     const ssize_t written = ::write(file.number(), rest.data(), rest.size());
     if (written < 0 && errno != EINTR) return false;
@@ -67,9 +51,9 @@ std::string read_file(const Path& path, i64 limit_bytes) {
     throw ValueError(format("cannot read {}: {}", path.string(), cause));
   };
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const FileHandle file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
-  if (file.number() < 0 || ::fstat(file.number(), &status) != 0) refuse(last_error());
+  if (file.number() < 0 || ::fstat(file.number(), &status) != 0) refuse(last_system_error());
   if (!S_ISREG(status.st_mode)) refuse("it is not a regular file");
 
   std::string contents;
@@ -77,7 +61,7 @@ std::string read_file(const Path& path, i64 limit_bytes) {
   while (status.st_size <= limit_bytes && std::ssize(contents) <= limit_bytes) {
     const ssize_t count = ::read(file.number(), chunk.data(), chunk.size());
     if (count == 0) return contents;
-    if (count < 0 && errno != EINTR) refuse(last_error());
+    if (count < 0 && errno != EINTR) refuse(last_system_error());
     if (count > 0) contents.append(chunk.data(), count);
   }
   throw ValueError(format("cannot read {}: it is larger than the limit of {} bytes", path.string(), limit_bytes));
@@ -91,10 +75,10 @@ void write_file(const Path& path, std::string_view contents, int permissions) {
   if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) refuse("it is not a regular file");
 
   const Path partial = path.parent_path() / (".partial-" + unique_name());
-  const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
-  if (file.number() < 0) refuse(last_error());
+  const FileHandle file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
+  if (file.number() < 0) refuse(last_system_error());
   if (!write_all(file, contents) || ::rename(partial.c_str(), path.c_str()) != 0) {
-    const std::string cause = last_error();
+    const std::string cause = last_system_error();
     ::unlink(partial.c_str());
     refuse(cause);
   }
@@ -113,7 +97,7 @@ TemporaryDirectory::TemporaryDirectory() {
   const Path parent = std::filesystem::absolute(chosen.empty() ? "/tmp" : chosen);
   std::string pattern = parent / format("fusewright-{}-XXXXXX", unique_name());
   if (::mkdtemp(pattern.data()) == nullptr) {
-    const std::string cause = last_error();
+    const std::string cause = last_system_error();
     throw BackendError(format("cannot make a folder in {}: {}; set TMPDIR to a writable one", parent.string(), cause));
   }
   path_ = pattern;

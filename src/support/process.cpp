@@ -6,12 +6,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
 #include <system_error>
 
 #include "support/error.h"
+#include "support/file_handle.h"
 
 namespace fw {
 namespace {
@@ -28,26 +30,17 @@ bool is_program(const Path& path) {
   throw BackendError(format("cannot run {}: {}", program, std::generic_category().message(error)));
 }
 
-/// Returns an error number.
-int spawn(pid_t& child, std::vector<std::string>& command, int input, int output) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  if (input >= 0) posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
-  if (input < 0) posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  const int error = ::posix_spawn(&child, words[0], &files, &attributes, words.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  return error;
+std::vector<char*> environment_with(std::vector<std::string>& added) {
+  std::vector<char*> variables;
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
+    const auto replaces = [&](std::string_view other) {
+      return std::string_view(*variable).starts_with(other.substr(0, other.find('=') + 1));
+    };
+    if (std::ranges::none_of(added, replaces)) variables.push_back(*variable);
+  }
+  for (std::string& variable : added) variables.push_back(variable.data());
+  variables.push_back(nullptr);
+  return variables;
 }
 
 /// Reads until the pipe closes. Returns false if cancelled first.
@@ -73,22 +66,49 @@ std::optional<Path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-int start_process(std::vector<std::string> command, int input, int output) {
+int start_process(Command command, const std::vector<int>& descriptors) {
+  std::vector<char*> words;
+  for (std::string& word : command.words) words.push_back(word.data());
+  words.push_back(nullptr);
+  // In a process that has closed its standard streams, a descriptor may have the number that another is to get.
+  std::vector<FileHandle> copies;
+  for (const int descriptor : descriptors) {
+    if (copies.emplace_back(::fcntl(descriptor, F_DUPFD_CLOEXEC, count_of(descriptors))).number() < 0)
+      refuse(words[0], errno);
+  }
+
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  for (int i = 0; i < count_of(copies); ++i) posix_spawn_file_actions_adddup2(&files, copies[i].number(), i);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t child = 0;
-  if (const int error = spawn(child, command, input, output); error != 0) refuse(command[0], error);
+  const int error =
+      ::posix_spawn(&child, words[0], &files, &attributes, words.data(), environment_with(command.variables).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) refuse(words[0], error);
   return child;
+}
+
+void close_descriptors_from(int first) {
+  // Its number is the same on every processor, and older headers lack it.
+  constexpr long close_range = 436;
+  ::syscall(close_range, first, ~0U, 0);
 }
 
 ProcessResult run_process(std::vector<std::string> command, const std::function<bool()>& cancelled) {
   std::array<int, 2> pipe{};
   if (::pipe2(pipe.data(), O_CLOEXEC) != 0) refuse(command[0], errno);
-  pid_t child = 0;
-  const int error = spawn(child, command, -1, pipe[1]);
-  ::close(pipe[1]);
+  FileHandle ours(pipe[0]);
+  FileHandle theirs(pipe[1]);
+  const FileHandle nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  const pid_t child = start_process({std::move(command)}, {nothing.number(), theirs.number(), theirs.number()});
+  theirs = FileHandle();
   ProcessResult result;
-  if (error == 0 && !drain(pipe[0], result.output, cancelled)) ::kill(-child, SIGTERM);
-  ::close(pipe[0]);
-  if (error != 0) refuse(command[0], error);
+  if (!drain(ours.number(), result.output, cancelled)) ::kill(-child, SIGTERM);
+  ours = FileHandle();
 
   int status = 0;
   while (::waitpid(child, &status, 0) < 0 && errno == EINTR) {

@@ -73,7 +73,7 @@ Status multiply(Handle /*session*/, Handle product, const void* alpha, const voi
 
 /// Its one algorithm takes scratch memory if it may.
 std::unique_ptr<VendorLibrary> mock_cublaslt(std::size_t version) {
-  cublaslt::Table table{.multiply = multiply, .version = version, .identity = text_of(version)};
+  cublaslt::Table table{.multiply = multiply, .version = version, .file = text_of(version)};
   table.create = [](Handle*) { return gpu::success; };
   table.create_preference = [](Handle* handle) { return create(handle); };
   table.create_product = [](Handle* handle, int compute, int) {

@@ -73,7 +73,7 @@ void mock_devices(gpu::Driver& driver) {
                                                         {ThreadsPerMultiprocessor, 2048},
                                                         {RegistersPerMultiprocessor, 65536},
                                                         {SharedBytesPerBlock, 232448}};
-    return give(value, values.at(attribute));
+    return give(value, values.contains(attribute) ? values.at(attribute) : 0);
   };
   driver.primary_context = [](Handle* context, int) { return give(context, &mock_gpu()); };
   driver.get_context = [](Handle* context) { return give(context, mock_gpu().current_context); };

@@ -1,5 +1,6 @@
 // Stands in for libmcruntime.so and libamdhip64.so: one small GPU, whose kernels run on the emulator with 64 lanes.
-// Work is complete when its call returns. The variable STAND_IN may hold "no-capture", or an AMD architecture.
+// Work is complete when its call returns. The variable STAND_IN may hold "no-capture", "lasting-faults", or an AMD
+// architecture.
 
 #include <chrono>
 #include <cstring>
@@ -34,6 +35,8 @@ struct State {
   std::map<void*, Allocation> allocations;
   /// Every failure has one code, and this text.
   std::string last_error;
+  /// As on a card, nothing works after a kernel has faulted.
+  bool has_faulted = false;
   std::mutex mutex;
 };
 
@@ -44,6 +47,7 @@ State& state() {
 
 int attempt(const std::function<void()>& action) {
   const std::scoped_lock lock(state().mutex);
+  if (state().has_faulted) return invalid_value;
   try {
     action();
     return 0;
@@ -61,7 +65,9 @@ void run(const LoadedModule& loaded, const Launch& launch, const std::vector<u64
   for (const u64 word : words) {
     if (const auto region = state().heap->find(std::bit_cast<void*>(word), 0)) grid.regions.push_back(*region);
   }
+  state().has_faulted = environment("STAND_IN") == "lasting-faults";
   run_grid(grid);
+  state().has_faulted = false;
 }
 
 void launch(const LoadedModule& loaded, const Launch& launch, Stream* stream, const void* parameter) {

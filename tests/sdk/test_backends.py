@@ -89,6 +89,28 @@ kernel(torch.arange(8, dtype=torch.float32, device="cuda"))
     assert "is on an NVIDIA GPU, but the kernel is for maca; install mcPytorch" in done.stderr
 
 
+def test_candidates_that_hang_or_fault_leave_the_gpu_to_the_caller(sdk, tmp_path):
+    (tmp_path / "mxgpu_llvm/bin").mkdir(parents=True)
+    (tmp_path / "mxgpu_llvm/bin/mxcc").symlink_to(Path(__file__).parents[1] / "driver/planting_compiler.sh")
+    for name in ("lib", "include"):
+        (tmp_path / name).symlink_to(sdk / name)
+    (tmp_path / "0").write_text("fw::load_global<1>((const float*)8);\n")
+    (tmp_path / "2").write_text("for (volatile int spin = 1; spin;) {}\n")
+    program = """
+import fusewright as fw, numpy as np
+graph = fw.new_kernel_graph()
+graph.mark_output(graph.new_input((16, 64), dtype=fw.float32) * 2)
+kernel = graph.superoptimize("maca", max_search_time=60)
+print(kernel(np.ones((16, 64), np.float32)).sum(), *(each.reason for each in kernel.report.rejected), sep="\\n")
+"""
+    planted = {"PLANTS": tmp_path, "PLANTED_COMPILER": sdk / "mxgpu_llvm/bin/mxcc"}
+    done = python("-c", program, MACA_PATH=tmp_path, STAND_IN="lasting-faults", **planted)
+    total, hang, fault = done.stdout.splitlines() or pytest.fail(done.stderr)
+    assert total == "2048.0"
+    assert hang.startswith("it hung")
+    assert fault.startswith("it faulted: maca: launching a kernel failed")
+
+
 def test_padding_updates_and_index_faults_on_a_gpu():
     program = """
 import fusewright as fw, numpy as np, torch
