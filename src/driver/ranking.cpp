@@ -1,7 +1,6 @@
 #include "driver/ranking.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "driver/trials.h"
 #include "support/error.h"
@@ -9,7 +8,6 @@
 namespace fw {
 namespace {
 
-constexpr double no_limit = std::numeric_limits<double>::infinity();
 constexpr int finalists = 3;
 constexpr int final_turns = 5;
 /// What was built in time is still timed for so long.
@@ -88,7 +86,7 @@ RankingResult measure_ranking(const Program& program, const Backend& backend, co
   Workbench bench(program, make_check_data(program, {.seconds = 0.1, .seed = options.seed}), sandbox, monitor);
   Trials trials(pool, bench, monitor, report);
   Sweep sweep(*contender, pool, trials, monitor);
-  sweep.add(family.ranked, first, no_limit);
+  sweep.add(family.ranked, first, never);
   monitor.stop_if_interrupted();
   if (sweep.timed().empty()) {
     throw BackendError("ranking: none of the model's first schedules ran: " +
@@ -116,7 +114,7 @@ RankingResult measure_ranking(const Program& program, const Backend& backend, co
     if (std::ranges::find(field, leader.choice, &Trial::choice) == field.end()) field.push_back(leader);
   }
 
-  trials.race(field, final_turns, no_limit);
+  trials.race(field, final_turns, never);
   monitor.stop_if_interrupted();
   const Trial ours = std::ranges::min(std::span(field).first(from_first), {}, &Trial::seconds);
   const Trial best = std::ranges::min(field, {}, &Trial::seconds);

@@ -277,8 +277,8 @@ def test_new_shapes_run_without_a_search_until_one_recurs(monkeypatch):
         assert fast(torch.ones(length, 2)).tolist() == [length] * 2 * length
     assert (len(graphs), len(searches)) == (2, 1)
     assert "symbolic" in fw.last_report().fallbacks[0].reason
-    for _ in range(4):
-        assert fast(torch.ones(5, 2)).tolist() == [5] * 10
+    for length in (5, 20, 5, 21, 5, 22, 5):
+        assert fast(torch.ones(length, 2)).tolist() == [length] * 2 * length
     assert (len(graphs), len(searches)) == (2, 2)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import threading
 import time
@@ -21,6 +22,8 @@ from ._report import Fallback
 
 # Each shape costs a search and keeps its kernels loaded.
 _MAX_SHAPES = 8
+# So many shapes may take turns, and each still count as recurring.
+_SHAPES_IN_TURN = 4
 
 
 class Dispatcher:
@@ -37,7 +40,8 @@ class Dispatcher:
         self._symbolic = [place for place, node in enumerate(inputs) if is_symbolic(recorded(node))]
         self._general: Callable[..., Any] | None = None
         self._special: dict[Hashable, Callable[..., Any] | None] = {}
-        self._streak: tuple[Hashable, int] = (None, 0)
+        window = _SHAPES_IN_TURN * (self._settings.specialize_after or 0)
+        self._recent: collections.deque[int] = collections.deque(maxlen=window)
         self._lock = threading.Lock()
 
     def prepare(self, args: Sequence[Any] | None) -> None:
@@ -79,10 +83,9 @@ class Dispatcher:
         key = tuple(_shape_of(args[place]) for place in self._symbolic)
         if key in self._special:
             return self._special[key]
-        last, count = self._streak
-        _, count = self._streak = key, count + 1 if key == last else 1
+        self._recent.append(hash(key))
         wanted = self._settings.specialize_after
-        is_due = wanted is not None and count >= wanted and len(self._special) < _MAX_SHAPES
+        is_due = wanted and len(self._special) < _MAX_SHAPES and self._recent.count(hash(key)) >= wanted
         if not (is_due or self._settings.strict) or is_capturing(args):
             return None
         # Other threads go on with the general program meanwhile.
