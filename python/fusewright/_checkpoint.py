@@ -19,6 +19,7 @@ from fusewright._files import text_written_by
 
 _FORMAT = "fusewright-checkpoint"
 _VERSION = 1
+_HEADER = json.dumps({"format": _FORMAT, "version": _VERSION})
 _MOST_BYTES = 1 << 30
 
 
@@ -68,7 +69,10 @@ class Checkpoint:
     def add_result(self, kernel: _core.Kernel) -> None:
         if kernel.report.stop_reason != "interrupted":
             budget = min(self._options.max_search_seconds, 1e9)  # JSON has no infinity.
-            self._append({"budget": budget, "result": text_written_by(kernel.save)})
+            try:
+                self._append({"budget": budget, "result": text_written_by(kernel.save)})
+            except (OSError, ValueError) as error:
+                self.problem = self.problem or f"{self._path} did not get the result: {error}"
 
     def _read(self) -> None:
         if not self._path.exists():
@@ -76,7 +80,8 @@ class Checkpoint:
         if not self._path.is_file() or self._path.stat().st_size > _MOST_BYTES:
             raise ValueError("it is no plain file of up to 1 GiB")
         text = self._path.read_text("utf-8-sig", errors="replace")
-        header, *lines = text.strip().split("\n")
+        # A kill or a full disk may have cut the first attempts at a header short.
+        header, *lines = [line for line in text.strip().split("\n") if not _HEADER[:-1].startswith(line)] or [""]
         if header and _parsed(header).get("format") != _FORMAT:
             self._foreign_text = text
             raise ValueError("it is neither a checkpoint nor a saved kernel for this search")
@@ -95,7 +100,7 @@ class Checkpoint:
             return
         # The line starts with its break, which also ends one that a kill has cut short. Searches that begin a file at
         # once each write a header, which is harmless.
-        header = "" if self._has_header else "\n" + json.dumps({"format": _FORMAT, "version": _VERSION})
+        header = "" if self._has_header else "\n" + _HEADER
         data = f"{header}\n{json.dumps({'search': self._search, **record})}".encode()
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright import _arrays, _core, _search
-from fusewright._files import read_as_file
+from fusewright._files import read_as_file, write_whole
 
 
 class PackedType(str, enum.Enum):
@@ -107,7 +107,7 @@ class Graph(_core.Graph):
         stem = path.with_suffix("") if path.suffix in (".dot", ".pdf", ".png", ".svg") else path
         source = Path(f"{stem}.dot")
         kind = path.suffix[1:] if path.suffix in (".pdf", ".svg") else "png"
-        source.write_text(self.to_dot(), encoding="utf-8")
+        write_whole(source, self.to_dot().encode())
         dot = shutil.which("dot")
         if dot is None:
             return [source]
@@ -115,7 +115,7 @@ class Graph(_core.Graph):
         if drawn.returncode != 0:
             raise RuntimeError(f"visualize: {dot} failed on {source}: {drawn.stderr.decode(errors='replace').strip()}")
         image = Path(f"{stem}.{kind}")
-        image.write_bytes(drawn.stdout)
+        write_whole(image, drawn.stdout)
         return [source, image]
 
 

@@ -1,6 +1,7 @@
 #include "support/files.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
+#include <ctime>
 #include <system_error>
 
 #include "support/error.h"
@@ -31,6 +33,30 @@ bool write_all(const FileHandle& file, std::string_view rest) {
 std::string unique_name() {
   static std::atomic<u64> count = 0;
   return format("{}-{}-{}", ::getpid(), count++, std::chrono::system_clock::now().time_since_epoch().count());
+}
+
+Path temporary_root() {
+  const std::string chosen = environment("TMPDIR");
+  return std::filesystem::absolute(chosen.empty() ? "/tmp" : chosen);
+}
+
+/// Whether this user's TemporaryDirectory has been left alone for a day.
+bool is_abandoned_folder(const Path& path) {
+  constexpr std::time_t day_seconds = 86400;
+  struct stat status{};
+  return ::fnmatch("fusewright-[0-9]*-[0-9]*-[0-9]*-??????", path.filename().c_str(), 0) == 0 &&
+         ::lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() &&
+         status.st_mtime < std::time(nullptr) - day_seconds;
+}
+
+/// Those of processes that were killed.
+void remove_abandoned_folders() {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(temporary_root(), error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::error_code ignored;
+    if (is_abandoned_folder(entry->path())) std::filesystem::remove_all(entry->path(), ignored);
+  }
 }
 
 }  // namespace
@@ -77,7 +103,9 @@ void write_file(const Path& path, std::string_view contents, int permissions) {
   const Path partial = path.parent_path() / (".partial-" + unique_name());
   const FileHandle file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions));
   if (file.number() < 0) refuse(last_system_error());
-  if (!write_all(file, contents) || ::rename(partial.c_str(), path.c_str()) != 0) {
+  // A network's file system may report a full disk only when a descriptor is closed.
+  if (!write_all(file, contents) || ::close(::fcntl(file.number(), F_DUPFD_CLOEXEC, 0)) != 0 ||
+      ::rename(partial.c_str(), path.c_str()) != 0) {
     const std::string cause = last_system_error();
     ::unlink(partial.c_str());
     refuse(cause);
@@ -93,8 +121,12 @@ std::string file_identity(const Path& path) {
 }
 
 TemporaryDirectory::TemporaryDirectory() {
-  const std::string chosen = environment("TMPDIR");
-  const Path parent = std::filesystem::absolute(chosen.empty() ? "/tmp" : chosen);
+  // Not for the few folders of a warm start, since listing a crowded /tmp takes a while.
+  constexpr int first_sweep = 16;
+  constexpr int sweep_interval = 1000;
+  static std::atomic<i64> made = 0;
+  if (++made % sweep_interval == first_sweep) remove_abandoned_folders();
+  const Path parent = temporary_root();
   std::string pattern = parent / format("fusewright-{}-XXXXXX", unique_name());
   if (::mkdtemp(pattern.data()) == nullptr) {
     const std::string cause = last_system_error();

@@ -37,6 +37,17 @@ def test_one_file_answers_each_of_its_finished_searches_and_survives_a_cut_line(
         scaled(2).superoptimize(**options | {"max_search_time": 1})
 
 
+def test_a_cut_header_and_a_full_temporary_folder_lose_nothing(tmp_path, monkeypatch):
+    options = {**UNTIMED, "previous_checkpoint": (path := tmp_path / "saved")}
+    path.write_text('\n{"format": "fusew')
+    scaled(2).superoptimize(**options)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="did not get the result"):
+        patch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+        assert scaled(3).superoptimize(**options)(ONES)[0] == 3
+    monkeypatch.delattr("fusewright._core.superoptimize")
+    assert scaled(2).superoptimize(**options)(ONES)[0] == 2
+
+
 def test_an_interrupted_search_resumes_from_its_best_schedule(tmp_path, monkeypatch):
     graph = fw.new_kernel_graph()
     graph.mark_output(graph.new_input((48, 96), dtype=fw.float32) @ graph.new_input((96, 80), dtype=fw.float32))

@@ -48,6 +48,16 @@ assert fw.load({str(saved)!r})(np.ones((1, 3), np.float32)).tolist() == [[3, 3, 
     assert list(tmp_path.iterdir()) == [saved]
 
 
+def test_kernels_load_with_no_temporary_folder(tmp_path, monkeypatch):
+    for factor in (2, 3):
+        graph = fw.new_kernel_graph()
+        graph.mark_output(graph.new_input(5, dtype=fw.float32) * factor)
+        graph.superoptimize("cpu", max_search_time=0).save(tmp_path / str(factor))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    kernels = [fw.load(tmp_path / name) for name in "232"]
+    assert [kernel(np.ones(5, np.float32))[0] for kernel in kernels] == [2, 3, 2]
+
+
 def test_another_chip_is_named_and_the_kernel_is_rebuilt(graph, saved, tmp_path):
     as_if_made_elsewhere(saved, features=["riscv64"])
     with pytest.raises(RuntimeError, match=r"needs riscv64, which .* lacks; .* fusewright optimize FILE"):

@@ -31,6 +31,18 @@ TEST(Base64, KeepsEveryByteAtEveryLength) {
   EXPECT_THROW(from_base64("Zm 9"), ValueError);
 }
 
+TEST(Files, FoldersThatKilledProcessesLeftGoAfterADay) {
+  const TemporaryDirectory root;
+  const std::array names = {"fusewright-7-0-9-abcdef", "fusewright-7-1-9-abcdef", "fusewright-notes"};
+  for (const char* name : names) fs::create_directories(root.path() / name / "inner");
+  for (const char* name : {names[0], names[2]})
+    fs::last_write_time(root.path() / name, fs::file_time_type::clock::now() - std::chrono::hours(25));
+  const ScopedVariable temporary("TMPDIR", root.path());
+  for (int made = 0; made < 1000; ++made) const TemporaryDirectory folder;
+  EXPECT_FALSE(fs::exists(root.path() / names[0]));
+  EXPECT_TRUE(fs::exists(root.path() / names[1]) && fs::exists(root.path() / names[2]));
+}
+
 TEST(Files, RefusalsNameThePathAndTheCause) {
   const TemporaryDirectory folder;
   write_file(folder.path() / "four", "1234");

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from fusewright._files import write_whole
 from fusewright._units import scaled
 from fusewright.tiling import Chip, load_chip
 
@@ -82,7 +83,7 @@ def run_sweep(args: argparse.Namespace, subject: str, figures: Callable[[Chip], 
     note = caveat(chips[0]) if key != "array.row_write_time" else caveat(chips[0]).partition(" Writing")[0]
     if args.plot:
         columns = ([row[name] for row in good] for name in ("value", "latency_seconds", "energy_joules"))
-        args.plot.write_text(_plots.sweep(title, note, key, *columns), encoding="utf-8")
+        write_whole(args.plot, _plots.sweep(title, note, key, *columns).encode())
     if args.json:
         _common.print_json({"modelled": True, "chip": base.name, "key": key, "sweep": rows})
         return

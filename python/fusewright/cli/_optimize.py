@@ -12,6 +12,7 @@ from pathlib import Path
 
 import fusewright as fw
 from fusewright import _ray
+from fusewright._files import write_whole
 
 from . import _common
 
@@ -122,5 +123,5 @@ def _write_source(folder: Path, stem: str, target: str, text: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     extension = next(each for start, each in _EXTENSIONS.items() if target.startswith(start))
     path = folder / f"{stem}.{target.replace(':', '-')}.{extension}"
-    path.write_text(text, encoding="utf-8")
+    write_whole(path, text.encode())
     return path

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fusewright import tiling
+from fusewright._files import write_whole
 from fusewright._units import scaled
 
 from . import _common, _model, _plots
@@ -54,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     shapes = _TILERS[args.tiler](chip, workload).split(max(args.top, 100))
     title = f"{subject} on {chip.title}"
     if args.plot:
-        args.plot.write_text(_plots.roofline(title, _model.caveat(chip), chip, shapes), encoding="utf-8")
+        write_whole(args.plot, _plots.roofline(title, _model.caveat(chip), chip, shapes).encode())
     if args.json:
         about = {"modelled": True, "chip": chip.name, "checked": chip.checked}
         gemm = {"m": args.m, "n": args.n, "k": args.k, "batch": args.batch, "dtype": workload.dtype.value, **attr}

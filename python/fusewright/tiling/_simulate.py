@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright import _core
+from fusewright._files import write_whole
 
 from ._chip import Chip, ChipLike, load_chip
 from ._trace import Trace
@@ -76,7 +77,7 @@ class Simulation:
 
     def write_timeline(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that ui.perfetto.dev opens."""
-        Path(path).write_text(self._native.timeline(), encoding="ascii")
+        write_whole(Path(path), self._native.timeline().encode())
 
     def to_dict(self) -> dict[str, Any]:
         figures = {name: value for name, value in vars(self).items() if name not in ("_native", "chip")}
