@@ -18,6 +18,11 @@ constexpr int max_rejections = 100;
 /// One timing may have been lucky, so a resumed search times this many of the best again.
 constexpr int max_recalled = 3;
 
+std::string extension_for(const std::string& backend) {
+  const std::map<std::string, std::string> usual = {{"cpu", ".cpp"}, {"cuda", ".cu"}, {"triton", ".py"}};
+  return usual.contains(backend) ? usual.at(backend) : "." + backend;
+}
+
 Candidate* find_by_text(const std::vector<Candidate*>& candidates, const std::string& text) {
   const auto found = std::ranges::find(candidates, text, &Candidate::schedule_text);
   return found == candidates.end() ? nullptr : *found;
@@ -182,7 +187,7 @@ void CandidatePool::compile(Candidate& candidate, const std::function<bool()>& c
   const std::string stem = format("{}-{}", candidate.family->name, candidate.id);
   try {
     candidate.source = generate(candidate.family->nest, candidate.schedule, *chip_, candidate.family->name);
-    monitor_->dump(stem + (device_->is_host() ? ".cpp" : ".cu"), candidate.source.text());
+    monitor_->dump(stem + extension_for(device_->backend()), candidate.source.text());
     candidate.binary = compile_once(candidate.source, cancelled);
     if (device_->backend() == "cuda") monitor_->dump(stem + ".cubin", candidate.binary);
     const std::scoped_lock lock(mutex_);

@@ -8,6 +8,15 @@
 
 namespace fw {
 
+Bundle bundle_like(const Bundle& part, std::vector<TensorType> inputs, std::vector<TensorType> outputs) {
+  return {.backend = part.backend,
+          .features = part.features,
+          .inputs = std::move(inputs),
+          .outputs = std::move(outputs),
+          .copy_kernel = part.copy_kernel,
+          .report = part.report};
+}
+
 void append_part(Bundle& whole, const Bundle& part, std::vector<int> numbers, int first_check,
                  std::vector<BundleStep>& steps) {
   for (const i64 bytes : part.temporary_bytes) {
@@ -41,13 +50,8 @@ void add_to_report(fusewright::Report& report, const fusewright::Report& other) 
 }
 
 Bundle joined_stages(const RankedProgram& ranked, const Staging& staging, const std::vector<Bundle>& parts) {
-  const Bundle& last = parts.back();
-  Bundle whole{.backend = last.backend,
-               .features = last.features,
-               .outputs = last.outputs,
-               .copy_kernel = last.copy_kernel,
-               .report = parts[0].report,
-               .index_checks = last.index_checks};
+  Bundle whole = bundle_like(parts[0], {}, parts.back().outputs);
+  whole.index_checks = parts.back().index_checks;
   // The number in the whole of each input of the program.
   std::map<int, int> tensors;
   for (int id = 0; id < count_of(ranked.program.inputs); ++id) {

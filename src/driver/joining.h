@@ -10,6 +10,9 @@
 
 namespace fw {
 
+/// A bundle with no steps yet, which has the device and the report of `part`.
+Bundle bundle_like(const Bundle& part, std::vector<TensorType> inputs, std::vector<TensorType> outputs);
+
 /// Appends the kernels, steps and temporaries of `part`. Its inputs and outputs become the tensors in `numbers`, and
 /// its checks of indices those from `first_check` on.
 void append_part(Bundle& whole, const Bundle& part, std::vector<int> numbers, int first_check,

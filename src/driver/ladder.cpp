@@ -229,14 +229,9 @@ std::vector<Shape> rungs_for(const DimList& dims) {
 }
 
 Bundle ladder_of(const ProgramFamily& family, std::vector<Bundle> rungs) {
-  const Bundle& top = rungs.back();
-  Bundle whole{.backend = top.backend,
-               .features = top.features,
-               .inputs = family.inputs,
-               .outputs = family.outputs,
-               .copy_kernel = top.copy_kernel,
-               .report = top.report,
-               .updated_inputs = top.updated_inputs};
+  // It takes no checks of indices, since each rung keeps and reports its own.
+  Bundle whole = bundle_like(rungs.back(), family.inputs, family.outputs);
+  whole.updated_inputs = rungs.back().updated_inputs;
   for (std::size_t i = 0; i + 1 < rungs.size(); ++i) add_to_report(whole.report, rungs[i].report);
   const DimList dims = family.dims();
   std::vector<std::string> extents;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "algebra/contraction.h"
 #include "algebra/packed.h"
@@ -35,6 +34,8 @@ double penalty_of(const Plan& plan, double seconds, const Objectives& objectives
   return (objectives.latency * std::log(seconds)) + (objectives.memory * std::log(allocated_bytes(plan))) +
          (objectives.energy * std::log(modelled_joules(plan, seconds, chip)));
 }
+
+bool weighs_more_than_time(const Objectives& objectives) { return objectives.memory > 0 || objectives.energy > 0; }
 
 }  // namespace
 
@@ -72,14 +73,11 @@ double modelled_joules(const Plan& plan, double seconds, const Chip& chip) {
   return joules;
 }
 
-bool weighs_more_than_time(const Objectives& objectives) { return objectives.memory > 0 || objectives.energy > 0; }
-
 void favour_by_objectives(std::vector<Contender>& contenders, const Objectives& objectives, const Chip& chip) {
   if (!weighs_more_than_time(objectives)) return;
   const auto best = std::ranges::min_element(contenders, {}, [&](const Contender& contender) {
     const Plan& plan = contender.listed->plan;
-    return contender.listed->worth_tuning ? penalty_of(plan, plan.modelled_seconds, objectives, chip)
-                                          : std::numeric_limits<double>::infinity();
+    return contender.listed->worth_tuning ? penalty_of(plan, plan.modelled_seconds, objectives, chip) : never;
   });
   std::rotate(contenders.begin(), best, best + 1);
 }

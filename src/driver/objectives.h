@@ -19,9 +19,6 @@ LeastWork least_work(const Nest& nest, const Chip& chip);
 /// Modelled, with the energies of the described chip that is most like this one.
 double modelled_joules(const Plan& plan, double seconds, const Chip& chip);
 
-/// Whether anything but time counts.
-bool weighs_more_than_time(const fusewright::Objectives& objectives);
-
 /// Puts first the plan that the model expects to serve the objectives best.
 void favour_by_objectives(std::vector<Contender>& contenders, const fusewright::Objectives& objectives,
                           const Chip& chip);

@@ -13,14 +13,9 @@ namespace fw {
 namespace {
 
 Bundle joined(const Bundle& once, const Bundle& rest, std::vector<int> inputs_read) {
-  Bundle whole{.backend = rest.backend,
-               .features = rest.features,
-               .inputs = once.inputs,
-               .outputs = rest.outputs,
-               .copy_kernel = rest.copy_kernel,
-               .report = rest.report,
-               .updated_inputs = rest.updated_inputs,
-               .index_checks = rest.index_checks};
+  Bundle whole = bundle_like(rest, once.inputs, rest.outputs);
+  whole.updated_inputs = rest.updated_inputs;
+  whole.index_checks = rest.index_checks;
   const Preparation preparation{.inputs = std::move(inputs_read),
                                 .steps = count_of(once.steps),
                                 .first_temporary = count_of(rest.temporary_bytes),

@@ -1,7 +1,6 @@
 #include "driver/resume.h"
 
 #include <algorithm>
-#include <limits>
 
 namespace fw {
 namespace {
@@ -38,7 +37,7 @@ void favour_earlier_winner(std::vector<Contender>& contenders, const fusewright:
     double seconds = 0;
     for (const Family* family : contender.families) {
       const std::vector<Timing> timings = earlier_timings_of(*family, options);
-      seconds = std::max(seconds, timings.empty() ? std::numeric_limits<double>::infinity() : timings[0].seconds);
+      seconds = std::max(seconds, timings.empty() ? never : timings[0].seconds);
     }
     return seconds;
   });

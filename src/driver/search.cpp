@@ -1,7 +1,6 @@
 #include "driver/search.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "algebra/print.h"
 #include "driver/describe.h"
@@ -17,7 +16,6 @@
 namespace fw {
 namespace {
 
-constexpr double no_limit = std::numeric_limits<double>::infinity();
 /// The times that each plan may look for a correct trial.
 constexpr int max_passes = 3;
 /// After this many trials that are neither cleared nor shown wrong, more are not likely to fare better.
@@ -94,14 +92,14 @@ class Search {
   void prepare() {
     std::optional<CheckData> data;
     // The reference keeps its deadline, and must still answer after an interrupt.
-    const Deadline deadline(no_limit, [this] { return !bench_ && monitor_->interrupted(); });
+    const Deadline deadline(never, [this] { return !bench_ && monitor_->interrupted(); });
     const ReferenceOptions options{
         .seconds = std::clamp(0.1 * budget(), 0.2, 0.5), .seed = monitor_->options().seed, .deadline = deadline};
     std::vector<std::function<void()>> errands = {[&] { data = make_check_data(*program_, options); }};
     if (const std::optional<KernelSource> source = device_->copy_kernel()) {
       errands.emplace_back([this, source] { copy_kernel_ = {*source, device_->compile(*source)}; });
     }
-    pool_.build(first_batch(search_workers() - count_of(errands)), no_limit, errands);
+    pool_.build(first_batch(search_workers() - count_of(errands)), never, errands);
     monitor_->stop_if_interrupted();
 
     monitor_->begin("checking");
@@ -113,7 +111,7 @@ class Search {
   /// The next trial that agrees with the reference, however long that takes.
   std::optional<Trial> find_correct() {
     for (; turn_ < max_passes * count_of(contenders_); ++turn_) {
-      if (auto trial = trials_->find_correct(contenders_[turn_ % contenders_.size()], no_limit)) return trial;
+      if (auto trial = trials_->find_correct(contenders_[turn_ % contenders_.size()], never)) return trial;
       if (monitor_->interrupted()) break;
     }
     return std::nullopt;
@@ -174,7 +172,7 @@ class Search {
   /// plan, so plans take turns.
   std::optional<Trial> next_best(const std::set<std::string>& examined, std::map<int, int>& failures) {
     const auto standing = [&](const Trial& trial) {
-      return std::pair(failures[trial.contender->id], trial.seconds > 0 ? trial.seconds : no_limit);
+      return std::pair(failures[trial.contender->id], trial.seconds > 0 ? trial.seconds : never);
     };
     std::optional<Trial> best;
     for (const Trial& trial : trials_->passed()) {

@@ -1,8 +1,6 @@
 #include "driver/trials.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "driver/resume.h"
 #include "driver/units.h"
@@ -172,7 +170,7 @@ bool Trials::repeats(const Trial& trial) {
 
 double Trials::time(const Trial& trial, std::string_view stage, const Candidate* subject) {
   const Charge charge(report_->tune_seconds);
-  double seconds = std::numeric_limits<double>::infinity();
+  double seconds = never;
   if (!survive(trial, [&] { seconds = bench_->time(trial.plan(), functions_of(trial)); }).empty()) return seconds;
   announce_timing(trial, seconds, monitor_->options());
   if (monitor_->is_debugging()) {
@@ -192,8 +190,8 @@ void Trials::race(std::vector<Trial>& field, int turns, double stop_seconds) {
       if (monitor_->poll() || monitor_->elapsed() > stop_seconds) return;
       samples[i].push_back(time(field[i], "race"));
       if (is_condemned(field[i])) {
-        field[i].seconds = samples[i].back();
-      } else if (std::isinf(samples[i].back())) {
+        field[i].seconds = never;
+      } else if (samples[i].back() == never) {
         return;
       }
     }

@@ -7,6 +7,7 @@
 
 #include "runtime/device.h"
 #include "runtime/gpu_driver.h"
+#include "support/files.h"
 
 namespace fw {
 
@@ -18,13 +19,17 @@ struct GpuPlatform {
   std::string_view prelude;
   const gpu::Driver& (*driver)();
   /// Short, for people.
-  std::string (*compiler_name)();
+  std::function<std::string()> compiler_name;
   /// See `Device::compiler_identity`.
-  std::string (*compiler_identity)();
+  std::function<std::string()> compiler_identity;
   /// Needs no device.
-  std::string (*compile)(const KernelSource& source, const std::string& architecture,
-                         const std::function<bool()>& cancelled);
+  std::function<std::string(const KernelSource& source, const std::string& architecture,
+                            const std::function<bool()>& cancelled)>
+      compile;
 };
+
+/// Completes a platform whose compiler is a program that takes Clang's `--offload-arch`.
+GpuPlatform with_compiler_program(GpuPlatform platform, Path (*program)(), std::vector<std::string> (*options)());
 
 const GpuPlatform& cuda_platform();
 const GpuPlatform& maca_platform();

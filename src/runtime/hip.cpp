@@ -4,7 +4,6 @@
 
 #include "embedded/hip.h"
 #include "fusewright/kernel.h"
-#include "runtime/compiler_process.h"
 #include "runtime/gpu_platform.h"
 #include "runtime/runtime_api.h"
 #include "runtime/shared_library.h"
@@ -14,16 +13,17 @@
 namespace fw {
 namespace {
 
-constexpr std::array options = {
-    "-x",  "hip",        "--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc",
-    "-O3", "-std=c++17", "-ffp-contract=off",  "-fno-strict-aliasing",   "-w",        "-c"};
+std::vector<std::string> hip_options() {
+  return {"-x",  "hip",        "--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc",
+          "-O3", "-std=c++17", "-ffp-contract=off",  "-fno-strict-aliasing",   "-w",        "-c"};
+}
 
 Path rocm_root() {
   const std::string chosen = environment("ROCM_PATH");
   return chosen.empty() ? Path("/opt/rocm") : std::filesystem::absolute(chosen);
 }
 
-Path compiler_path() {
+Path hip_compiler() {
   if (const std::string chosen = environment("FUSEWRIGHT_HIP_CLANG"); !chosen.empty()) {
     if (const auto program = find_program(chosen)) return *program;
     throw BackendError(format("hip: FUSEWRIGHT_HIP_CLANG is '{}', which was not found; correct or unset it", chosen));
@@ -69,7 +69,7 @@ std::string architecture_of(int device, int /*major*/, int /*minor*/) {
   return properties.substr(start, properties.find_first_of(std::string_view(":\0", 2), start) - start);
 }
 
-gpu::Driver open_driver() {
+gpu::Driver open_hip_driver() {
   gpu::Driver driver =
       gpu::bind_runtime_api(gpu::RuntimeVendor::Hip, runtime_library(),
                             {{hip::attributes.begin(), hip::attributes.end()}, hip::capture_thread_local});
@@ -77,25 +77,16 @@ gpu::Driver open_driver() {
   return driver;
 }
 
+const gpu::Driver& hip_driver() {
+  static const gpu::Driver driver = open_hip_driver();
+  return driver;
+}
+
 }  // namespace
 
 const GpuPlatform& hip_platform() {
-  static const GpuPlatform platform{
-      .backend = "hip",
-      .memory = fusewright::Memory::Hip,
-      .prelude = embedded::hip,
-      .driver = []() -> const gpu::Driver& {
-        static const gpu::Driver driver = open_driver();
-        return driver;
-      },
-      .compiler_name = [] { return compiler_path().string(); },
-      .compiler_identity = [] { return format("{} {}", file_identity(compiler_path()), join(options, " ")); },
-      .compile =
-          [](const KernelSource& source, const std::string& architecture, const std::function<bool()>& cancelled) {
-            std::vector<std::string> command = {compiler_path().string(), "--offload-arch=" + architecture};
-            command.insert(command.end(), options.begin(), options.end());
-            return run_compiler("hip", command, "kernel.hip", source.text(), cancelled);
-          }};
+  static const GpuPlatform platform =
+      with_compiler_program({"hip", fusewright::Memory::Hip, embedded::hip, hip_driver}, hip_compiler, hip_options);
   return platform;
 }
 

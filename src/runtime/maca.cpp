@@ -18,8 +18,6 @@ namespace {
 
 using gpu::DeviceAttribute;
 
-constexpr std::array options = {"-x", "maca", "-device-obj", "-O3", "-std=c++17"};
-
 constexpr std::array<std::pair<DeviceAttribute, const char*>, 6> attribute_names = {
     {{DeviceAttribute::Lanes, "WarpSize"},
      {DeviceAttribute::Multiprocessors, "MultiProcessorCount"},
@@ -37,11 +35,15 @@ Path sdk_root() {
   return std::filesystem::absolute(root);
 }
 
-Path compiler_path() {
+Path maca_compiler() {
   const Path path = sdk_root() / "mxgpu_llvm/bin/mxcc";
   require<BackendError>(!file_identity(path).empty(),
                         "maca: the compiler {} is missing; install the whole SDK, or correct MACA_PATH", path.string());
   return path;
+}
+
+std::vector<std::string> maca_options() {
+  return {"-x", "maca", "-device-obj", "-O3", "-std=c++17", "-I" + (sdk_root() / "include").string()};
 }
 
 /// The attributes' numbers, then the mode of capture, as the installed header has them.
@@ -75,7 +77,7 @@ gpu::RuntimeNumbers read_numbers() try {
   return {};
 }
 
-gpu::Driver open_driver() {
+gpu::Driver open_maca_driver() {
   // A process must have one copy, and mcPytorch may have loaded it.
   void* library = open_first(loaded_libraries("libmcruntime.so"));
   if (library == nullptr) library = open_first({sdk_root() / "lib/libmcruntime.so"});
@@ -92,26 +94,16 @@ gpu::Driver open_driver() {
   return driver;
 }
 
+const gpu::Driver& maca_driver() {
+  static const gpu::Driver driver = open_maca_driver();
+  return driver;
+}
+
 }  // namespace
 
 const GpuPlatform& maca_platform() {
-  static const GpuPlatform platform{
-      .backend = "maca",
-      .memory = fusewright::Memory::Maca,
-      .prelude = embedded::maca,
-      .driver = []() -> const gpu::Driver& {
-        static const gpu::Driver driver = open_driver();
-        return driver;
-      },
-      .compiler_name = [] { return compiler_path().string(); },
-      .compiler_identity = [] { return format("{} {}", file_identity(compiler_path()), join(options, " ")); },
-      .compile =
-          [](const KernelSource& source, const std::string& architecture, const std::function<bool()>& cancelled) {
-            std::vector<std::string> command = {compiler_path().string()};
-            command.insert(command.end(), options.begin(), options.end());
-            command.insert(command.end(), {"--offload-arch=" + architecture, "-I" + (sdk_root() / "include").string()});
-            return run_compiler("maca", command, "kernel.maca", source.text(), cancelled);
-          }};
+  static const GpuPlatform platform = with_compiler_program(
+      {"maca", fusewright::Memory::Maca, embedded::maca, maca_driver}, maca_compiler, maca_options);
   return platform;
 }
 

@@ -101,13 +101,13 @@ std::string compile(const KernelSource& source, const std::string& architecture,
                             library.error_text(status), log.substr(0, std::min(log.find('\0'), max_message_bytes))));
 }
 
-}  // namespace
-
-std::string nvrtc_version() { return format("NVRTC {}.{}", nvrtc().major, nvrtc().minor); }
-
 std::string nvrtc_identity() {
   return format("{} {} {}", nvrtc_version(), file_identity(nvrtc().path), join(common_options, " "));
 }
+
+}  // namespace
+
+std::string nvrtc_version() { return format("NVRTC {}.{}", nvrtc().major, nvrtc().minor); }
 
 std::string nvrtc_compile(const KernelSource& source, const std::string& architecture) {
   return compile(source, architecture, false);

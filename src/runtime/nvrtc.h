@@ -9,9 +9,6 @@
 
 namespace fw {
 
-/// Its version, path and options.
-std::string nvrtc_identity();
-
 /// Such as "NVRTC 13.0".
 std::string nvrtc_version();
 
