@@ -206,15 +206,32 @@ class Counter {
     }
   }
 
+  [[nodiscard]] bool fits_l2(double bytes) const { return 2 * bytes < static_cast<double>(chip_.l2_bytes); }
+
+  /// Whether each block reads its own part of a tensor both times, and L2 holds the parts of those that run at once.
+  [[nodiscard]] bool is_read_again_soon(const Access& first, const Access& second) const {
+    const auto moves_alike = [&](Axis axis) {
+      return program_.tile_count(axis) == 1 || (contains(first.axes, axis) && contains(second.axes, axis) &&
+                                                stride_of(first, axis) == stride_of(second, axis));
+    };
+    const double running =
+        std::min(1.0, 1.0 * chip_.cores * resident_blocks(chip_, demand_) / static_cast<double>(demand_.blocks));
+    return is_box(first) && is_box(second) && std::ranges::all_of(placement_.grid, moves_alike) &&
+           fits_l2(running * all_bytes(first));
+  }
+
   /// Device memory supplies a tensor once if L2 holds it, and otherwise once for every few blocks that read it.
   void count_memory(const Access& access, double requested) {
-    const double once = all_bytes(access);
-    const bool known = std::ranges::any_of(counted_, [&](const Access* other) {
-      return other->buffer == access.buffer && other->offset.constant() == access.offset.constant();
-    });
-    const bool fits = 2 * once < static_cast<double>(chip_.l2_bytes);
-    if (known && fits) return;
+    double once = all_bytes(access);
+    const bool fits = fits_l2(once);
+    double unread = static_cast<double>(program_.nest.buffers[access.buffer].span) * access.element_bytes;
+    for (const Access* other : counted_) {
+      if (other->buffer != access.buffer || !(fits || is_read_again_soon(*other, access))) continue;
+      unread -= all_bytes(*other);
+      if (other->offset.constant() == access.offset.constant() || unread <= 0) return;
+    }
     counted_.push_back(&access);
+    once = std::min(once, unread);
     const double short_runs =
         is_whole_rows(access) ? 1 : 1 + (jump_bytes / std::max<double>(run_bytes(access), sector_bytes));
     demand_.memory_bytes += fits ? once * short_runs : std::max(once * short_runs, requested / sharing_blocks);

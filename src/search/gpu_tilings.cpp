@@ -99,7 +99,9 @@ Tiling GpuTilings::chain_seed(i64 rows, i64 link) const {
 
 std::vector<Tiling> GpuTilings::seeds() const {
   if (std::ranges::none_of(roles_, &AxisRole::is_depth)) {
-    return {filled(ones(), 2048), filled(ones(), 16384), filled(ones(), 64), ones()};
+    i64 row = 2048;
+    for (const AxisRole& role : std::span(roles_).subspan(nest_.output_rank)) row = std::max(row, role.largest);
+    return {filled(ones(), 2048), filled(ones(), row), filled(ones(), 16384), filled(ones(), 64), ones()};
   }
   const i64 depth = all_half_ ? 64 : 16;
   std::vector<Tiling> seeds{product_seed(64, depth),     product_seed(128, depth), product_seed(32, 4 * depth),

@@ -16,6 +16,8 @@ namespace {
 constexpr i64 row_alignment_bytes = 16;
 /// Long rows of an operand start on a cache line, so that a row of its tile is one request and not two.
 constexpr i64 line_elements = 64;
+/// So many fp32 sums fill a sector of memory.
+constexpr i64 shortest_row = 8;
 
 /// Whether whole 16-byte pieces of a load's rows can be copied as they lie.
 bool has_aligned_rows(const Expr& loaded, const Program& form) {
@@ -78,6 +80,18 @@ Axes reading_order(const Storable& value) {
   return order;
 }
 
+/// A tile of a product has one point of each batch axis, such as a split's chunk. If that axis were innermost, the tile
+/// would be stored an element at a time.
+void end_with_a_side(const Definition& def, std::vector<int>& order) {
+  const auto product = as_contraction(def.monoid, def.bound, def.body);
+  if (!product || !contains(product->batch_axes, def.parameters[order.back()])) return;
+  const auto side = std::find_if(order.rbegin(), order.rend(), [&](int parameter) {
+    return !contains(product->batch_axes, def.parameters[parameter]) &&
+           def.parameters[parameter].extent >= shortest_row;
+  });
+  if (side != order.rend()) std::rotate(order.rbegin(), side, side + 1);
+}
+
 /// The layout that follows one consumer's order of axes.
 TensorType type_for(const Expr& applied, const Axes& consumer_order) {
   const Def& def = applied->def;
@@ -94,6 +108,7 @@ TensorType type_for(const Expr& applied, const Axes& consumer_order) {
   std::vector<int> order(def->parameters.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, depth);
+  end_with_a_side(*def, order);
 
   TensorType type{.dtype = type_to_hold(def), .strides = Shape(order.size())};
   for (const Axis parameter : def->parameters) type.shape.push_back(parameter.extent);
