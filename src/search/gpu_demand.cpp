@@ -130,10 +130,20 @@ class Counter {
     return all;
   }
 
-  [[nodiscard]] double run_bytes(const Access& access) const {
-    const std::optional<Row> row = row_of(access);
-    return static_cast<double>((row ? elements(access, row->axis) : 1) * access.element_bytes);
+  /// The elements of a tile that lie together, or with gaps that are shorter than a sector, and the bytes that they
+  /// span.
+  [[nodiscard]] std::pair<i64, i64> run_in_tile(const Access& access) const {
+    const auto along = [&](Axis axis, i64 stride) {
+      return std::pair(elements(access, axis), elements(access, axis) * stride * access.element_bytes);
+    };
+    if (const std::optional<Row> row = row_of(access)) return along(row->axis, 1);
+    for (const auto& [atom, stride] : access.offset.terms()) {
+      if (atom.is_axis() && stride > 0 && stride * access.element_bytes < sector_bytes) return along(atom.axis, stride);
+    }
+    return {1, access.element_bytes};
   }
+
+  [[nodiscard]] double run_bytes(const Access& access) const { return static_cast<double>(run_in_tile(access).second); }
 
   [[nodiscard]] bool is_whole_rows(const Access& access) const {
     const std::optional<Row> row = row_of(access);
@@ -151,7 +161,7 @@ class Counter {
 
   /// The runs of neighbouring elements in one tile.
   [[nodiscard]] double rows_of(const Access& access) const {
-    return elements(access) * access.element_bytes / run_bytes(access);
+    return elements(access) / static_cast<double>(run_in_tile(access).first);
   }
 
   /// The bytes of the sectors that one tile touches.

@@ -19,14 +19,15 @@ constexpr i64 line_elements = 64;
 /// So many fp32 sums fill a sector of memory.
 constexpr i64 shortest_row = 8;
 
-/// Whether whole 16-byte pieces of a load's rows can be copied as they lie.
-bool has_aligned_rows(const Expr& loaded, const Program& form) {
+/// Whether whole 16-byte pieces of a load's rows can be copied as they lie, and lie within one product of a batch.
+bool has_aligned_rows(const Expr& loaded, const Program& form, const Axes& batch) {
   const Index offset = flat_offset(loaded->indices, form.inputs[loaded->id].strides);
   const i64 alignment = row_alignment_bytes / bytes_of(loaded->dtype);
   const auto unit_steps = std::ranges::count(offset.terms(), 1, &Term::coefficient);
   return unit_steps == 1 && offset.constant() % alignment == 0 &&
          std::ranges::all_of(offset.terms(), [&](const Term& term) {
-           return term.coefficient == 1 || term.coefficient % alignment == 0;
+           if (term.coefficient != 1) return term.coefficient % alignment == 0;
+           return !term.atom.is_axis() || !contains(batch, term.atom.axis);
          });
 }
 
@@ -40,8 +41,8 @@ Program with_operands_outlined(const Program& form, const Chip& chip) {
       if (side->op == Op::Round && is_fp8_cast(side->operands[0])) {
         return round_operand(outline(side->operands[0]), side->dtype);
       }
-      const bool worth_repacking =
-          chip.kind == ChipKind::Gpu && contraction->half_type && side->op == Op::Load && !has_aligned_rows(side, form);
+      const bool worth_repacking = chip.kind == ChipKind::Gpu && contraction->half_type && side->op == Op::Load &&
+                                   !has_aligned_rows(side, form, contraction->batch_axes);
       return !side->operands.empty() || worth_repacking ? outline(side) : side;
     };
     return keep(def, mul({outlined(contraction->left), outlined(contraction->right)}));
