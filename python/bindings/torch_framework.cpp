@@ -4,9 +4,13 @@
 
 #include "framework.h"
 #include "support/error.h"
+#include "support/host_memory.h"
 
 namespace fw::python {
 namespace {
+
+/// From this size on, the C library maps new pages for every allocation.
+constexpr i64 always_mapped_bytes = i64{32} << 20;
 
 const dlpack::Exchange* exchange_table(nb::handle attribute) {
   if (attribute.is_none()) return nullptr;
@@ -55,6 +59,8 @@ class TorchFramework final : public Framework {
                                  : PyObject_Vectorcall(direct.ptr(), arguments.data(), 3, nullptr));
     Borrowed borrowed;
     read(tensor, borrowed);
+    if (!borrowed.on_gpu() && layout.type.span_bytes() >= always_mapped_bytes)
+      prefer_huge_pages(borrowed.data, layout.type.span_bytes());
     return {std::move(tensor), borrowed.data};
   }
 

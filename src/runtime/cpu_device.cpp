@@ -1,6 +1,5 @@
 #include "runtime/cpu_device.h"
 
-#include <sys/mman.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -16,6 +15,7 @@
 #include "runtime/thread_pool.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/host_memory.h"
 #include "support/split.h"
 
 namespace fw {
@@ -23,7 +23,6 @@ namespace {
 
 /// The largest workspace that a thread holds on to between calls.
 constexpr i64 max_kept_bytes = i64{256} << 20;
-constexpr i64 huge_page_bytes = i64{2} << 20;
 
 struct Processor {
   std::string name;
@@ -107,13 +106,9 @@ class CpuDevice final : public Device {
   }
 
   Allocation allocate(i64 bytes) override {
-    const i64 alignment = bytes >= 2 * huge_page_bytes ? huge_page_bytes : 256;
-    const i64 size = round_up(std::max<i64>(bytes, 1), alignment);
-    void* memory = std::aligned_alloc(alignment, size);
+    Allocation memory = allocate_on_host(bytes);
     require<BackendError>(memory != nullptr, "cpu: out of memory for {} bytes", bytes);
-    // As NumPy does for its large arrays. It also makes the first touch much cheaper.
-    if (alignment == huge_page_bytes) ::madvise(memory, size, MADV_HUGEPAGE);
-    return {memory, std::free};
+    return memory;
   }
 
   Allocation borrow(i64 bytes, const Queue& /*queue*/) override {

@@ -97,11 +97,28 @@ Tiling GpuTilings::chain_seed(i64 rows, i64 link) const {
   return filled(tiling, 1024);
 }
 
+bool GpuTilings::reduces_pairs() const {
+  const auto has_all_axes = [&](const Access& access) {
+    return std::ranges::includes(access.axes, nest_.output_axes());
+  };
+  return !nest_.reductions.empty() && nest_.output_rank >= 2 && std::ranges::none_of(facts_.accesses, has_all_axes);
+}
+
+Tiling GpuTilings::square_seed() const {
+  Tiling tiling = ones();
+  for (const int id : {nest_.output_rank - 2, nest_.output_rank - 1})
+    tiling.tiles[id] = std::min<i64>(roles_[id].largest, 32);
+  return filled(tiling, 8192);
+}
+
 std::vector<Tiling> GpuTilings::seeds() const {
   if (std::ranges::none_of(roles_, &AxisRole::is_depth)) {
     i64 row = 2048;
     for (const AxisRole& role : std::span(roles_).subspan(nest_.output_rank)) row = std::max(row, role.largest);
-    return {filled(ones(), 2048), filled(ones(), row), filled(ones(), 16384), filled(ones(), 64), ones()};
+    std::vector<Tiling> seeds{filled(ones(), 2048), filled(ones(), row), filled(ones(), 16384), filled(ones(), 64),
+                              ones()};
+    if (reduces_pairs()) seeds.insert(seeds.begin(), square_seed());
+    return seeds;
   }
   const i64 depth = all_half_ ? 64 : 16;
   std::vector<Tiling> seeds{product_seed(64, depth),     product_seed(128, depth), product_seed(32, 4 * depth),

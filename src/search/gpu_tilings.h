@@ -42,6 +42,9 @@ class GpuTilings {
   [[nodiscard]] Tiling product_seed(i64 side, i64 depth) const;
   /// For chained products: so many rows, so much of the axis that links them, and short axes whole.
   [[nodiscard]] Tiling chain_seed(i64 rows, i64 link) const;
+  /// Whether each load serves many results, as in the distances between two sets of points. A square tile suits that.
+  [[nodiscard]] bool reduces_pairs() const;
+  [[nodiscard]] Tiling square_seed() const;
   /// Fills each tile along memory up to `points`, after the axes that `tiling` has already set.
   [[nodiscard]] Tiling filled(Tiling tiling, i64 points) const;
   [[nodiscard]] Tiling ones() const { return {std::vector<i64>(roles_.size(), 1)}; }
