@@ -3,7 +3,7 @@
 #   make demo     optimize RMSNorm + Linear on the best device here (ARGS="--budget 5" passes options)
 #   make bench    time the decode suite against PyTorch (ARGS="--only rms_qkv")
 #   make test     all that CI runs: linters, the C++ and Python tests, the wheel and the CMake package
-#   make test-install, test-arm, test-files   slower checks, which docs/testing.md describes
+#   make test-install, test-arm, test-files, test-sanitizers   slower checks, which docs/testing.md describes
 #   make lint     formatters in check mode, ruff, mypy and clang-tidy
 #   make format   rewrite the sources in the project's format
 
@@ -25,7 +25,7 @@ CONFIGURE = $(LAUNCHER) $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING 
 RUN = PYTHONPATH="$(CURDIR)/python" $(BIN)/python -m
 CXX_FILES = $(shell find include src tests examples python -name '*.h' -o -name '*.cpp')
 
-.PHONY: demo bench test test-install test-arm test-files lint format module build tools torch triton
+.PHONY: demo bench test test-install test-arm test-files test-sanitizers lint format module build tools torch triton
 .NOTPARALLEL:
 
 demo: module
@@ -50,12 +50,16 @@ test-arm: build
 test-files: module tools
 	FUSEWRIGHT_LARGE_TESTS=1 $(RUN) pytest -q tests/python/test_hostile_files.py
 
+test-sanitizers: tools triton
+	$(LAUNCHER) scripts/check_sanitizers.sh "$(TOOLS)/sanitized$(subst /,-,$(CURDIR))" $(JOBS)
+
+# mypy uses one core, so it runs beside clang-tidy.
 lint: build torch triton
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(RUN) ruff format --check .
 	$(RUN) ruff check .
-	$(RUN) mypy --strict --cache-dir "$(TOOLS)/mypy" python/fusewright python/yirage scripts
-	$(BIN)/python scripts/tidy.py build "$(TOOLS)/tidy" --jobs $(JOBS)
+	$(RUN) mypy --strict --cache-dir "$(TOOLS)/mypy" python/fusewright python/yirage scripts & \
+	$(BIN)/python scripts/tidy.py build "$(TOOLS)/tidy" --jobs $(JOBS); status=$$?; wait $$! && exit $$status
 
 format: tools
 	@$(BIN)/clang-format -i $(CXX_FILES)

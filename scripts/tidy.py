@@ -5,7 +5,6 @@ findings of single files count.
 """
 
 import argparse
-import functools
 import hashlib
 import json
 import os
@@ -17,29 +16,18 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from batches import batches_of
+from batches import INCLUDE, ROOT, batches_of, headers_of
 
-ROOT = Path(__file__).resolve().parent.parent
-INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+MOST_FILES = 40
 INCLUDE_LINE = re.compile(r"^#include .*$", re.MULTILINE)
-
-
-@functools.cache
-def included_by(file: Path, folders: tuple[Path, ...]) -> list[Path]:
-    """The project's headers that `file` names."""
-    names = [name.decode() for name in INCLUDE.findall(file.read_bytes())]
-    places = (folder / name for name in names for folder in (file.parent, *folders))
-    return [place.resolve() for place in places if place.is_file()]
 
 
 def fingerprint(source: Path, command: str, settings: bytes) -> str:
     """A hash of all that decides the findings. It is the same in every clone."""
     folders = tuple(Path(word[2:]) for word in shlex.split(command) if word.startswith("-I"))
     digest = hashlib.sha256(settings + command.replace(str(ROOT), "").encode())
-    files = [source]
-    for file in files:
+    for file in (source, *headers_of(source, folders)):
         digest.update(hashlib.sha256(file.read_bytes()).digest())
-        files += [header for header in included_by(file, folders) if header not in files]
     return digest.hexdigest()
 
 
@@ -51,7 +39,7 @@ def sources_of(compiled: Path) -> list[Path]:
     """The file itself, or those that CMake has batched in it."""
     if compiled.parent.name != "Unity":
         return [compiled]
-    return [Path(name.decode()) for name in INCLUDE.findall(compiled.read_bytes())]
+    return [Path(name) for name in INCLUDE.findall(compiled.read_text())]
 
 
 def options_of(command: str) -> tuple[str, ...]:
@@ -110,12 +98,13 @@ def main() -> int:
                 records[source].touch()
             return 0
         if len(sources) > 1:
+            print(f"clang-tidy: splitting a batch of {len(sources)}:", result.stdout.partition("\n")[0], flush=True)
             return failures_of(sources[::2]) + failures_of(sources[1::2])
         print(result.stdout or result.stderr, end="", flush=True)
         return 1
 
     with ThreadPoolExecutor(args.jobs) as pool:
-        batches = [batch for sources in by_options.values() for batch in batches_of(sources)]
+        batches = [batch for sources in by_options.values() for batch in batches_of(sources, MOST_FILES)]
         failures = sum(pool.map(failures_of, sorted(batches, key=len, reverse=True)))
     print(f"clang-tidy: {len(records)} files, {len(records) - len(stale)} unchanged, {failures} with findings")
     return 1 if failures else 0

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Builds the C++ tests in FOLDER/address with ASan and UBSan, and in FOLDER/thread with TSan, and runs them.
+set -euo pipefail
+
+folder=$1
+jobs=$2
+export FUSEWRIGHT_UNITY=1
+
+# With -O1 they would take twice as long to compile.
+build() {
+  cmake -S . -B "$folder/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitized -DFUSEWRIGHT_TESTS=ON \
+    -DFUSEWRIGHT_PYTHON=OFF -DPython_EXECUTABLE="$(command -v python)" -DCMAKE_CXX_FLAGS="-Og -g1 $2"
+  cmake --build "$folder/$1" --parallel "$jobs" --target "${@:3}"
+}
+
+build address "-fsanitize=address,undefined -fno-sanitize-recover=all" all
+ctest --test-dir "$folder/address" --parallel "$jobs" --timeout 3600 --output-on-failure
+for target in interpreter cpu emulated-sm_90a; do
+  "$folder/address/tests/fuzz" --on $target --count 20 --jobs "$jobs"
+done
+
+build thread -fsanitize=thread runtime_test driver_test
+export TSAN_OPTIONS="halt_on_error=1 die_after_fork=0"
+"$folder/thread/tests/runtime_test"
+"$folder/thread/tests/driver_test"
