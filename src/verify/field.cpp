@@ -116,6 +116,8 @@ std::optional<double> fold_reals(Op op, double a, double b) {
 
 std::optional<double> fold(Op op, Kind kind, const FieldValue& a, const FieldValue& b) {
   if (!a.is_known || !b.is_known) return std::nullopt;
+  // A NaN is a variable here, so folding it into a constant would make a sum or a product depend on its order.
+  if ((op == Op::Add || op == Op::Mul) && (std::isnan(a.known) || std::isnan(b.known))) return std::nullopt;
   if (kind == Kind::Real || op <= Op::Equal) return fold_reals(op, a.known, b.known);
   const auto result =
       static_cast<double>(evaluate_integer(op, truncate_to_integer(a.known), truncate_to_integer(b.known)));
@@ -202,9 +204,7 @@ FieldValue Field::subtract(const FieldValue& a, const FieldValue& b) const {
 FieldValue Field::negative(const FieldValue& a) const { return subtract(constant(0), a); }
 
 FieldValue Field::multiply(const FieldValue& a, const FieldValue& b) const {
-  // A NaN is a variable here, so folding it into a constant would make a product depend on its order.
-  if (const auto folded = fold(Op::Mul, Kind::Real, a, b); folded && !std::isnan(a.known) && !std::isnan(b.known))
-    return constant(*folded);
+  if (const auto folded = fold(Op::Mul, Kind::Real, a, b)) return constant(*folded);
   if (!a.is_positive && !b.is_positive) return value_of(finite(a).number * finite(b).number);
   FieldValue product = value_of(a.number * b.number, a.is_positive ? b.presence : a.presence);
   product.is_positive = a.is_positive && b.is_positive;

@@ -16,6 +16,7 @@
 #include "search/schedule_space.h"
 #include "support/format.h"
 #include "tile/print.h"
+#include "verify/plan_equivalence.h"
 #include "verify/reference.h"
 
 namespace fw {
@@ -131,6 +132,18 @@ TEST(Quantized, AZeroPointStaysWhereTheOtherOperandIsRounded) {
   EXPECT_TRUE(std::ranges::any_of(search.refused, [](const RefusedMove& refused) {
     return refused.reason.find("without its zero point") != std::string::npos;
   }));
+}
+
+TEST(Quantized, AScaleThatMayBeNaNIsVerifiedInEitherOrderOfItsProduct) {
+  const Layer layer{.weights = Weights::Mxfp4, .k = 4096, .n = 4096};
+  const Plan plan = partition(layer.program(), hopper(), 1)[0];
+  ASSERT_EQ(plan.steps.size(), 1);
+  ASSERT_TRUE(plan.steps[0].nest.reductions.at(0).exact_term);
+  const TileProgram program = tile_program(plan.steps[0].nest, {{8, 64, 512}});
+  for (u64 seed = 0; seed < 8; ++seed) {
+    const Verdict verdict = verify_step(plan, 0, program, seed);
+    EXPECT_TRUE(verdict) << verdict.reason;
+  }
 }
 
 TEST(Quantized, AnInterleavedWordIsOneRunOfItsAxis) {
