@@ -40,9 +40,12 @@ constexpr double cpu_plan_noise = 0.08;
 /// A CPU program faster than this is mostly its call, and gets only a glance.
 constexpr double negligible_cpu_seconds = 3e-6;
 
+/// A GPU program this long runs at the power limit when it is used, where the traffic that the model saves is time too.
+constexpr double power_bound_seconds = 200e-6;
+
 /// The time that tuning gives itself. More cores get through the same candidates sooner.
-double natural_seconds(double budget, double run_seconds) {
-  return (std::max(7.0, 64.0 / search_workers()) + (300 * run_seconds)) *
+double natural_seconds(double budget, double run_seconds, int kernels) {
+  return (std::max(7 * std::max(1.0, std::pow(kernels / 2.0, 0.75)), 64.0 / search_workers()) + (300 * run_seconds)) *
          std::max(1.0, budget / default_budget_seconds);
 }
 
@@ -98,7 +101,7 @@ class Tuner {
 
  private:
   /// The least gain that counts, given the noise of the device's timings.
-  [[nodiscard]] double margin() const { return is_cpu_ ? 0.015 : 0.003; }
+  [[nodiscard]] double margin() const { return is_cpu_ || best_seconds() > power_bound_seconds ? 0.015 : 0.003; }
   [[nodiscard]] double best_seconds() const {
     return std::ranges::min_element(entries_, {}, &Entry::seconds)->seconds();
   }
@@ -110,7 +113,7 @@ class Tuner {
 
   void set_pace(double budget) {
     const double now = monitor_->elapsed();
-    const double natural = natural_seconds(budget, best_seconds());
+    const double natural = natural_seconds(budget, best_seconds(), count_of(entries_.front().tried));
     const double natural_end = std::max(natural, now + (0.75 * natural));
     hard_end_ -= 2 * best_seconds();
     const double budget_end = now + (0.92 * (hard_end_ - now));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <thread>
 
 #include "driver/loaded_plan.h"
 #include "runtime/device_turn.h"
@@ -17,6 +18,14 @@ constexpr int samples = 3;
 constexpr double long_run_seconds = 0.05;
 constexpr double min_sample_seconds = 300e-6;
 constexpr int max_runs_per_sample = 128;
+/// In a GPU run this long, neither its launch nor what the cache holds counts for much.
+constexpr double lone_run_seconds = 1e-3;
+
+/// A GPU that is kept busy reaches its power limit, and its clock then swings by far more than candidates differ. So a
+/// timing this long is followed by a rest.
+constexpr double tiring_seconds = 3e-3;
+constexpr double rest_share = 1.5;
+constexpr double max_rest_seconds = 0.05;
 
 constexpr int runs_per_repeat = 2;
 constexpr int max_repeats = 100;
@@ -271,8 +280,14 @@ double Workbench::measure(const Plan& plan, Functions functions) {
     const double seconds = rounds_of(pass, 1)[0];
     runs_per_sample_ = pass * static_cast<int>(std::clamp(std::ceil(min_sample_seconds / seconds), 1.0,
                                                           std::max(1.0, std::floor(1.0 * max_runs_per_sample / pass))));
+    if (seconds > pass * lone_run_seconds) runs_per_sample_ = 1;
   }
-  if (!device_->is_host()) return summary(rounds_of(runs_per_sample_, samples)) / runs_per_sample_;
+  if (!device_->is_host()) {
+    const double sample = summary(rounds_of(runs_per_sample_, samples));
+    if (const double busy = (samples + 1) * sample; busy > tiring_seconds)
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(rest_share * busy, max_rest_seconds)));
+    return sample / runs_per_sample_;
+  }
   std::vector<double> seconds;
   do {
     seconds.push_back(rounds_of(runs_per_sample_, 1)[0]);

@@ -12,10 +12,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fusewright as fw
 
-from .timing import new_trial
+from .timing import Counts, new_trial
 
 # An empty kernel in a CUDA graph, on an H200.
 _CUDA_LAUNCH_SECONDS = 1.5e-6
+_POWER_BOUND_SECONDS = 80e-6
+_SUSTAINED_ROUND_SECONDS = 0.13
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Machine:
         """Modelled: one launch, and then memory or arithmetic at its peak, whichever takes longer."""
         launch = _CUDA_LAUNCH_SECONDS if self.device_type == "cuda" else 0
         return launch + max(nbytes / self.bytes_per_second, flops / self.flops)
+
+    def sustained_counts(self, nbytes: int, flops: float) -> Counts | None:
+        """Long arithmetic takes a GPU to its power limit, where the clock swings. A round must outlast the swings."""
+        seconds = flops / self.flops
+        if self.device_type != "cuda" or seconds < max(nbytes / self.bytes_per_second, _POWER_BOUND_SECONDS):
+            return None
+        return Counts.lasting(_SUSTAINED_ROUND_SECONDS / seconds)
 
 
 def measure_machine(backend: str) -> Machine:

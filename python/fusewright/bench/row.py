@@ -143,6 +143,7 @@ class _Contest:
         self._trials: dict[str, Trial] = {}
         flops = program.arithmetic_share * product_flops(program.function, data.inputs)
         self._row = Row(program.name, data.problem, data.nbytes, machine.floor_seconds(data.nbytes, flops))
+        self._counts = settings.counts or machine.sustained_counts(data.nbytes, flops)
 
     def run(self) -> Row:
         row, settings = self._row, self._settings
@@ -174,7 +175,7 @@ class _Contest:
         return attempt(self._program.name, name, self._device_type, self._row.failed)
 
     def _enter(self, name: str, function: Callable[..., Any], data: _Data, copies: Copies | None = None) -> None:
-        trial = new_trial(self._device_type, function, copies or data.copies, self._settings.counts)
+        trial = new_trial(self._device_type, function, copies or data.copies, self._counts)
         self._row.error[name] = data.error_of(trial.output())
         self._trials[name] = trial
 

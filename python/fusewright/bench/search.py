@@ -61,7 +61,14 @@ def scoped_variable(name: str, value: str) -> Iterator[None]:
 
 
 def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    """Of this process and of its children, which run candidates and compilers."""
+    pages = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):  # It has ended.
+            fields = path.read_text(errors="replace").rpartition(")")[2].split()
+            if str(os.getpid()) in (path.parent.name, fields[1]):
+                pages += int(fields[21])
+    return pages * mmap.PAGESIZE
 
 
 @contextlib.contextmanager
@@ -70,7 +77,7 @@ def _resident_samples() -> Iterator[list[int]]:
     finished = threading.Event()
 
     def sample() -> None:
-        while not finished.wait(0.05):
+        while not finished.wait(0.2):
             samples.append(_resident_bytes())
 
     thread = threading.Thread(target=sample)

@@ -28,6 +28,10 @@ class Counts:
     warmup: int
     repeat: int
 
+    @staticmethod
+    def lasting(calls_per_round: float) -> Counts:
+        return Counts(0, math.ceil(_ROUNDS * calls_per_round))
+
 
 def results_of(result: Any) -> Sequence[Any]:
     return result if isinstance(result, (tuple, list)) else [result]
