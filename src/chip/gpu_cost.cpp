@@ -1,6 +1,7 @@
 #include "chip/gpu_cost.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -24,20 +25,17 @@ constexpr double block_cycles = 400;
 constexpr double cluster_cycles = 500;
 constexpr double cluster_block_cycles = 150;
 /// The launch that is no longer hidden when a kernel leaves no room for the next one.
-constexpr double crowded_cycles = 700;
+constexpr double crowded_cycles = 300;
 /// How far blocks are packed unevenly onto the multiprocessors that come free first, from 0 to 1.
-constexpr double packing_after_early_release = 0.7;
-constexpr double packing_after_late_release = 0.25;
+constexpr double packing_after_early_release = 0.67;
+constexpr double packing_after_late_release = 0.31;
 /// Multiprocessors reach memory in groups. Blocks that cover only some of them, in the order they come free, load the
 /// groups unevenly: this is the traffic's slowdown for each share that is left idle.
-constexpr double idle_core_slowdown = 0.22;
+constexpr double idle_core_slowdown = 0.09;
 /// The share of a wave's traffic time that is lost while its blocks end at different times.
 constexpr double drain_share = 0.02;
 /// The share of a block's start and end that the other blocks on its multiprocessor do not hide.
 constexpr double exposed_share = 0.25;
-
-/// A guess: the share of `crowded_cycles` that is left if the next kernel was released at the start.
-constexpr double crowded_early_share = 0.4;
 
 double cycles_per_second(const Chip& chip) { return chip.vector_flops / (2 * vector_lanes_per_core * chip.cores); }
 
@@ -50,8 +48,18 @@ double soft_max(std::initializer_list<double> times) {
 
 int blocks_beyond_a_pair(int cluster) { return std::clamp(cluster, 2, portable_cluster) - 2; }
 
-/// A cluster must fit in one group of multiprocessors, which leaves some of each group unused.
-i64 usable_cores(const Chip& chip, int cluster) { return chip.cores - (3 * blocks_beyond_a_pair(cluster)); }
+/// A cluster must fit in one group of multiprocessors, which leaves some of each group unused. The sizes of the groups
+/// are not published; these agree with the clusters that an H200 was seen to run in one wave.
+double usable_cores(const Chip& chip, int cluster, int resident) {
+  constexpr std::array groups{18, 18, 18, 18, 18, 16, 16, 10};
+  double all = 0;
+  double usable = 0;
+  for (const int cores : groups) {
+    all += cores * resident;
+    usable += (cores * resident) - (cores * resident % cluster);
+  }
+  return chip.cores * usable / all;
+}
 
 }  // namespace
 
@@ -79,21 +87,22 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
   if (resident == 0) return std::numeric_limits<double>::infinity();
   const double cycle = 1 / cycles_per_second(chip);
   const auto blocks = static_cast<double>(demand.blocks);
-  const auto cores = static_cast<double>(usable_cores(chip, demand.cluster));
+  const auto cores = usable_cores(chip, demand.cluster, resident);
 
   double streaming = 0;
   const double clustering = cluster_cycles + (cluster_block_cycles * blocks_beyond_a_pair(demand.cluster));
   double fixed = (block_cycles + (demand.cluster > 1 ? clustering : 0)) * cycle;
   for (const GpuPhase& phase : demand.phases) {
     // A step's buffer is filled, and then used, before it can be filled again.
-    const double round_trip = chip.memory_latency_seconds + (phase.step_cycles * cycle);
+    const double round_trip = chip.memory_latency_seconds + ((phase.load_cycles + phase.step_cycles) * cycle);
     const double wait = phase.steps_in_flight > 0 ? round_trip / phase.steps_in_flight : 0;
     (phase.streams ? streaming : fixed) += phase.steps * soft_max({phase.step_cycles * cycle, wait});
   }
   // What each block takes of its multiprocessor, and of the whole chip.
   const double core =
       cycle * soft_max({matrix_cycles(chip, demand.matrix_flops), vector_cycles(demand.vector_instructions),
-                        shared_cycles(demand.shared_traffic_bytes), demand.l2_bytes / port_bytes_per_cycle});
+                        shared_cycles(demand.shared_traffic_bytes), demand.l2_bytes / port_bytes_per_cycle,
+                        demand.engine_cycles});
   const double l2_bytes =
       (demand.l2_bytes - demand.multicast_bytes) * (1 + (split_l2_load * (1 - (1.0 / demand.cluster))));
   const double traffic =
@@ -115,7 +124,7 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
     const double packing = demand.releases_early ? packing_after_early_release : packing_after_late_release;
     on_busiest_core += packing * (std::min({1.0 * resident, blocks, 3 * on_busiest_core}) - on_busiest_core);
     const double crowding = std::clamp(2 - (slots / blocks), 0.0, 1.0);
-    seconds += crowding * crowded_cycles * (demand.releases_early ? crowded_early_share : 1) * cycle;
+    seconds += crowding * crowded_cycles * cycle;
     if (crowding > 0) seconds += idle_core_slowdown * std::max(1 - (blocks / cores), 0.0) * blocks * traffic;
   }
   return seconds + wave(last, on_busiest_core, streaming);

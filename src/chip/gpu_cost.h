@@ -18,6 +18,8 @@ struct GpuPhase {
   double step_cycles = 0;
   /// Whether memory is busy meanwhile. The other phases add to the time that the traffic takes.
   bool streams = false;
+  /// What a step's loads take beyond the latency of memory.
+  double load_cycles = 0;
 };
 
 /// What a kernel asks of a GPU.
@@ -43,6 +45,8 @@ struct GpuDemand {
   double matrix_flops = 0;
   /// Counting each thread's.
   double vector_instructions = 0;
+  /// Of the multiprocessor's one copy engine.
+  double engine_cycles = 0;
   std::vector<GpuPhase> phases;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "search/gpu_fitted.h"
 #include "search/gpu_rates.h"
 #include "tile/gpu_access.h"
 #include "tile/step_limits.h"
@@ -12,40 +13,6 @@ namespace {
 constexpr int sector_bytes = 32;
 /// Merging one register over a warp.
 constexpr int shuffle_instructions = 15;
-
-// Fitted to timings of our kernels on an H200 and an H100. Latencies are in cycles.
-constexpr double barrier_latency = 30;
-constexpr double group_product_latency = 50;
-constexpr double warp_product_latency = 5;
-constexpr double finish_latency = 165;
-constexpr double box_issue_latency = 75;
-/// The rate of warp-level matrix instructions on a chip that also has warp-group ones.
-constexpr double warp_unit_share = 0.7;
-/// Each row of a tile is a request of its own, and a short one costs as much as this.
-constexpr double min_request_bytes = 82;
-/// The instructions that find and guard one vector, when threads load it or copy it.
-constexpr double load_instructions = 5;
-constexpr double copy_instructions = 2.6;
-constexpr double shift_instructions = 60;
-/// The share of what neighbouring boxes both copy that comes from device memory twice.
-constexpr double overlap_share = 0.75;
-/// Blocks with long queues drift apart, and memory idles while the last ones end: for this share of what was queued.
-constexpr double queue_share = 0.07;
-/// The share of a ring's stage that is being read rather than filled.
-constexpr double idle_stages = 0.5;
-/// The steps in flight of loads into registers.
-constexpr double direct_steps_in_flight = 1.1;
-/// The rate at which the first block of a cluster takes in the others' states.
-constexpr double merge_bytes_per_cycle = 11;
-/// The same for the parts that warps have summed along the depth.
-constexpr double parts_bytes_per_cycle = 52;
-/// Threads that copy wait for room in the queue to L2, and start no products meanwhile.
-constexpr double copy_bytes_per_cycle = 200;
-
-/// A guess: what device memory loses to threads' loads, which cannot ask L2 to drop their lines first.
-constexpr double thread_load_loss = 0.05;
-/// What the compiled code takes to decode one narrow code in a pair, and to hand it to the unit.
-constexpr double decode_instructions = 2.1;
 
 /// The work of one step of one block.
 struct StepWork {
@@ -58,6 +25,7 @@ struct StepWork {
   double instructions_on_sums = 0;
   double latency = 0;
   double boxes = 0;
+  double engine_cycles = 0;
   double copy_cycles = 0;
   bool loads_directly = false;
 };
@@ -81,9 +49,10 @@ class Counter {
       demand_.registers = chip_.registers / demand_.threads;
     if (mapping_.spread) demand_.shared_bytes = std::max(demand_.shared_bytes, spreading_bytes(chip_, demand_.blocks));
     demand_.phases.push_back({.step_cycles = static_cast<double>(placement_.merge_bytes) / merge_bytes_per_cycle});
-    demand_.phases.push_back({.steps_in_flight = mapping_.prefetch_steps > 0 && demand_.blocks <= 2LL * chip_.cores
-                                                     ? 2.0
-                                                     : 1.0});  // The first loads.
+    if (mapping_.copy == Copy::Engine)
+      demand_.phases.push_back(
+          {.step_cycles = engine_start_latency + (mapping_.sharers > 1 ? multicast_start_latency : 0)});
+    demand_.phases.push_back(first_loads());
     for (int position = 0; position < count_of(program_.loops); ++position) {
       const bool is_main = position == program_.main_loop;
       count_loop(program_.loops[position], is_main ? 1.0 / split : 1, is_main);
@@ -112,6 +81,14 @@ class Counter {
   [[nodiscard]] double points(const Axes& axes) const { return static_cast<double>(padded_volume(program_, axes)); }
   [[nodiscard]] double tile(const std::optional<Axis>& axis) const {
     return static_cast<double>(padded_tile(program_, axis));
+  }
+
+  /// What has been called ahead comes from L2.
+  [[nodiscard]] GpuPhase first_loads() const {
+    const bool is_called_ahead = mapping_.prefetch_steps > 0 && demand_.blocks <= 2LL * chip_.cores;
+    GpuPhase phase{.steps_in_flight = is_called_ahead ? 2.0 : 1.0};
+    if (is_called_ahead && mapping_.copy == Copy::Async && mapping_.prefetch_steps > 1) phase.steps_in_flight = 4;
+    return phase;
   }
 
   [[nodiscard]] double all_bytes(const Access& access) const {
@@ -178,6 +155,16 @@ class Counter {
     return total;
   }
 
+  /// For one span. The slowest block is the one that ends a tensor.
+  [[nodiscard]] double row_cycles(const StagedTile& staged) const {
+    const std::optional<Axis>& outer = staged.tile.outer;
+    const bool overruns =
+        outer && staged.last_rows == 0 && contains(placement_.grid, *outer) && program_.is_ragged(*outer);
+    const i64 rows = staged.copied_rows / staged.sharers;
+    const i64 missing = overruns ? std::min(program_.tile(*outer) - (outer->extent % program_.tile(*outer)), rows) : 0;
+    return (row_latency * static_cast<double>(rows - missing)) + (missing_row_latency * static_cast<double>(missing));
+  }
+
   /// `runs` is how often a block does this work.
   void count_loads(const Work& work, unsigned rings, double runs, std::vector<bool>& seen, StepWork& step) {
     for (const int load : work.loads) {
@@ -205,7 +192,10 @@ class Counter {
                                                   static_cast<double>(program_.tile(tile.tile.inner));
         demand_.memory_bytes += overlap_share * std::max(fetched - 1, 0.0) * all_bytes(access);
         if (tile.exclusive) queued_bytes_ += copied * mapping_.stages;
-        step.boxes += static_cast<double>(tile.copied_elements) / static_cast<double>(tile.tile.span_elements());
+        const auto spans = static_cast<double>(tile.spans());
+        const double boxes = tile.is_one_box ? 1 : spans;
+        step.boxes += boxes;
+        step.engine_cycles += (boxes * box_latency) + (spans * row_cycles(tile));
       } else {
         step.l2_bytes += requested;
         step.copy_cycles += requested / copy_bytes_per_cycle;
@@ -254,7 +244,8 @@ class Counter {
     const double columns = static_cast<double>(use.columns * use.b_warps);
     const double depth = tile(use.depth);
     if (use.word_points > 0) {
-      step.instructions += (rows * depth * decode_instructions) + (columns * depth * use.a_warps);
+      step.instructions += (rows * depth * (decode_instructions + (use.scaled ? 0 : scale_instructions))) +
+                           (columns * depth * use.a_warps);
       step.shared_bytes += 4 * rows * depth / use.word_points;
     }
     // FP8 halves the time and the bytes, but its sums move on at intervals.
@@ -342,7 +333,7 @@ class Counter {
     if (ring >= 0 && mapping_.copy == Copy::Async) step.latency += barrier_latency;
     if (overlaps) step.latency = step_latency;
     double in_flight =
-        ring >= 0 ? std::max(placement_.rings[ring].stages - idle_stages - (overlaps ? 0.5 : 0), 0.5) : 0;
+        ring >= 0 ? std::max(placement_.rings[ring].stages - idle_stages - (overlaps ? held_stages : 0), 0.5) : 0;
     if (step.loads_directly) in_flight = direct_steps_in_flight;
     add_phase(step, steps, loop.axes.empty() ? 0 : in_flight, in_main || steps > 1);
     // Sums that stay in their registers need no finishing.
@@ -359,20 +350,26 @@ class Counter {
 
   void add_phase(const StepWork& step, double steps, double in_flight, bool streams) {
     const double instructions = step.instructions + step.instructions_on_sums;
-    demand_.l2_bytes += steps * step.l2_bytes;
-    demand_.multicast_bytes += steps * step.multicast_bytes;
-    demand_.shared_traffic_bytes += steps * step.shared_bytes;
-    demand_.matrix_flops += steps * step.flops;
+    demand_.l2_bytes += steps * step.l2_bytes * l2_time_share;
+    demand_.multicast_bytes += steps * step.multicast_bytes * l2_time_share;
+    demand_.shared_traffic_bytes += steps * step.shared_bytes * core_time_share;
+    demand_.engine_cycles += steps * step.engine_cycles;
+    demand_.matrix_flops += steps * step.flops * core_time_share;
     demand_.vector_instructions += steps * (instructions + (12.0 * placement_.threads));
     const double issue =
         std::max(instructions / placement_.threads * cycles_per_instruction, vector_cycles(instructions));
     // A second warp group keeps the matrix units busy while the first waits.
-    const double products = matrix_cycles(chip_, step.flops);
+    const double products = matrix_cycles(chip_, step.flops * core_time_share);
     const double exposed = mapping_.warps >= 8 && products > 4 * step.latency ? step.latency / 4 : step.latency;
     // A group that takes turns has the units to itself, for its half of the work.
-    const double consumer = exposed + step.copy_cycles +
-                            ((issue + std::max(products, shared_cycles(step.shared_bytes))) / (mapping_.turns ? 2 : 1));
-    demand_.phases.push_back({steps, in_flight, std::max(consumer, step.boxes * box_issue_latency), streams});
+    const double consumer =
+        exposed + step.copy_cycles +
+        ((issue + std::max(products, shared_cycles(step.shared_bytes * core_time_share))) / (mapping_.turns ? 2 : 1));
+    const double producer =
+        step.boxes > 0 ? std::max(step_issue_latency + (step.boxes * box_issue_latency), step.engine_cycles) : 0;
+    const double loading = (step.l2_bytes / arrival_bytes_per_cycle) +
+                           (step.multicast_bytes > 0 ? multicast_latency : 0) + (step.boxes > 0 ? engine_latency : 0);
+    demand_.phases.push_back({steps, in_flight, std::max(consumer, producer), streams, loading});
   }
 
   const TileProgram& program_;

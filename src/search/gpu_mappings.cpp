@@ -17,6 +17,9 @@ constexpr i64 ring_bytes_per_core = 104 << 10;
 /// What a block can use of the pause between two kernels, beyond its first two steps.
 constexpr i64 prefetch_bytes = 80 << 10;
 
+/// In a kernel this short, starting the copy engine can cost more than it saves.
+constexpr double brief_seconds = 4e-6;
+
 /// Past this, the first block of a split takes longer to merge than all take to share it out.
 constexpr i64 scatter_bytes = 32 << 10;
 /// The rows of a band of tiles: about the side of the square that a wave of large tiles covers.
@@ -141,7 +144,8 @@ GpuMapping GpuMappings::usual_mapping(MatrixUnit unit, Copy copy, int warps) con
   mapping.stages = placement.staged.empty() ? 1 : usual_stages(placement, copy);
   if (chip_.has_dependent_launch) overlap_neighbours(mapping, placement);
   if (placement.staged.empty()) return mapping;
-  if (placement.merge_bytes > scatter_bytes) try_option(mapping, &GpuMapping::scatter, true);
+  if (program_.tiling.split > 2 && placement.merge_bytes > scatter_bytes)
+    try_option(mapping, &GpuMapping::scatter, true);
   if (placement.chains_products(program_.loops[program_.main_loop])) try_option(mapping, &GpuMapping::turns, true);
   stream_tiles(mapping, placement);
   return mapping;
@@ -157,12 +161,18 @@ void GpuMappings::overlap_neighbours(GpuMapping& mapping, const GpuPlacement& pl
   // Threads pay for each line that they call ahead, which is worth it only in a kernel bound by latency.
   const bool is_small = program_.tile_count(program_.nest.output_axes()) <= 2LL * chip_.cores;
   mapping.prefetch_steps = is_small || mapping.copy == Copy::Engine ? 1 : 0;
+  const bool is_one_wave = program_.tile_count(placement.grid) * program_.tiling.split <= chip_.cores;
   if (mapping.copy == Copy::Engine && main_steps() > 1) {
-    const bool is_one_wave = program_.tile_count(placement.grid) * program_.tiling.split <= chip_.cores;
-    mapping.prefetch_steps = is_one_wave && mapping.stages > 4 && 4 * placement.stage_bytes <= prefetch_bytes ? 4 : 2;
+    const bool streams = std::ranges::any_of(placement.staged, &StagedTile::exclusive);
+    const bool has_room = mapping.stages > 4 && 4 * placement.stage_bytes <= prefetch_bytes;
+    mapping.prefetch_steps = is_one_wave && streams && has_room ? 4 : 2;
   }
+  // Such a kernel is all latency, and can have its data in L2 before it may start.
+  const bool is_brief =
+      mapping.copy == Copy::Async && is_one_wave && main_steps() * placement.stage_bytes <= prefetch_bytes;
+  if (is_brief) mapping.prefetch_steps = static_cast<int>(main_steps());
   if (reads_its_limits(program_)) mapping.prefetch_steps = 0;
-  if (wants_cores_alone(placement)) {
+  if (is_brief || wants_cores_alone(placement)) {
     mapping.spread = true;
   } else if (main_steps() > 1) {
     mapping.release = Release::AfterLoads;
@@ -194,7 +204,10 @@ RankedSchedule GpuMappings::usual() const {
   };
   // Fewer warps may let each keep its own rows of chained products, and only single warps decode into registers.
   if (tilings_.has_chain() && usual_warps(best_unit()) == 8) consider(best_unit(), 4);
-  if (tilings_.has_codes() && chip_.has_warp_matrix) consider(MatrixUnit::Warp, 8);
+  if (tilings_.has_codes() && chip_.has_warp_matrix) consider(MatrixUnit::Warp, 4);
+  if (chip_.has_copy_engine && main_loop_has_products() && best.modelled_seconds < brief_seconds)
+    best =
+        std::ranges::min(best, ranked(usual_mapping(best_unit(), Copy::Async)), {}, &RankedSchedule::modelled_seconds);
   if (chip_.lanes == 64 && std::get<GpuMapping>(best.schedule.mapping).unit != best_unit() && has_many_rows())
     best.modelled_seconds *= wide_vector_handicap;
   return best;

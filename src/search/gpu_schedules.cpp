@@ -20,11 +20,11 @@ void sort_by_time(std::vector<RankedSchedule>& schedules) {
 double likeness(const Schedule& a, const Schedule& b) {
   const auto& x = std::get<GpuMapping>(a.mapping);
   const auto& y = std::get<GpuMapping>(b.mapping);
-  int differences = (x.copy != y.copy ? 2 : 0) +
-                    (x.unit != y.unit && std::min(x.unit, y.unit) == MatrixUnit::None ? 2 : 0) +
-                    (x.warps != y.warps ? 1 : 0) + (a.tiling.split != b.tiling.split ? 2 : 0) +
-                    (x.persistent != y.persistent ? 1 : 0) + (x.sharers != y.sharers ? 1 : 0) +
-                    (x.scatter != y.scatter ? 1 : 0) + (x.turns != y.turns ? 1 : 0);
+  int differences =
+      (x.copy != y.copy ? 2 : 0) + (x.unit != y.unit && std::min(x.unit, y.unit) == MatrixUnit::None ? 2 : 0) +
+      (x.warps != y.warps ? 1 : 0) + (a.tiling.split != b.tiling.split ? 2 : 0) +
+      (x.persistent != y.persistent ? 1 : 0) + (x.sharers != y.sharers ? 1 : 0) + (x.scatter != y.scatter ? 1 : 0) +
+      (x.turns != y.turns ? 1 : 0) + (4 * std::min(x.stages, y.stages) < 3 * std::max(x.stages, y.stages) ? 1 : 0);
   for (std::size_t id = 0; id < a.tiling.tiles.size(); ++id)
     differences += a.tiling.tiles[id] != b.tiling.tiles[id] ? 1 : 0;
   return 1.0 / (1 + (differences * differences));
@@ -32,7 +32,7 @@ double likeness(const Schedule& a, const Schedule& b) {
 
 /// The best of the pool, where each that is taken counts against those like it.
 std::vector<RankedSchedule> varied(std::vector<RankedSchedule> pool, int count) {
-  constexpr double handicap_of_a_twin = 0.08;
+  constexpr double handicap_of_a_twin = 0.04;
   sort_by_time(pool);
   std::vector<double> scores;
   scores.reserve(pool.size());

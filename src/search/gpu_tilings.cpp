@@ -145,6 +145,17 @@ std::optional<Tiling> GpuTilings::fitted(Tiling tiling) const {
   return tiling;
 }
 
+std::optional<Tiling> GpuTilings::trimmed(Tiling tiling) const {
+  for (const Axis axis : std::span(nest_.axes).first(nest_.output_rank)) {
+    i64& tile = tiling.tiles[axis.id];
+    const i64 even = round_up(ceil_div(axis.extent, ceil_div(axis.extent, tile)), granule_);
+    if (!roles_[axis.id].is_side || tile < 64 || 8 * even > 7 * tile || 2 * even <= tile) continue;
+    tile = even;
+    return tiling;
+  }
+  return std::nullopt;
+}
+
 std::vector<Tiling> GpuTilings::near(Tiling tiling) const {
   std::ranges::transform(tiling.tiles, tiling.tiles.begin(), ceil_pow2);
   std::vector<Tiling> found{tiling};
@@ -173,6 +184,7 @@ std::vector<Tiling> GpuTilings::near(Tiling tiling) const {
   }
   for (int i = count_of(found) - 1; i >= 0; --i) {
     if (auto narrower = fitted(found[i])) found.push_back(std::move(*narrower));
+    if (auto narrower = trimmed(found[i])) found.push_back(std::move(*narrower));
   }
   return found;
 }

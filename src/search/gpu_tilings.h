@@ -39,6 +39,8 @@ class GpuTilings {
 
   /// The tiling with one tile narrowed so that the blocks fill whole rounds of the multiprocessors.
   [[nodiscard]] std::optional<Tiling> fitted(Tiling tiling) const;
+  /// With as many tiles, but even ones, along a side that would end in much padding.
+  [[nodiscard]] std::optional<Tiling> trimmed(Tiling tiling) const;
   [[nodiscard]] Tiling product_seed(i64 side, i64 depth) const;
   /// For chained products: so many rows, so much of the axis that links them, and short axes whole.
   [[nodiscard]] Tiling chain_seed(i64 rows, i64 link) const;

@@ -111,10 +111,12 @@ class Placer {
     working_registers_ = std::max(working_registers_, held_at_once(fetched, work) * (site.loop->axes.empty() ? 1 : 2));
   }
 
-  /// The words of codes, the other operand's fragments, and some that are being decoded.
+  /// The words of codes, the other operand's fragments, some that are being decoded, and part of a group's sums.
   [[nodiscard]] i64 decoding_registers(const MatrixUse& use) const {
     const i64 depth = tile(use.depth) / use.depth_warps;
-    return (depth * ((tile(use.a.axis) / use.a_warps / use.word_points) + (use.columns / 2)) / lanes_) + 8;
+    const i64 rows = tile(use.a.axis) / use.a_warps;
+    const i64 group_sums = use.scaled ? rows * use.columns / 2 : 0;
+    return (((depth * ((rows / use.word_points) + (use.columns / 2))) + group_sums) / lanes_) + 8;
   }
 
   // These two return the registers of the state.

@@ -85,12 +85,15 @@ struct StagedTile {
   /// Above 0 where the grid's last tile has only so many rows, and a box of its own. The copy engine takes several
   /// times as long over a row that is not there.
   i64 last_rows = 0;
+  /// Whether one box has all the spans, as a dimension of its own. Each box costs about as much as a hundred rows.
+  bool is_one_box = false;
   /// A row of fewer than 16 bytes is copied with its neighbours, from the last multiple of 16 on.
   bool widened = false;
   /// Set for a load that is only used as `select(guard, load, 0)`, where the guard fails on few steps. On those, the
   /// threads write the zeros into the ring.
   Expr guard;
 
+  [[nodiscard]] i64 spans() const { return copied_elements / tile.span_elements(); }
   [[nodiscard]] i64 copied_bytes() const { return copied_rows * copied_elements * tile.element_bytes; }
 };
 
@@ -120,6 +123,13 @@ struct MatrixOperand {
   int staged = -1;
 };
 
+/// An operand as a product, of which `scale` stays the same over each `group` of the terms that a warp takes.
+struct ScaledCodes {
+  Expr codes;
+  Expr scale;
+  i64 group = 0;
+};
+
 struct MatrixUse {
   MatrixUnit unit = MatrixUnit::None;
   /// For a contraction that has no unit: why.
@@ -137,6 +147,8 @@ struct MatrixUse {
   /// Above 0 where `a` is decoded from words of this many points. Each lane then takes whole words, and the depth of
   /// both operands is in the order that suits them.
   int word_points = 0;
+  /// Set where it is cheaper to scale a group's sums than its codes.
+  std::optional<ScaledCodes> scaled;
   /// Both operands are FP8 and stay so, which doubles an instruction's depth.
   bool is_fp8 = false;
 
@@ -146,6 +158,11 @@ struct MatrixUse {
 /// How many times a single warp repeats its instruction along `a`, leaving out those that hold only padding.
 inline i64 live_row_repeats(const TileProgram& program, const MatrixUse& use) {
   return ceil_div(use.a.axis ? program.tile(*use.a.axis) : 1, 16LL * use.a_warps);
+}
+
+/// How much of the depth one lane decodes in a row: up to four words. An instruction mixes those of four lanes.
+inline i64 decoded_stretch(const TileProgram& program, const MatrixUse& use) {
+  return std::min<i64>(4LL * use.word_points, padded_tile(program, use.depth) / use.depth_warps / 4);
 }
 
 /// Where a reduction runs.

@@ -1,7 +1,10 @@
 #include "tile/gpu_products.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "algebra/build.h"
+#include "algebra/packed.h"
 #include "tile/gpu_access.h"
 #include "tile/gpu_masks.h"
 
@@ -140,7 +143,26 @@ class ProductPlacer {
         use.depth_warps *= 2;
       }
     }
+    use.scaled = scaled_codes(use);
     return true;
+  }
+
+  [[nodiscard]] std::optional<ScaledCodes> scaled_codes(const MatrixUse& use) const {
+    const Expr& value = use.a.value->op == Op::Round ? use.a.value->operands[0] : use.a.value;
+    if (value->op != Op::Mul) return std::nullopt;
+    const i64 least = 4 * std::max(decoded_stretch(program_, use), use.columns);
+    i64 group = tile(use.depth) / use.depth_warps;
+    std::vector<Expr> codes;
+    std::vector<Expr> scales;
+    for (const Expr& factor : value->operands) {
+      const i64 run = depends_on(factor, use.depth) ? std::gcd(run_length(factor, use.depth), group) : group;
+      // A constant may be part of a table of values.
+      const bool is_scale = run >= least && factor->op != Op::Constant;
+      (is_scale ? scales : codes).push_back(factor);
+      if (is_scale) group = run;
+    }
+    if (scales.empty() || codes.empty()) return std::nullopt;
+    return ScaledCodes{mul(codes), mul(scales), group};
   }
 
   /// Where an operand is made from the sums of other products, and there are rows enough for every warp, each warp
@@ -163,9 +185,16 @@ class ProductPlacer {
     return (!rows_[id] || rows_[id] == row) && (use.a.axis == row || use.b.axis == row);
   }
 
+  /// Warp groups multiply the padding of `a`, but not of `b`. When either would do, the inner axis runs along a
+  /// thread's registers, which widens its stores.
+  [[nodiscard]] bool wastes_less_as_a(const std::optional<Axis>& one, const std::optional<Axis>& other) const {
+    const auto is_padded = [&](Axis axis) { return 8 * program_.tile(axis) <= 7 * tile(axis); };
+    const bool by_padding = mapping_.unit == MatrixUnit::WarpGroup && is_padded(*one) != is_padded(*other);
+    return by_padding ? is_padded(*other) : one < other;
+  }
+
   void divide(int id) {
     MatrixUse& use = result_.uses[id];
-    // When either would do, the inner axis runs along a thread's registers, which widens its stores.
     const bool both_wide = std::min(tile(use.a.axis), tile(use.b.axis)) >= 64;
     const auto is_coded = [&](const MatrixOperand& operand) {
       const Access* largest = largest_access(facts_, *operand.work);
@@ -173,7 +202,7 @@ class ProductPlacer {
     };
     const bool by_codes = is_coded(use.a) != is_coded(use.b) && std::min(tile(use.a.axis), tile(use.b.axis)) >= 16;
     const bool prefers_b = by_codes    ? is_coded(use.b)
-                           : both_wide ? use.b.axis < use.a.axis
+                           : both_wide ? wastes_less_as_a(use.b.axis, use.a.axis)
                                        : tile(use.b.axis) > tile(use.a.axis);
     if (rows_[id] ? use.b.axis == rows_[id] : prefers_b) std::swap(use.a, use.b);
     const bool in_groups = mapping_.unit == MatrixUnit::WarpGroup;

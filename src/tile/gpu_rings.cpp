@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/kernel_source.h"
 #include "tile/gpu_access.h"
 
 namespace fw {
@@ -103,8 +104,21 @@ class RingPlacer {
          .copied_rows = rows,
          .copied_elements = round_up(elements, tile.span_elements()),
          .widened = widened});
+    StagedTile& staged = result_.staged.back();
     if (outer && contains(result_.grid, *outer) && !is_shared && rows <= max_box_rows && tile.outer_run == 1)
-      result_.staged.back().last_rows = outer->extent % program_.tile(*outer);
+      staged.last_rows = outer->extent % program_.tile(*outer);
+    staged.is_one_box = mapping_.copy == Copy::Engine && fits_one_box(staged, access);
+  }
+
+  /// A box lands without gaps, and can end a row only between two spans.
+  [[nodiscard]] bool fits_one_box(const StagedTile& staged, const Access& access) const {
+    const SharedTile& tile = staged.tile;
+    const i64 span_points = tile.span_elements() * tile.inner_run;
+    const bool has_whole_rows = staged.copied_rows == tile.rows && staged.last_rows == 0 && staged.sharers == 1;
+    const bool has_whole_spans = tile.inner.extent % span_points == 0 && program_.tile(tile.inner) % span_points == 0 &&
+                                 !(contains(result_.grid, tile.inner) && program_.is_ragged(tile.inner));
+    return staged.spans() > 1 && std::max(staged.spans(), tile.rows) <= max_box_rows && has_whole_rows &&
+           has_whole_spans && count_of(access.axes) < map_rank;
   }
 
   const TileProgram& program_;

@@ -137,7 +137,7 @@ TEST(BuiltinChips, DescribeTheCodeGeneratorsTargets) {
   };
   // The constants of gpu_cost.cpp were fitted together with these.
   EXPECT_EQ(figures(chip_for_target("sm_90a")),
-            (std::vector<double>{132, 227 << 10, 60 << 20, 4.54e12, 13e12, 60e12, 790e12, 0.65e-6, 1e-6}));
+            (std::vector<double>{132, 227 << 10, 60 << 20, 4.54e12, 13e12, 60e12, 790e12, 0.5e-6, 1e-6}));
   EXPECT_EQ(figures(chip_for_target("sm_80")),
             (std::vector<double>{108, 163 << 10, 40 << 20, 1.8e12, 4e12, 19e12, 280e12, 0.65e-6, 2e-6}));
   for (const char* target : {"maca", "gfx90a", "gfx942"}) {

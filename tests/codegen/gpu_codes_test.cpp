@@ -109,6 +109,33 @@ TEST(GpuCodes, ATileSpansSeveralGroupsWhoseScalesComeThroughTheRing) {
   EXPECT_GT(occurrences(expect_right(plan, tiling, decoding), "multiply_pairs<false>(subtract_pairs<false>("), 0);
 }
 
+TEST(GpuCodes, TheScalesOfLargeGroupsGoOnTheirSumsButNotPastTheDepthsEnd) {
+  for (const char* type : {"float16", "bfloat16"}) {
+    const Plan plan = fused(format(R"(
+        input x: {}[5, 640]; input w: uint8[40, 320]; input s: float32[40, 5] strides [8, 1]
+        input z: {}[40, 5] strides [8, 1]
+        let c[n < 40, k < 640] = cast(15 & shift_right(w[n, k / 2], index(4 * (k % 2))), float32)
+        output float32[m < 5, n < 40] = sum(k < 640:
+            x[m, k] * round((c[n, k] - z[n, k / 128]) / (1 / exp(s[n, k / 128]) + 1), {})))",
+                                   type, type, type),
+                            1);
+    const KernelSource source = expect_right(plan, {{8, 32, 512}}, decoding);
+    EXPECT_EQ(occurrences(source, "float group_sums"), 2);
+    EXPECT_EQ(occurrences(source, "[r + 1])"), 0) << "an operand took the way through fp32";
+    expect_compiles(source);
+  }
+}
+
+TEST(GpuCodes, EveryExponentFieldGivesItsPowerOfTwo) {
+  const Plan plan = fused("input e: uint8[256]; output float32[i < 256] = pow(2, cast(e[i], float32) - 127)");
+  std::vector<HostTensor> data(plan.form.inputs.begin(), plan.form.inputs.end());
+  for (int i = 0; i < 256; ++i) write_element(DType::UInt8, data[0].data(), i, i);
+  const EmulatedRun run = run_on_emulator(plan, {{Tiling{{256}}, GpuMapping{}}}, hopper(), data);
+  EXPECT_EQ(occurrences(run.last_kernel, "= power_of_field("), 1);
+  const std::vector<double> powers = values_of(run.outputs[0]);
+  for (int i = 0; i < 256; ++i) EXPECT_EQ(powers[i], std::ldexp(1.0F, i - 127)) << i;
+}
+
 TEST(GpuCodes, APaddedTileMayStartOffAVectorOfWords) {
   const Plan plan = fused(R"(
       input x: float16[8, 64]; input z: int32[64, 24]

@@ -238,5 +238,19 @@ TEST(GpuGenerate, TheLastTileCopiesOnlyTheRowsAndBoxesThatAreThere) {
   expect_compiles(source);
 }
 
+TEST(GpuGenerate, OneBoxTakesAllTheSpansOfWholeRows) {
+  const KernelSource source = expect_right(product(8, 128, 576), {{8, 64, 256}}, groups);
+  EXPECT_EQ(occurrences(source, ") copy_box<"), 2);
+  EXPECT_EQ(source.launch.maps.at(0).box, (std::vector<i64>{64, 64, 4, 1}));
+  EXPECT_EQ(occurrences(expect_right(product(8, 128, 568), {{8, 64, 256}}, groups), ") copy_box<"), 8);
+}
+
+TEST(GpuGenerate, ANarrowedTileTakesTheSideWhosePaddingIsNotMultiplied) {
+  const Plan plan = product(72, 128, 128);
+  const MatrixUse use = placement_of(plan, {{72, 128, 64}}, groups).uses.at(0);
+  EXPECT_EQ(use.columns, 72);
+  expect_right(plan, {{72, 128, 64}}, groups);
+}
+
 }  // namespace
 }  // namespace fw

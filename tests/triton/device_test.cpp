@@ -72,8 +72,8 @@ TEST(TritonWorkers, OneThatIsMissingEndsOrHangsIsReported) {
     };
   };
   EXPECT_TRUE(refuses<BackendError>(asking(folder.path() / "none"), "set FUSEWRIGHT_PYTHON"));
-  EXPECT_TRUE(
-      refuses<BackendError>(asking(write_script(folder.path() / "ends", "echo no memory")), "ended with status 0: no memory"));
+  EXPECT_TRUE(refuses<BackendError>(asking(write_script(folder.path() / "ends", "echo no memory")),
+                                    "ended with status 0: no memory"));
   EXPECT_TRUE(refuses<BackendError>(asking(write_script(folder.path() / "hangs", "sleep 1000")), "was stopped"));
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "tile/gpu_access.h"
 
@@ -15,6 +16,24 @@ Axes map_axes(const Emitter& emitter, const StagedTile& staged) {
   if (staged.tile.outer) axes.push_back(*staged.tile.outer);
   for (const Axis axis : set_difference(emitter.facts.accesses[staged.load].axes, axes)) axes.push_back(axis);
   return axes;
+}
+
+/// Where a map that has a dimension for the spans keeps it: after those of a span.
+int spans_dimension(const StagedTile& staged) { return staged.tile.outer ? 2 : 1; }
+
+std::vector<std::string> corner_of(const Emitter& emitter, const StagedTile& staged) {
+  std::vector<std::string> coordinates;
+  for (const Axis axis : map_axes(emitter, staged)) {
+    const i64 run = run_of(emitter.facts.accesses[staged.load], axis);
+    coordinates.push_back(emitter.origins[axis.id] + (run > 1 ? format(" / {}", run) : ""));
+  }
+  if (staged.widened) coordinates[0] = format("({} & -{})", coordinates[0], staged.tile.row_elements);
+  if (staged.is_one_box) {
+    const std::string first_span = format("{} / {}", std::exchange(coordinates[0], "0"), staged.tile.span_elements());
+    coordinates.insert(coordinates.begin() + spans_dimension(staged), first_span);
+  }
+  coordinates.resize(map_rank, "0");
+  return coordinates;
 }
 
 /// Source that chooses between the map and rows of a staged tile's box, and those of the grid's last tile.
@@ -31,6 +50,8 @@ std::string by_rows(const Emitter& emitter, int position, const std::function<st
 
 std::vector<Box> boxes_of(const Emitter& emitter, int position) {
   const StagedTile& staged = emitter.placement.staged[position];
+  if (staged.is_one_box)
+    return {{.coordinates = join(corner_of(emitter, staged)), .offset = "0", .bytes = text_of(staged.copied_bytes())}};
   const SharedTile& tile = staged.tile;
   const i64 share = staged.copied_rows / staged.sharers;
   const i64 last_elements = tile.inner.extent % emitter.program.tile(tile.inner) / tile.inner_run;
@@ -40,13 +61,7 @@ std::vector<Box> boxes_of(const Emitter& emitter, int position) {
   std::vector<Box> boxes;
   for (i64 column = 0; column < staged.copied_elements; column += tile.span_elements()) {
     for (i64 row = 0; row < share; row += box_rows(staged)) {
-      std::vector<std::string> coordinates;
-      for (const Axis axis : map_axes(emitter, staged)) {
-        const i64 run = run_of(emitter.facts.accesses[staged.load], axis);
-        coordinates.push_back(emitter.origins[axis.id] + (run > 1 ? format(" / {}", run) : ""));
-      }
-      if (staged.widened) coordinates[0] = format("({} & -{})", coordinates[0], tile.row_elements);
-      coordinates.resize(map_rank, "0");
+      std::vector<std::string> coordinates = corner_of(emitter, staged);
       std::string offset = text_of((column * tile.rows * tile.element_bytes) + (row * tile.span_bytes()));
       if (column > 0) coordinates[0] += format(" + {}", column);
       if (row > 0) coordinates[1] += format(" + {}", row);
@@ -78,7 +93,15 @@ std::vector<TensorMapLayout> tensor_maps(const Emitter& emitter) {
       map.extents.push_back(axis.extent / run_of(access, axis));
       map.stride_bytes.push_back(stride_of(access, axis) * access.element_bytes);
     }
-    map.stride_bytes.resize(map_rank, round_up(map.stride_bytes.back() * map.extents.back(), 16));
+    const i64 unused_stride = round_up(map.stride_bytes.back() * map.extents.back(), 16);
+    if (staged.is_one_box) {
+      const int dimension = spans_dimension(staged);
+      map.extents.insert(map.extents.begin() + dimension, map.extents[0] / map.box[0]);
+      map.stride_bytes.insert(map.stride_bytes.begin() + dimension, staged.tile.span_bytes());
+      map.extents[0] = map.box[0];
+      map.box[dimension] = staged.spans();
+    }
+    map.stride_bytes.resize(map_rank, unused_stride);
     map.extents.resize(map_rank, 1);
     maps.push_back(std::move(map));
   }

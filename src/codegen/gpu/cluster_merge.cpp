@@ -11,6 +11,8 @@
 namespace fw::gpu {
 namespace {
 
+constexpr i64 bank_row_bytes = 128;
+
 bool scatters(const Emitter& emitter) { return emitter.placement.scatter_axis.has_value(); }
 
 /// With a scatter, a block also sends to itself.
@@ -30,11 +32,16 @@ struct Parcel {
         layout(without_lane_parts(emitter, id, state_layout(emitter, id, *emitter.main_loop()))),
         type(value_type(held_kind(emitter.nest.reductions[id]))),
         offset(offset),
-        bytes(held_bytes(emitter.nest.reductions[id])) {
+        bytes(held_bytes(emitter.nest.reductions[id])),
+        span(bytes) {
     const auto place = [&](Bit bit, Bits& to, bool is_sent) {
-      to.push_back(is_sent && part_weight(emitter, bit) == 0 ? Bit{0, bytes} : Bit{});
+      const bool moves = is_sent && part_weight(emitter, bit) == 0;
+      // A slice is read in another layout, whose lanes would otherwise all meet in one bank.
+      if (moves && scatters(emitter) && span >= 4 * bank_row_bytes && span % bank_row_bytes == 0) span += 16;
+      to.push_back(moves ? Bit{0, span} : Bit{});
       if (bit.axis >= 0) stride_of[bit] = to.back().weight;
-      bytes *= to.back().axis < 0 ? 1 : 2;
+      bytes *= moves ? 2 : 1;
+      span *= moves ? 2 : 1;
     };
     auto bit = layout.registers.begin();
     for (; bit != layout.registers.end() && bytes < 16; ++bit, width *= 2) {
@@ -45,7 +52,7 @@ struct Parcel {
     for (; bit != layout.registers.end(); ++bit) place(*bit, strides.registers, true);
   }
 
-  [[nodiscard]] i64 sender_bytes() const { return round_up(bytes, 16); }
+  [[nodiscard]] i64 sender_bytes() const { return round_up(span, 16); }
 
   [[nodiscard]] std::string start(std::string_view sender) const {
     return format("shared + {} + {} * {}", offset, sender, sender_bytes());
@@ -60,8 +67,9 @@ struct Parcel {
   Layout layout;
   std::string type;
   i64 offset;
-  /// From each sender.
+  /// From each sender, and the same with the gaps between them.
   i64 bytes;
+  i64 span;
   i64 width = 1;
   Layout strides;
   std::map<Bit, i64> stride_of;

@@ -28,7 +28,7 @@ Bits Fragments::rows(i64 low, i64 high) const {
 Bits Fragments::depths(i64 low, i64 high) const {
   Bits all = bits(use_.depth, low, high);
   const i64 half_word = use_.word_points / 2;
-  const i64 stretch = std::min(8 * half_word, tile(use_.depth) / use_.depth_warps / 4);
+  const i64 stretch = decoded_stretch(emitter_.program, use_);
   for (Bit& bit : all) {
     if (bit.axis < 0 || bit.weight >= 4 * stretch) continue;
     if (bit.weight < 8) {

@@ -148,8 +148,10 @@ std::string plain_offset(const SharedTile& tile, const Layout& layout) {
 }
 
 std::string swizzled_offset(const SharedTile& tile, const Layout& layout) {
-  const std::string offset = plain_offset(tile, layout);
-  return tile.swizzled() ? format("swizzle<{}>({})", tile.span_bytes(), offset) : offset;
+  if (!tile.swizzled()) return plain_offset(tile, layout);
+  return format("swizzle<{}>({}, {})", tile.span_bytes(),
+                plain_offset(tile, {.threads = layout.threads, .variables = layout.variables}),
+                plain_offset(tile, {.registers = layout.registers}));
 }
 
 Layout blocked_layout(const TileProgram& program, int threads, const BlockedRequest& request) {

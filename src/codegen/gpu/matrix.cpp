@@ -51,6 +51,31 @@ FragmentLoad by_plain_loads(Emitter& emitter, const MatrixOperand& operand, cons
   return from_words(emitter, words, per_depth);
 }
 
+/// `multiply` adds some repeats of the depth to an array. Each group's sums are then scaled and added to the state.
+void add_scaled_groups(Emitter& emitter, const FedProduct& product,
+                       const std::function<void(const std::string& sums, i64 first, i64 last)>& multiply) {
+  const MatrixUse& use = emitter.placement.uses[product.id];
+  const Fragments fragments(emitter, use);
+  const State& state = emitter.states[product.id];
+  const i64 repeats = product.decoded.group / use.instruction_depth();
+  const i64 count = state.layout.register_count();
+  const i64 live = (live_row_repeats(emitter.program, use) * 4) << fragments.column_repeats().size();
+  Layout groups = state.layout;
+  for (const Bit bit : fragments.depth_repeats()) {
+    if (bit.weight >= product.decoded.group) groups.registers.push_back(bit);
+  }
+  const std::string factor = evaluate(emitter, product.decoded.factor, groups).at(groups);
+  for (i64 group = 0; group * repeats < fragments.live_depths(); ++group) {
+    const std::string sums = emitter.fresh("group_sums");
+    declare(emitter, sums, Kind::Real, state.layout, "0");
+    multiply(sums, group * repeats, (group + 1) * repeats);
+    const std::string sum = format("{}[r % {}]", state.name, count);
+    emitter.code.line("FW_UNROLL for (int r = {}; r < {}; ++r) if ({}) {} = fmaf({}[r % {}], {}, {});", group * count,
+                      (group * count) + live, all_of(emitter.counts({use.depth}, groups)), sum, sums, count, factor,
+                      sum);
+  }
+}
+
 void multiply_in_warps(Emitter& emitter, const FedProduct& product) {
   const MatrixUse& use = emitter.placement.uses[product.id];
   const Fragments fragments(emitter, use);
@@ -78,17 +103,26 @@ void multiply_in_warps(Emitter& emitter, const FedProduct& product) {
   }
   Code& code = emitter.code;
   const i64 live_rows = live_row_repeats(emitter.program, use);
-  const auto multiply = [&](const FragmentLoad& load_a) {
-    code.open("FW_EACH(k, {})", fragments.live_depths());
+  const auto multiply = [&](const FragmentLoad& load_a, const std::string& sums, i64 first, i64 last) {
+    code.open("FW_UNROLL for (int k = {}; k < {}; ++k)", first, last);
     load_a("a");
     b("b");
     code.line("FW_EACH(i, {}) FW_EACH(j, {}) warp_multiply<{}>({} + (i * {} + j) * 4, a + i * {}, b + j * 2);",
-              live_rows, column_count, is_bfloat(use), emitter.states[product.id].name, column_count, a_words);
+              live_rows, column_count, is_bfloat(use), sums, column_count, a_words);
     code.close();
   };
-  if (use.word_points == 0) return multiply(a);
+  const State& state = emitter.states[product.id];
+  if (use.word_points == 0) return multiply(a, state.name, 0, fragments.live_depths());
+  const auto decoding = [&](const std::string& word) {
+    return by_decoding(emitter, word, a_words * row_count, a_words * live_rows);
+  };
+  if (product.decoded.factor) {
+    return add_scaled_groups(emitter, product, [&](const std::string& sums, i64 first, i64 last) {
+      multiply(decoding(product.decoded.word), sums, first, last);
+    });
+  }
   const auto decode = [&](const std::string& word) {
-    multiply(by_decoding(emitter, word, a_words * row_count, a_words * live_rows));
+    multiply(decoding(word), state.name, 0, fragments.live_depths());
   };
   if (product.decoded.shortcut_holds.empty()) return decode(product.decoded.word);
   code.open("if ({})", product.decoded.shortcut_holds);

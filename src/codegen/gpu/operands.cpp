@@ -111,8 +111,7 @@ std::vector<FedProduct> feed_products(Emitter& emitter, const Loop& loop) {
   for (const int id : loop.reductions) {
     const MatrixUse& use = emitter.placement.uses[id];
     if (use.word_points > 0) {
-      products.push_back(
-          {id, "", operands.feed(use, use.b), pairs_of(emitter, use, use.a.value, Fragments(emitter, use).a())});
+      products.push_back({id, "", operands.feed(use, use.b), decoded_pairs(emitter, use)});
     } else if (use.unit != MatrixUnit::None) {
       products.push_back({id, operands.feed(use, use.a), operands.feed(use, use.b)});
     }

@@ -14,6 +14,9 @@
 namespace fw::gpu {
 namespace {
 
+/// A larger power of two could take a scale or a sum out of fp32's range.
+constexpr double largest_left_power = 0x1p15;
+
 /// The same points, with registers in the order of memory.
 Layout in_order(Layout layout, Axis depth) {
   std::ranges::stable_sort(layout.registers, {}, [&](Bit bit) { return std::pair(bit.axis != depth.id, bit.weight); });
@@ -72,16 +75,36 @@ class PairDecoder {
     return Pairs{*word, shortcut, format("all_in_warp({} == 0)", lost_bits_)};
   }
 
+  /// Leaves the decoder's power of two to the sums as well.
+  std::optional<Pairs> decode_unscaled(const ScaledCodes& operand) {
+    double scale = 1;
+    const std::optional<std::string> word = at_either_position([&]() -> std::optional<std::string> {
+      std::optional<Pair> pair = small_difference(operand.codes);
+      if (!pair) pair = pair_of(operand.codes);
+      if (!pair) return std::nullopt;
+      if (pair->scale > largest_left_power) return settled(*pair);
+      scale = pair->scale;
+      return centred(*pair);
+    });
+    if (!word) return std::nullopt;
+    return Pairs{.word = *word, .factor = mul({constant(scale), operand.scale}), .group = operand.group};
+  }
+
  private:
   /// The nibbles in the upper half of a byte are decoded where they lie, with other constants.
-  std::optional<std::string> word_at_either_position(const Expr& value) {
+  std::optional<std::string> at_either_position(const std::function<std::optional<std::string>()>& word) {
     position_ = 0;
-    const std::optional<Pair> pair = pair_of(value);
-    if (!pair) return std::nullopt;
-    if (is_upper_.empty()) return settled(*pair);
+    std::optional<std::string> lower = word();
+    if (!lower || is_upper_.empty()) return lower;
     position_ = 4;
-    const std::string upper = settled(pair_of(value).value());
-    return format("({} ? {} : {})", is_upper_, upper, settled(*pair));
+    return format("({} ? {} : {})", is_upper_, word().value(), *lower);
+  }
+
+  std::optional<std::string> word_at_either_position(const Expr& value) {
+    return at_either_position([&] {
+      const std::optional<Pair> pair = pair_of(value);
+      return pair ? std::optional(settled(*pair)) : std::nullopt;
+    });
   }
 
   /// Source that reads a tile is emitted once, however often it is asked for.
@@ -345,14 +368,27 @@ class PairDecoder {
   std::string is_upper_;
 };
 
+/// Source that gives 0 past the end of the depth.
+std::string within_depth(const Emitter& emitter, const MatrixUse& use, const Layout& fragments,
+                         const std::string& value) {
+  const std::vector<std::string> inside = emitter.counts({use.depth}, fragments);
+  return inside.empty() ? value : format("({} ? {} : 0)", inside[0], value);
+}
+
 }  // namespace
+
+Pairs decoded_pairs(Emitter& emitter, const MatrixUse& use) {
+  const Layout fragments = Fragments(emitter, use).a();
+  std::optional<Pairs> pairs =
+      use.scaled ? PairDecoder(emitter, use, fragments).decode_unscaled(*use.scaled) : std::nullopt;
+  if (!pairs) return pairs_of(emitter, use, use.a.value, fragments);
+  pairs->word = within_depth(emitter, use, fragments, pairs->word);
+  return *pairs;
+}
 
 Pairs pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand, const Layout& fragments) {
   const Layout layout = use.word_points > 0 ? in_order(fragments, use.depth) : fragments;
-  const std::vector<std::string> inside = emitter.counts({use.depth}, fragments);
-  const auto masked = [&](const std::string& value) {
-    return inside.empty() ? value : format("({} ? {} : 0)", inside[0], value);
-  };
+  const auto masked = [&](const std::string& value) { return within_depth(emitter, use, fragments, value); };
   if (use.word_points > 0 && operand->op == Op::Load)
     return {masked(neighbours_of(emitter, operand, use.depth, fragments))};
   if (use.word_points > 0) {

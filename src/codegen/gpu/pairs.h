@@ -11,6 +11,9 @@ struct Pairs {
   /// a condition and that holds, which it then does in the whole warp.
   std::string shortcut;
   std::string shortcut_holds;
+  /// If set, the words lack this factor, which is the same for all of each so many terms that a warp takes in a row.
+  Expr factor;
+  i64 group = 0;
 };
 
 /// Computes an operand in the layout of its fragments.
@@ -18,5 +21,8 @@ struct Pairs {
 /// Narrow codes are decoded two at a time in 16-bit arithmetic, where that is exact but for the roundings that the
 /// program as written also has. Anything else is computed in fp32 and then rounded.
 Pairs pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand, const Layout& fragments);
+
+/// The same for a product's `a` of narrow codes, whose scales may be left for the sums of each group.
+Pairs decoded_pairs(Emitter& emitter, const MatrixUse& use);
 
 }  // namespace fw::gpu

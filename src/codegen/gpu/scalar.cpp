@@ -141,6 +141,16 @@ std::set<Expr> rounded_weights(const Nest& nest) {
   return weights;
 }
 
+Expr exponent_field(const Expr& power) {
+  const Expr& exponent = power->operands[1];
+  if (!is_constant(power->operands[0], 2) || exponent->op != Op::Sub || !is_constant(exponent->operands[1], 127))
+    return nullptr;
+  const Expr& whole = exponent->operands[0];
+  const bool is_byte = whole->op == Op::Cast && whole->dtype == DType::Float32 && whole->operands[0]->op == Op::Load &&
+                       whole->operands[0]->dtype == DType::UInt8;
+  return is_byte ? whole->operands[0] : nullptr;
+}
+
 Expr weight_input(const Expr& exponential) { return split_exponent(exponential).second; }
 
 std::string weight_source(const Expr& exponential, const std::string& input) {

@@ -35,4 +35,7 @@ std::set<Expr> rounded_weights(const Nest& nest);
 Expr weight_input(const Expr& exponential);
 std::string weight_source(const Expr& exponential, const std::string& input);
 
+/// For `pow(2, byte - 127)`, the load of that byte, which is the result's exponent field. Otherwise null.
+Expr exponent_field(const Expr& power);
+
 }  // namespace fw::gpu

@@ -116,6 +116,10 @@ Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
       if (!emitter.weights.contains(expr)) break;
       return define(emitter, expr->kind, layout,
                     weight_source(expr, evaluate(emitter, weight_input(expr), layout).at(layout)));
+    case Op::Pow:
+      if (const Expr byte = exponent_field(expr))
+        return define(emitter, expr->kind, layout, format("power_of_field({})", read_tile(emitter, byte, layout)));
+      break;
     case Op::Round: return evaluate(emitter, expr->operands[0], layout);
     case Op::Load: return define(emitter, expr->kind, layout, decoded(expr->dtype, read_tile(emitter, expr, layout)));
     default: break;

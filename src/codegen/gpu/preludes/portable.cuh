@@ -24,6 +24,9 @@ FW_DEVICE float magnitude(float x) { return float_of_bits(bits_of_float(x) & 0x7
 FW_DEVICE bool is_finite(float x) { return magnitude(x) < FW_INFINITY; }
 FW_DEVICE float float_of_bf16(u16 bits) { return float_of_bits(u32(bits) << 16); }
 
+/// 2^(field - 127), of which the least is subnormal.
+FW_DEVICE float power_of_field(u8 field) { return float_of_bits(max_of(u32(field) << 23, 1U << 22)); }
+
 FW_DEVICE float binade(float x) {
   return float_of_bits(min_of(max_of(bits_of_float(x) & 0x7f800000U, 67U << 23), 187U << 23));
 }
@@ -218,6 +221,14 @@ struct LiveSteps {
 template <int SpanBytes>
 FW_DEVICE u32 swizzle(u32 offset) {
   return offset ^ (offset >> 3 & (SpanBytes - 16));
+}
+
+/// The same for the sum of two offsets that share no bit. A thread then needs a few addresses for all its registers,
+/// and the rest of each is a constant in the instruction.
+template <int SpanBytes>
+FW_DEVICE u32 swizzle(u32 of_thread, u32 of_register) {
+  constexpr u32 pieces = SpanBytes - 16;
+  return (swizzle<SpanBytes>(of_thread) ^ (swizzle<SpanBytes>(of_register) & pieces)) + (of_register & ~pieces);
 }
 
 /// A matrix descriptor for `start + offset`. The offset is added last, so that a constant one takes one instruction.
