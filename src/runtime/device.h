@@ -113,7 +113,7 @@ class Device {
   /// Waits for the work on a queue. Throws DeviceLost if it has not ended within the limit.
   virtual void finish(const Queue& queue, double limit_seconds);
   /// Launches the calls on the default queue and waits as `finish` does. Returns the seconds by the host's clock.
-  double run(std::span<const Call> calls, int threads, double limit_seconds);
+  virtual double run(std::span<const Call> calls, int threads, double limit_seconds);
   /// Runs the calls back to back, `rounds` times over, and returns the seconds that each round took.
   virtual std::vector<double> time(std::span<const Call> calls, int rounds, int threads);
   /// How `time` last worked, for people.

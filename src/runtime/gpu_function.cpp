@@ -1,5 +1,6 @@
 #include "runtime/gpu_function.h"
 
+#include <algorithm>
 #include <cstring>
 #include <limits>
 
@@ -138,7 +139,7 @@ class GpuFunction final : public Function {
     }
     const i64 padded_bytes = round_up(static_cast<i64>(arguments.size_bytes()) + spare_bytes, 64);
     std::memset(end, 0, padded_bytes);
-    std::memcpy(end, static_cast<const void*>(arguments.data()), arguments.size_bytes());
+    std::ranges::copy(std::as_bytes(arguments), reinterpret_cast<std::byte*>(end));
     void** word = parameters.words.data();
     for (char* at = parameters.block.data(); at < end + padded_bytes; at += word_bytes) *word++ = at;
   }

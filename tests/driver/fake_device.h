@@ -50,6 +50,11 @@ class FakeDevice final : public Device {
   void upload(void* to, const void* from, i64 bytes) override;
   void download(void* to, const void* from, i64 bytes) override;
   void fill(void* to, unsigned char byte, i64 bytes) override;
+  /// Takes no time, so that a slow machine does not make candidates look too slow to be timed.
+  double run(std::span<const Call> calls, int threads, double limit_seconds) override {
+    Device::run(calls, threads, limit_seconds);
+    return 0;
+  }
   std::vector<double> time(std::span<const Call> calls, int rounds, int threads) override;
 
  private:

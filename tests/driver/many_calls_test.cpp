@@ -144,6 +144,13 @@ class ManyCalls : public testing::TestWithParam<std::string> {
   std::shared_ptr<Executable> executable;
 };
 
+/// A call is replayed once its addresses recur, and ASan holds freed memory back.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool reuses_addresses = false;
+#else
+constexpr bool reuses_addresses = true;
+#endif
+
 TEST_P(ManyCalls, SixteenThreadsGetTheirOwnResults) {
   constexpr int threads = 16;
   const int replays = tally().replays;
@@ -157,7 +164,9 @@ TEST_P(ManyCalls, SixteenThreadsGetTheirOwnResults) {
     });
   }
   callers.clear();
-  EXPECT_EQ(tally().replays > replays, on_gpu);
+  if (reuses_addresses) {
+    EXPECT_EQ(tally().replays > replays, on_gpu);
+  }
   executable.reset();
   EXPECT_EQ(tally().held, 0);
 }
