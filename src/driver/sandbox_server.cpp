@@ -25,8 +25,6 @@ namespace {
 
 constexpr const char* server_variable = "FUSEWRIGHT_SERVE_CANDIDATES";
 constexpr int window_descriptor = 3;
-/// Long enough to bridge the gaps between a model's searches.
-constexpr int rest_milliseconds = 5000;
 constexpr int watch_milliseconds = 200;
 /// The parent keeps the time.
 constexpr double unlimited = std::numeric_limits<double>::infinity();

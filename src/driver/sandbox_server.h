@@ -43,6 +43,9 @@ inline constexpr std::string_view done = "done";
 inline constexpr std::string_view failed = "failed";
 inline constexpr std::string_view lost_device = "lost";
 
+/// How long a server outlives its last search: enough to bridge the gaps between a model's searches.
+inline constexpr int rest_milliseconds = 5000;
+
 /// Both processes map this much of one file.
 inline constexpr i64 window_bytes = i64{4} << 20;
 /// Throws BackendError.

@@ -8,8 +8,6 @@
 #include <cstring>
 #include <map>
 
-#include "support/deadline.h"
-
 namespace fw::sandbox {
 namespace {
 
@@ -38,14 +36,18 @@ std::shared_ptr<Session> Session::join(const Device& device) {
   // With no users, nobody has the turn. A process that rests says nothing, unless it has ended or was never awaited.
   if (session && session->users_ == 0 && !session->has_ended()) {
     session->send(Request::Wake);
-    if (session->worker_->connection().has_news(0)) session->end();
+    // Late in its rest, it may have decided to end without saying so yet.
+    const bool is_late = 1000 * session->rest_.seconds() > 0.8 * rest_milliseconds;
+    if (is_late || session->worker_->connection().has_news(0)) session->end();
   }
   if (!session || session->has_ended()) session = std::make_shared<Session>(device);
   ++session->users_;
   return {session.get(), [&all, session](Session*) {
             if (session->has_ended()) return;
             const std::scoped_lock leaving(all.mutex);
-            if (--session->users_ == 0) session->send(Request::Rest);
+            if (--session->users_ > 0) return;
+            session->rest_ = Stopwatch();
+            session->send(Request::Rest);
           }};
 }
 

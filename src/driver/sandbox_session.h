@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "driver/sandbox_server.h"
+#include "support/deadline.h"
 #include "support/error.h"
 #include "support/worker.h"
 
@@ -78,6 +79,7 @@ class Session {
   std::atomic<bool> has_ended_ = false;
   /// Under the lock of all sessions.
   int users_ = 0;
+  Stopwatch rest_;
 };
 
 }  // namespace fw::sandbox

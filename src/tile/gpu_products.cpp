@@ -16,6 +16,12 @@ namespace {
 constexpr i64 decoded_rows = 128;
 constexpr i64 decoded_columns = 64;
 
+/// Whether a value is a function of a few bits, all of whose results the type holds exactly.
+bool is_table_of(const Expr& value, DType type) {
+  const std::optional<CodeTable> table = as_code_table(value);
+  return table && std::ranges::all_of(table->values, [&](double each) { return round_to(type, each) == each; });
+}
+
 class ProductPlacer {
  public:
   ProductPlacer(const TileProgram& program, const NestFacts& facts, const GpuMapping& mapping, int lanes,
@@ -161,7 +167,9 @@ class ProductPlacer {
       (is_scale ? scales : codes).push_back(factor);
       if (is_scale) group = run;
     }
-    if (scales.empty() || codes.empty()) return std::nullopt;
+    // Only the whole operand is known to fit 16 bits, so no part of its scale may stay with the codes.
+    if (scales.empty() || codes.empty() || (codes.size() > 1 && !is_table_of(mul(codes), use.a.value->dtype)))
+      return std::nullopt;
     return ScaledCodes{mul(codes), mul(scales), group};
   }
 

@@ -117,7 +117,10 @@ std::optional<double> fold_reals(Op op, double a, double b) {
 std::optional<double> fold(Op op, Kind kind, const FieldValue& a, const FieldValue& b) {
   if (!a.is_known || !b.is_known) return std::nullopt;
   // A NaN is a variable here, so folding it into a constant would make a sum or a product depend on its order.
-  if ((op == Op::Add || op == Op::Mul) && (std::isnan(a.known) || std::isnan(b.known))) return std::nullopt;
+  const bool has_nan = std::isnan(a.known) || std::isnan(b.known);
+  // Beside -inf it is folded even so, or it would count as masked.
+  const bool has_mask = a.known == -infinity || b.known == -infinity;
+  if ((op == Op::Add || op == Op::Sub || op == Op::Mul) && has_nan && !has_mask) return std::nullopt;
   if (kind == Kind::Real || op <= Op::Equal) return fold_reals(op, a.known, b.known);
   const auto result =
       static_cast<double>(evaluate_integer(op, truncate_to_integer(a.known), truncate_to_integer(b.known)));

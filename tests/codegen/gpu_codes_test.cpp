@@ -126,6 +126,31 @@ TEST(GpuCodes, TheScalesOfLargeGroupsGoOnTheirSumsButNotPastTheDepthsEnd) {
   }
 }
 
+/// The first of 8 x 32 sums of 256 terms `x * weight`, where each input is filled with one value: x, w, s and z.
+double uniform_sum(std::string_view type, std::string_view weight, const std::vector<double>& values) {
+  const Plan plan = fused(format(R"(
+      input x: {}[8, 256]; input w: uint8[32, 128]; input s: {}[32, 8]; input z: {}[32, 8]
+      let c[n < 32, k < 256] = cast(15 & shift_right(w[n, k / 2], index(4 * (k % 2))), float32)
+      output float32[m < 8, n < 32] = sum(k < 256: x[m, k] * round({}, {})))",
+                                 type, type, type, weight, type),
+                          1);
+  std::vector<HostTensor> data(plan.form.inputs.begin(), plan.form.inputs.end());
+  for (std::size_t id = 0; id < data.size(); ++id) {
+    for (i64 i = 0; i < data[id].type().span(); ++i)
+      write_element(data[id].type().dtype, data[id].data(), i, values[id]);
+  }
+  return values_of(run_on_emulator(plan, {{Tiling{{8, 32, 256}}, decoding}}, hopper(), data).outputs[0])[0];
+}
+
+TEST(GpuCodes, ScalingSumsKeepsTheRangeOfTheWholeWeight) {
+  EXPECT_EQ(uniform_sum("float16", "c[n, k] * 8192 / (exp(s[n, k / 128]) + 127)", {1, 255, 0, 0}), 256 * 15 * 64);
+  constexpr std::string_view weight = "(c[n, k] - z[n, k / 128]) * s[n, k / 128]";
+  EXPECT_EQ(uniform_sum("bfloat16", weight, {0x1p-30, 255, 0x1p123, 14}), 0x1p101);
+  EXPECT_EQ(uniform_sum("bfloat16", weight, {1, 255, 0x1p123, 15}), 0);
+  EXPECT_EQ(uniform_sum("bfloat16", "c[n, k] * s[n, k / 128]", {0x1p120, 255, 0x1p-20, 0}), 15 * 0x1p108);
+  EXPECT_TRUE(std::isnan(uniform_sum("bfloat16", "c[n, k] * s[n, k / 128]", {1, 15, INFINITY, 0})));
+}
+
 TEST(GpuCodes, EveryExponentFieldGivesItsPowerOfTwo) {
   const Plan plan = fused("input e: uint8[256]; output float32[i < 256] = pow(2, cast(e[i], float32) - 127)");
   std::vector<HostTensor> data(plan.form.inputs.begin(), plan.form.inputs.end());

@@ -57,12 +57,13 @@ void add_scaled_groups(Emitter& emitter, const FedProduct& product,
   const MatrixUse& use = emitter.placement.uses[product.id];
   const Fragments fragments(emitter, use);
   const State& state = emitter.states[product.id];
-  const i64 repeats = product.decoded.group / use.instruction_depth();
+  const i64 terms = use.scaled.value().group;
+  const i64 repeats = terms / use.instruction_depth();
   const i64 count = state.layout.register_count();
   const i64 live = (live_row_repeats(emitter.program, use) * 4) << fragments.column_repeats().size();
   Layout groups = state.layout;
   for (const Bit bit : fragments.depth_repeats()) {
-    if (bit.weight >= product.decoded.group) groups.registers.push_back(bit);
+    if (bit.weight >= terms) groups.registers.push_back(bit);
   }
   const std::string factor = evaluate(emitter, product.decoded.factor, groups).at(groups);
   for (i64 group = 0; group * repeats < fragments.live_depths(); ++group) {

@@ -1,10 +1,20 @@
 #include "codegen/gpu/overflow.h"
 
+#include "codegen/gpu/fragments.h"
 #include "codegen/gpu/reduction.h"
 #include "codegen/gpu/values.h"
 
 namespace fw::gpu {
 namespace {
+
+/// The term by which a sum that is not finite is taken again, or null. Bfloat16 sums may overflow before they are
+/// scaled.
+Expr rescuing_term(const Emitter& emitter, int id) {
+  const Reduction& reduction = emitter.nest.reductions[id];
+  const MatrixUse& use = emitter.placement.uses[id];
+  if (use.unit == MatrixUnit::None) return nullptr;
+  return !reduction.exact_term && use.scaled && is_bfloat(use) ? reduction.term : reduction.exact_term;
+}
 
 /// Emits `sum`: the exact terms of the point of register `r` that this thread's warp took in the block's steps.
 void sum_exact_terms(Emitter& emitter, int id, const Loop& loop, const StepRange& steps) {
@@ -27,7 +37,7 @@ void sum_exact_terms(Emitter& emitter, int id, const Loop& loop, const StepRange
   for (const Bit bit : held.threads) warp_bits += bit.axis == use.depth.id ? bit.weight : 0;
   if (warp_bits > 0) mine.push_back(format("(depth & {}) == {}", warp_bits, local_coordinate(held, use.depth)));
   code.line("if (!({})) continue;", all_of(mine));
-  emitter.in_branch([&] { code.line("sum += {};", evaluate(emitter, reduction.exact_term, point).at(point)); });
+  emitter.in_branch([&] { code.line("sum += {};", evaluate(emitter, rescuing_term(emitter, id), point).at(point)); });
   emitter.origins = outer;
   code.close();
   code.close();
@@ -56,8 +66,7 @@ void redo_overflows(Emitter& emitter, const Loop& loop, const StepRange& steps) 
   offer_states(emitter, leaders_of(emitter, loop));
   emitter.redone = loop.reductions;
   for (const int id : loop.reductions) {
-    if (emitter.placement.uses[id].unit != MatrixUnit::None && emitter.nest.reductions[id].exact_term)
-      redo_overflow(emitter, id, loop, steps);
+    if (rescuing_term(emitter, id)) redo_overflow(emitter, id, loop, steps);
   }
   emitter.redone.clear();
 }

@@ -14,7 +14,7 @@
 namespace fw::gpu {
 namespace {
 
-/// A larger power of two could take a scale or a sum out of fp32's range.
+/// With a larger power of two left to them, ordinary scales and sums would leave fp32's range.
 constexpr double largest_left_power = 0x1p15;
 
 /// The same points, with registers in the order of memory.
@@ -87,7 +87,7 @@ class PairDecoder {
       return centred(*pair);
     });
     if (!word) return std::nullopt;
-    return Pairs{.word = *word, .factor = mul({constant(scale), operand.scale}), .group = operand.group};
+    return Pairs{.word = *word, .factor = mul({constant(scale), operand.scale})};
   }
 
  private:

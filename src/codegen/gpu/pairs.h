@@ -11,9 +11,8 @@ struct Pairs {
   /// a condition and that holds, which it then does in the whole warp.
   std::string shortcut;
   std::string shortcut_holds;
-  /// If set, the words lack this factor, which is the same for all of each so many terms that a warp takes in a row.
+  /// If set, the words lack this factor, which is the same over each group of `MatrixUse::scaled`.
   Expr factor;
-  i64 group = 0;
 };
 
 /// Computes an operand in the layout of its fragments.
@@ -22,7 +21,7 @@ struct Pairs {
 /// program as written also has. Anything else is computed in fp32 and then rounded.
 Pairs pairs_of(Emitter& emitter, const MatrixUse& use, const Expr& operand, const Layout& fragments);
 
-/// The same for a product's `a` of narrow codes, whose scales may be left for the sums of each group.
+/// For a product's `a` of narrow codes. Their scales may be left for the sums of each group, which rounds less.
 Pairs decoded_pairs(Emitter& emitter, const MatrixUse& use);
 
 }  // namespace fw::gpu
