@@ -11,7 +11,7 @@ from torch import fx
 
 import fusewright as fw
 
-from . import _indexed_operators, _vision_operators  # noqa: F401  # They add their rules.
+from . import _composed_operators, _indexed_operators, _vision_operators  # noqa: F401  # They add their rules.
 from ._internals import is_symbolic, recorded, trace
 from ._nodes import device_of, results_of, why_excluded
 from ._operators import DTYPES, RULES, Call, UnsupportedError

@@ -41,6 +41,7 @@ REDUCTIONS = {
     *(aten.sum, aten.mean, aten.amax, aten.amin, aten.max, aten.min, aten.var, aten.std, aten.var_mean, aten.dot),
     *(aten.linalg_vector_norm, aten.native_layer_norm, aten._fused_rms_norm, aten.nll_loss_forward),
     *(aten._softmax, aten._safe_softmax, aten._log_softmax, aten.logsumexp),
+    *(aten.native_group_norm, aten.mse_loss),
 }
 
 
@@ -230,8 +231,8 @@ _rule(aten.div.Tensor, aten.div.Scalar)(_arithmetic("div"))
 _rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)(_arithmetic("pow"))
 _rule(aten.maximum.default)(_arithmetic("maximum"))
 _rule(aten.minimum.default)(_arithmetic("minimum"))
-_rule(aten.clamp_min.default)(_arithmetic("maximum"))
-_rule(aten.clamp_max.default)(_arithmetic("minimum"))
+_rule(aten.clamp_min.default, aten.clamp_min.Tensor)(_arithmetic("maximum"))
+_rule(aten.clamp_max.default, aten.clamp_max.Tensor)(_arithmetic("minimum"))
 
 
 @_rule(aten.add.Tensor, aten.add.Scalar)

@@ -1,4 +1,4 @@
-"""Rules for batch norms, and for the convolutions that are plain contractions."""
+"""Rules for batch and group norms, and for the convolutions that are plain contractions."""
 
 from __future__ import annotations
 
@@ -39,6 +39,24 @@ def _batch_norm(training: int | None, eps: int) -> Any:
 
 for _overload, _places in BATCH_NORMS.items():
     _rule(_overload)(_batch_norm(*_places))
+
+
+@_rule(aten.native_group_norm.default)
+def _group_norm(
+    c: Call,
+    t: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: int,
+    _channels: int,
+    places: int,
+    groups: int,
+    eps: float,
+) -> list[Tensor]:
+    grouped = c.graph.reshape(c.graph.cast(t, fw.float32), (batch, groups, -1, places))
+    result = c.graph.reshape(c.graph.layer_norm(grouped, grouped.shape[2:], None, None, eps), c.shape)
+    result = result if weight is None else result * _by_channel(c, weight)
+    return [result if bias is None else result + _by_channel(c, bias)]
 
 
 @_rule(aten.convolution.default)
