@@ -1,5 +1,7 @@
 #include "chip/triton_chip.h"
 
+#include <algorithm>
+
 #include "chip/spec.h"
 #include "chip/text.h"
 #include "support/error.h"
@@ -23,9 +25,14 @@ Chip described(std::string_view name) {
 }
 
 Chip typical(std::string_view architecture) {
-  if (architecture.starts_with("sm_")) return chip_for_target(architecture.starts_with("sm_90") ? "sm_90a" : "sm_80");
-  require(architecture.starts_with("gfx"), "there is no architecture '{}'; name one like sm_90, gfx942 or gfx1100",
-          excerpt(architecture));
+  const auto is_of = [&](std::string_view maker) {
+    const std::string_view number = architecture.substr(std::min(maker.size(), architecture.size()));
+    return architecture.starts_with(maker) && number.size() >= 2 && number.size() <= 4 &&
+           number.find_first_not_of("0123456789") >= 2 &&
+           number.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  };
+  if (is_of("sm_")) return chip_for_target(architecture.starts_with("sm_90") ? "sm_90a" : "sm_80");
+  require(is_of("gfx"), "there is no architecture '{}'; name one like sm_90, gfx942 or gfx1100", excerpt(architecture));
   return architecture.starts_with("gfx9") ? chip_for_target("gfx942") : described("rx7900xtx");
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 
 #include "search/gpu_demand.h"
 #include "tile/step_limits.h"
@@ -54,9 +55,11 @@ bool GpuMappings::has_half_product() const {
   });
 }
 
-bool GpuMappings::has_many_rows() const {
-  return std::ranges::any_of(facts_.reductions, [](const ReductionFacts& reduction) {
-    return reduction.contraction && !reduction.contraction->left_axes.empty();
+bool GpuMappings::leaves_matrix_units(const GpuMapping& mapping) const {
+  const GpuPlacement placement = place_on_gpu(program_, facts_, mapping, chip_.lanes);
+  return std::ranges::any_of(std::views::iota(0, count_of(placement.uses)), [&](int id) {
+    const auto& product = facts_.reductions[id].contraction;
+    return product && product->half_type && !product->left_axes.empty() && placement.uses[id].unit == MatrixUnit::None;
   });
 }
 
@@ -208,7 +211,7 @@ RankedSchedule GpuMappings::usual() const {
   if (chip_.has_copy_engine && main_loop_has_products() && best.modelled_seconds < brief_seconds)
     best =
         std::ranges::min(best, ranked(usual_mapping(best_unit(), Copy::Async)), {}, &RankedSchedule::modelled_seconds);
-  if (chip_.lanes == 64 && std::get<GpuMapping>(best.schedule.mapping).unit != best_unit() && has_many_rows())
+  if (chip_.lanes == 64 && leaves_matrix_units(std::get<GpuMapping>(best.schedule.mapping)))
     best.modelled_seconds *= wide_vector_handicap;
   return best;
 }

@@ -30,7 +30,8 @@ class GpuMappings {
   [[nodiscard]] Copy best_copy() const;
   [[nodiscard]] MatrixUnit best_unit() const;
   [[nodiscard]] bool has_half_product() const;
-  [[nodiscard]] bool has_many_rows() const;
+  /// Whether a 16-bit product of several rows runs on vector units.
+  [[nodiscard]] bool leaves_matrix_units(const GpuMapping& mapping) const;
   /// The current tiling with a mapping, which then names only a unit that is used.
   [[nodiscard]] RankedSchedule ranked(GpuMapping mapping) const;
   /// The mapping with one choice changed. Persistent blocks prefetch nothing.

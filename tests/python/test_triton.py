@@ -151,6 +151,8 @@ def test_what_is_missing_is_named(monkeypatch, tmp_path):
     assert "@triton.jit" in fw.emit(doubling(), "triton")
     with pytest.raises(ValueError, match="no architecture 'h100'; name one like sm_90"):
         fw.emit(doubling(), "triton:h100")
+    with pytest.raises(ValueError, match="no architecture 'sm_ninety'"):
+        fw.emit(doubling(), "triton:sm_ninety")
 
 
 @pytest.mark.skipif(not LARGE, reason="needs FUSEWRIGHT_LARGE_TESTS=1")
