@@ -49,7 +49,7 @@ double soft_max(std::initializer_list<double> times) {
 int blocks_beyond_a_pair(int cluster) { return std::clamp(cluster, 2, portable_cluster) - 2; }
 
 /// A cluster must fit in one group of multiprocessors, which leaves some of each group unused. The sizes of the groups
-/// are not published; these agree with the clusters that an H200 was seen to run in one wave.
+/// are a guess, by which 24 clusters of five take two waves, as they do on an H200.
 double usable_cores(const Chip& chip, int cluster, int resident) {
   constexpr std::array groups{18, 18, 18, 18, 18, 16, 16, 10};
   double all = 0;
@@ -87,7 +87,7 @@ double gpu_seconds(const Chip& chip, const GpuDemand& demand) {
   if (resident == 0) return std::numeric_limits<double>::infinity();
   const double cycle = 1 / cycles_per_second(chip);
   const auto blocks = static_cast<double>(demand.blocks);
-  const auto cores = usable_cores(chip, demand.cluster, resident);
+  const double cores = usable_cores(chip, demand.cluster, resident);
 
   double streaming = 0;
   const double clustering = cluster_cycles + (cluster_block_cycles * blocks_beyond_a_pair(demand.cluster));
