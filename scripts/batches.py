@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+MOST_FILES = 24
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 # A name that a file defines at the left margin, roughly.
@@ -66,8 +67,11 @@ class Batch:
         self.private |= other.private
 
 
-def batches_of(sources: Iterable[Path], most_files: int) -> list[list[Path]]:
-    """In a batch, no file seems to define a name that means something else to another."""
+def batches_of(sources: Iterable[Path]) -> list[list[Path]]:
+    """In a batch, no file seems to define a name that means something else to another.
+
+    A batch keeps to one folder, so that a new file leaves the other folders' batches in the compiler's cache.
+    """
     alone: list[list[Path]] = []
     batches: list[Batch] = []
     for source in sorted(sources):
@@ -75,7 +79,8 @@ def batches_of(sources: Iterable[Path], most_files: int) -> list[list[Path]]:
             alone.append([source])
             continue
         single = Batch.of(source)
-        batch = next((each for each in batches if len(each.files) < most_files and not each.clashes_with(single)), None)
+        roomy = (each for each in batches if each.files[0].parent == source.parent and len(each.files) < MOST_FILES)
+        batch = next((each for each in roomy if not each.clashes_with(single)), None)
         if batch is None:
             batches.append(single)
         else:
@@ -84,8 +89,5 @@ def batches_of(sources: Iterable[Path], most_files: int) -> list[list[Path]]:
 
 
 if __name__ == "__main__":
-    paths = [Path(word) for word in sys.argv[1:]]
-    # A batch keeps to one folder, so that a new file leaves the other folders' batches in the compiler's cache.
-    for folder in sorted({path.parent for path in paths}):
-        for files in batches_of((path for path in paths if path.parent == folder), 24):
-            print("|".join(map(str, files)))
+    for files in batches_of(map(Path, sys.argv[1:])):
+        print("|".join(map(str, files)))

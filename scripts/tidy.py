@@ -18,7 +18,6 @@ from pathlib import Path
 
 from batches import INCLUDE, ROOT, batches_of, headers_of
 
-MOST_FILES = 40
 INCLUDE_LINE = re.compile(r"^#include .*$", re.MULTILINE)
 
 
@@ -104,7 +103,7 @@ def main() -> int:
         return 1
 
     with ThreadPoolExecutor(args.jobs) as pool:
-        batches = [batch for sources in by_options.values() for batch in batches_of(sources, MOST_FILES)]
+        batches = [batch for sources in by_options.values() for batch in batches_of(sources)]
         failures = sum(pool.map(failures_of, sorted(batches, key=len, reverse=True)))
     print(f"clang-tidy: {len(records)} files, {len(records) - len(stale)} unchanged, {failures} with findings")
     return 1 if failures else 0
