@@ -21,9 +21,10 @@ def _wide(c: Call, t: Tensor) -> Tensor:
 def _log1p(c: Call, t: Tensor) -> Tensor:
     g, x = c.graph, _wide(c, t)
     ratio = x / (2.0 + x)
-    series = g.square(ratio) / 15.0
+    square = g.square(ratio)
+    series = square / 15.0
     for power in range(13, 1, -2):
-        series = (series + 1 / power) * g.square(ratio)
+        series = (series + 1 / power) * square
     return g.where(g.abs(x) < 0.5, 2.0 * ratio * (1.0 + series), g.log(1.0 + x))
 
 
@@ -46,7 +47,8 @@ def _softplus(c: Call, t: Tensor, beta: float = 1, threshold: float = 20) -> Ten
     if not 15 <= threshold <= 80:
         raise UnsupportedError("only a threshold from 15 to 80 is supported, where the function has no jump")
     x = _wide(c, t)
-    return c.graph.where(x * float(beta) > float(threshold), x, _log1p(c, c.graph.exp(x * float(beta))) / float(beta))
+    scaled = x * float(beta)
+    return c.graph.where(scaled > float(threshold), x, _log1p(c, c.graph.exp(scaled)) / float(beta))
 
 
 _rule(aten.mish.default)(lambda c, t: _wide(c, t) * c.graph.tanh(_softplus(c, t)))
