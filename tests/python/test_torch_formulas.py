@@ -49,3 +49,19 @@ def test_operators_of_several_tensors_and_axes(dtype, tolerance):
     torch.manual_seed(0)
     x, y = torch.randn(2, 2, 6, 5, 4, dtype=dtype)
     check(operators, x + 3, y, torch.randn(6, dtype=dtype), rtol=tolerance, atol=tolerance)
+
+
+def test_pooling_takes_any_small_window_and_passes_nan_on():
+    def pools(x):
+        return (
+            functional.max_pool2d(x, 2),
+            functional.max_pool2d(x, 3, 2, 1),
+            functional.max_pool2d(x, (2, 3), (3, 2), (1, 0), ceil_mode=True),
+            functional.max_pool2d(x[0], 3, 1, 1, (2, 1)),
+            functional.max_pool2d(x, 5, 1, 2),
+        )
+
+    torch.manual_seed(0)
+    x = torch.randn(2, 3, 9, 8) - 3
+    x[0, 0, 4, 4], x[0, 1] = float("nan"), -float("inf")
+    check(pools, x, rtol=0, atol=0)

@@ -253,6 +253,17 @@ def test_the_layout_of_convolutions_is_a_choice(cuts, channels_last):
     assert (cuts[0][0].imported.graph.outputs[0].strides[1] == 1) == channels_last
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(("factor", "is_imported"), [((2, 4), True), (3, False), (1.5, False)])
+def test_pooling_and_enlarging_by_powers_of_two_are_imported(layout, factor, is_imported):
+    def function(x):
+        return nn.functional.interpolate(nn.functional.max_pool2d(x, 3, 2, 1), scale_factor=factor) + 1
+
+    x = torch.randn(2, 4, 7, 10).contiguous(memory_format=layout)
+    torch.testing.assert_close(compiled(function)(x), function(x), check_stride=True)
+    assert bool(fw.last_report().fallbacks) != is_imported
+
+
 def test_frozen_norms_are_folded_once_for_each_model(cuts):
     first, second, x = Block(), Block(), torch.randn(2, 3, 11, 10)
     fast, expected = compiled(lambda model, x: model(x), freeze=True), first(x)

@@ -23,6 +23,7 @@ from ._nodes import (
     is_returned,
     is_view,
     paired,
+    restride,
     why_excluded,
 )
 from ._operators import RULES
@@ -33,9 +34,9 @@ _WHOLE_VIEWS = {aten.view.default, aten._unsafe_view.default, aten.transpose.int
 _BY_ADDRESS = {aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default}
 _SCALAR = aten.scalar_tensor.default
 _CUDNN_MASK = -65504
-# A mask that is made of more operators or elements is not worth evaluating.
-_MAX_MASK_NODES = 64
-_MAX_MASK_ELEMENTS = 1 << 24
+# A mask or an index that is made of more operators or elements is not worth evaluating.
+_MAX_EVALUATED_NODES = 64
+_MAX_EVALUATED_ELEMENTS = 1 << 24
 
 
 def simplify(graph: fx.Graph) -> None:
@@ -50,6 +51,8 @@ def simplify(graph: fx.Graph) -> None:
         elif node.target in ATTENTION and not why_excluded(node):
             _drop_mask_of_zeros(node)
             _restore_infinity(node)
+        elif node.target is aten._unsafe_index.Tensor and not why_excluded(node):
+            _restore_enlargement(node)
     erase_unused(graph)
 
 
@@ -99,6 +102,28 @@ def _restore_infinity(attention: fx.Node) -> None:
         fills[_CUDNN_MASK].update_arg(0, -math.inf)
 
 
+def _restore_enlargement(lookup: fx.Node) -> None:
+    """`interpolate` arrives as a lookup by indices that are computed in floats."""
+    image, indices = argument(lookup, 0), argument(lookup, 1)
+    source, result = recorded(image), recorded(lookup)
+    if is_symbolic(source) or is_symbolic(result) or [each is None for each in indices] != [True, True, False, False]:
+        return
+    if source.dim() != 4 or result.dim() != 4 or result.numel() == 0 or not source.is_floating_point():
+        return
+    for axis, shape in ((2, (-1, 1)), (3, (-1,))):
+        expected = torch.arange(result.shape[axis], device="cpu") * source.shape[axis] // result.shape[axis]
+        given = _evaluated(indices[axis], {})
+        if given is None or not torch.equal(given, expected.view(shape)):
+            return
+    with lookup.graph.inserting_before(lookup):
+        enlarged = add_call(lookup.graph, aten.upsample_nearest2d.default, image, list(result.shape[2:]))
+        if why_unsupported(enlarged):
+            return
+        if recorded(enlarged).stride() != result.stride():
+            enlarged = add_call(lookup.graph, restride, enlarged, result.stride())
+    lookup.replace_all_uses_with(enlarged)
+
+
 def _evaluated(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
     """The node's value, computed on the CPU, or None unless it is small and depends on no input."""
     if node in values:
@@ -107,7 +132,7 @@ def _evaluated(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
     t = recorded(node)
     if node.target not in RULES or not isinstance(t, torch.Tensor) or is_symbolic(t):
         return None
-    if len(values) > _MAX_MASK_NODES or t.numel() > _MAX_MASK_ELEMENTS:
+    if len(values) > _MAX_EVALUATED_NODES or t.numel() > _MAX_EVALUATED_ELEMENTS:
         return None
     if any(_evaluated(each, values) is None for each in node.all_input_nodes):
         return None

@@ -1,14 +1,18 @@
-"""Rules for batch and group norms, and for the convolutions that are plain contractions."""
+"""Rules for batch and group norms, pooling, enlarging, and the convolutions that are plain contractions."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import fusewright as fw
 
-from ._operators import Call, Tensor, UnsupportedError, _rule, aten
+from ._operators import Call, Tensor, UnsupportedError, _pad, _rule, aten
+
+# Each place of a window is a term of the kernel.
+_MAX_WINDOW = 25
 
 # For each batch norm, the places of `training` and of `eps`. The input, weight, bias, mean and variance come first.
 BATCH_NORMS: dict[Any, tuple[int | None, int]] = {
@@ -57,6 +61,42 @@ def _group_norm(
     result = c.graph.reshape(c.graph.layer_norm(grouped, grouped.shape[2:], None, None, eps), c.shape)
     result = result if weight is None else result * _by_channel(c, weight)
     return [result if bias is None else result + _by_channel(c, bias)]
+
+
+@_rule(aten.max_pool2d_with_indices.default)
+def _max_pool(
+    c: Call,
+    x: Tensor,
+    window: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    _ceil_mode: bool = False,
+) -> list[Tensor]:
+    if window[0] * window[-1] > _MAX_WINDOW:
+        raise UnsupportedError(f"only windows of up to {_MAX_WINDOW} places are supported")
+    x = c.real(x)
+    for axis, side in ((-1, -1), (-2, 0)):
+        size, step, before, gap = (each[side] for each in (window, stride or window, padding, dilation))
+        reach = (c.shape[axis] - 1) * step + 1
+        after = max((size - 1) * gap + reach - before - x.shape[axis], 0)
+        x = _pad(c, x, [*[0, 0] * (-1 - axis), before, after], -math.inf)
+        shifted = [c.graph.slice(x, axis, start, start + reach, step) for start in range(0, size * gap, gap)]
+        x = functools.reduce(c.graph.maximum, shifted)
+    return [x]
+
+
+@_rule(aten.upsample_nearest2d.default)
+def _enlarge(c: Call, x: Tensor, sizes: Sequence[int], *scales: float | None) -> Tensor:
+    """PyTorch finds each source by a product in float32, which is exact for powers of two."""
+    batch, channels, height, width = x.shape
+    down, across = factors = sizes[0] / height, sizes[1] / width
+    are_as_given = all(scale in (None, factor) for scale, factor in zip(scales, factors, strict=False))
+    if not are_as_given or any(factor < 1 or math.frexp(factor)[0] != 0.5 for factor in factors):
+        raise UnsupportedError("only enlarging by powers of two is supported")
+    spaced = c.graph.reshape(x, (batch, channels, height, 1, width, 1))
+    repeated = c.graph.broadcast_to(spaced, (batch, channels, height, int(down), width, int(across)))
+    return c.graph.reshape(repeated, c.shape)
 
 
 @_rule(aten.convolution.default)
