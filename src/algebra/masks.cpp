@@ -53,8 +53,7 @@ class MaskFinder {
       for (const Expr& factor : value->operands) zero_unless(factor);
     }
     if (const int kept = unmasked_operand(value, 0)) {
-      note({value->operands[0], kept == 1}, false);
-      zero_unless(value->operands[kept]);
+      under({value->operands[0], kept == 1}, false, [&] { zero_unless(value->operands[kept]); });
     }
   }
 
@@ -66,8 +65,7 @@ class MaskFinder {
       if (const Expr scaled = without_positive_numbers(value); scaled != value) minus_infinity_unless(scaled);
     }
     if (const int kept = unmasked_operand(value, minus_infinity)) {
-      note({value->operands[0], kept == 1}, true);
-      minus_infinity_unless(value->operands[kept]);
+      under({value->operands[0], kept == 1}, true, [&] { minus_infinity_unless(value->operands[kept]); });
     }
   }
 
@@ -88,19 +86,41 @@ class MaskFinder {
     return how_ == Masked::UnlessItsRowIsNan || depends_on(subtracted, over_) || has_finite_floor(subtracted);
   }
 
-  void note(const Condition& whole, bool is_exponent) {
+  /// Notes a select's masks, and then looks at what it keeps.
+  void under(const Condition& whole, bool is_exponent, const std::function<void()>& look) {
+    const std::vector<Condition> outer = paddings_;
     for (const Condition& part : conjuncts_of(whole)) {
-      const Expr& test = part.test;
-      if (!depends_on(test, over_) || has(test, Op::Apply) || has(test, Op::State)) continue;
-      const bool moves = has(test, Op::Load) || !set_difference(test->axes, over_).empty();
-      const bool counts = is_exponent || (moves && compares_positions(part));
-      if (counts && std::ranges::count(found, part) == 0) found.push_back(part);
+      note(part, is_exponent, outer);
+      if (is_padding(part)) paddings_.push_back(part);
     }
+    look();
+    paddings_ = outer;
+  }
+
+  static bool is_padding(const Condition& part) {
+    const auto is_fixed = [](const Expr& side) { return side->axes.empty(); };
+    return compares_positions(part) && !has(part.test, Op::Load) && std::ranges::any_of(part.test->operands, is_fixed);
+  }
+
+  void note(Condition part, bool is_exponent, const std::vector<Condition>& paddings) {
+    const Expr test = part.test;
+    if (!depends_on(test, over_) || has(test, Op::Apply) || has(test, Op::State)) return;
+    const bool moves = has(test, Op::Load) || !set_difference(test->axes, over_).empty();
+    if (!is_exponent && !(moves && compares_positions(part))) return;
+    // A mask is used outside its select, where its loads must still not be made in the padding.
+    for (const Condition& padding : paddings) {
+      const auto is_guarded = [&](const Expr& load) { return depends_on(load, padding.test->axes); };
+      if (std::ranges::any_of(nodes_of({test}, Op::Load), is_guarded))
+        part = {select(padding.expr(), part.expr(), constant(0, Kind::Boolean))};
+    }
+    if (std::ranges::count(found, part) == 0) found.push_back(part);
   }
 
   const Axes& over_;
   Masked how_;
   int visits_ = 0;
+  /// The comparisons of positions with numbers under which the walk is.
+  std::vector<Condition> paddings_;
 };
 
 }  // namespace

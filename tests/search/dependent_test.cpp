@@ -6,8 +6,10 @@
 #include <cmath>
 
 #include "algebra/build.h"
+#include "algebra/check.h"
 #include "algebra/contraction.h"
 #include "algebra/frames.h"
+#include "algebra/masks.h"
 #include "algebra/print.h"
 #include "search/form_programs.h"
 #include "search/fuse.h"
@@ -204,6 +206,17 @@ TEST(StepLimits, BoundsSayWhetherTheyAreTheWholeCondition) {
   EXPECT_EQ(std::ranges::count(both.all, Bound{Index(m) - k, nullptr}), 1);
   EXPECT_EQ(std::ranges::count(both.all, Bound{Index(-1) - k, length}), 1);
   EXPECT_FALSE(bounds_of(make(Op::And, {causal, load(1, DType::Bool, {k})}), {k}).is_exact);
+}
+
+TEST(Masks, OneFromMemoryIsNotReadInThePaddingAroundIt) {
+  const Axis k{0, 128};
+  const Expr shown = load(0, DType::Bool, {k});
+  const Expr hidden = constant(-HUGE_VAL);
+  const Expr score = select(index_below(k, 100), select(shown, load(1, DType::Float32, {k}), hidden), hidden);
+  const std::vector<Condition> masks = masks_of(score, Monoid::Max, {k}, Masked::Always);
+  ASSERT_EQ(masks.size(), 2);
+  EXPECT_EQ(nodes_of({masks[1].test}, Op::Load), std::vector{shown});
+  EXPECT_EQ(std::ranges::count(unguarded_leaves({masks[1].test}), shown), 0);
 }
 
 TEST(Masks, ANanAtAHiddenPositionReachesNoOutputInAnyPlan) {
