@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "support/format.h"
 
@@ -193,6 +194,19 @@ class Tuner {
     return {neighbours.begin(), neighbours.end()};
   }
 
+  /// Plans share most of their kernels, so what has won in another comes first.
+  std::vector<Candidate*> offers(const Round& round, const Entry& entry, int family) {
+    const Family* own = entry.contender->families[family];
+    std::vector<Candidate*> offered;
+    for (const Entry& other : entries_) {
+      if (!other.best) continue;
+      std::ranges::copy_if(other.best->choice, std::back_inserter(offered),
+                           [&](const Candidate* winner) { return winner->family == own; });
+    }
+    std::ranges::copy(round.climbs ? neighbourhood(entry, family) : own->ranked, std::back_inserter(offered));
+    return offered;
+  }
+
   /// A kernel gets more candidates the more of its plan's time it takes, and the better the plan stands.
   std::vector<Proposal> propose(const Round& round, const std::vector<Entry*>& field) {
     std::vector<Proposal> proposals;
@@ -208,7 +222,7 @@ class Tuner {
         Proposal proposal{.entry = entry,
                           .family = family,
                           .weight = std::sqrt(std::clamp(share, 1e-3, 1.0) / place) / std::pow(lag, 3)};
-        for (Candidate* candidate : round.climbs ? neighbourhood(*entry, family) : ranked) {
+        for (Candidate* candidate : offers(round, *entry, family)) {
           if (candidate->fault.empty() && !entry->tried[family].contains(candidate->id) &&
               count_of(proposal.candidates) < round.max_per_family &&
               std::ranges::count(proposal.candidates, candidate) == 0) {
