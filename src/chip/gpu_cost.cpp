@@ -48,15 +48,15 @@ double soft_max(std::initializer_list<double> times) {
 
 int blocks_beyond_a_pair(int cluster) { return std::clamp(cluster, 2, portable_cluster) - 2; }
 
-/// A cluster must fit in one group of multiprocessors, which leaves some of each group unused. The sizes of the groups
-/// are a guess, by which 24 clusters of five take two waves, as they do on an H200.
+/// A cluster must fit in one group of multiprocessors, which leaves some of each group unused. These sizes give the
+/// counts of clusters that the driver reports for an H200.
 double usable_cores(const Chip& chip, int cluster, int resident) {
-  constexpr std::array groups{18, 18, 18, 18, 18, 16, 16, 10};
+  constexpr std::array groups{18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2};
   double all = 0;
   double usable = 0;
   for (const int cores : groups) {
     all += cores * resident;
-    usable += (cores * resident) - (cores * resident % cluster);
+    if (cores >= cluster) usable += (cores * resident) - (cores * resident % cluster);
   }
   return chip.cores * usable / all;
 }

@@ -1,6 +1,7 @@
 #include "search/gpu_demand.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "search/gpu_fitted.h"
 #include "search/gpu_rates.h"
@@ -11,6 +12,7 @@ namespace fw {
 namespace {
 
 constexpr int sector_bytes = 32;
+constexpr int line_bytes = 128;
 /// Merging one register over a warp.
 constexpr int shuffle_instructions = 15;
 
@@ -165,6 +167,13 @@ class Counter {
     return (row_latency * static_cast<double>(rows - missing)) + (missing_row_latency * static_cast<double>(missing));
   }
 
+  /// The lines of L2 that one span of a row lies in, on average. Narrowed tiles start within a line.
+  [[nodiscard]] double lines_per_span(const SharedTile& tile) const {
+    if (program_.tile_count(tile.inner) == 1 || is_pow2(program_.tile(tile.inner))) return 1;
+    const i64 alignment = std::gcd(program_.tile(tile.inner) * tile.element_bytes, line_bytes);
+    return 1 + (static_cast<double>(std::max<i64>(tile.span_bytes() - alignment, 0)) / line_bytes);
+  }
+
   /// `runs` is how often a block does this work.
   void count_loads(const Work& work, unsigned rings, double runs, std::vector<bool>& seen, StepWork& step) {
     for (const int load : work.loads) {
@@ -184,7 +193,8 @@ class Counter {
             (shifts ? (load_instructions + shift_instructions) / 8 : load_instructions / vector_elements(access));
       } else if (const StagedTile& tile = placement_.staged[staged]; mapping_.copy == Copy::Engine) {
         const auto copied = static_cast<double>(tile.copied_bytes());
-        step.l2_bytes += copied * std::max(1.0, min_request_bytes / static_cast<double>(tile.tile.span_bytes()));
+        step.l2_bytes += copied * lines_per_span(tile.tile) *
+                         std::max(1.0, min_request_bytes / static_cast<double>(tile.tile.span_bytes()));
         step.multicast_bytes += copied - (copied / tile.sharers);
         step.shared_bytes += copied;
         const double fetched = tile.widened ? 1
@@ -361,10 +371,10 @@ class Counter {
     // A second warp group keeps the matrix units busy while the first waits.
     const double products = matrix_cycles(chip_, step.flops * core_time_share);
     const double exposed = mapping_.warps >= 8 && products > 4 * step.latency ? step.latency / 4 : step.latency;
-    // A group that takes turns has the units to itself, for its half of the work.
-    const double consumer =
-        exposed + step.copy_cycles +
-        ((issue + std::max(products, shared_cycles(step.shared_bytes * core_time_share))) / (mapping_.turns ? 2 : 1));
+    const double units = std::max(products, shared_cycles(step.shared_bytes * core_time_share));
+    // Warp groups whose products lag fall into turns, and each has the units to itself for its half of the work.
+    const bool alternates = mapping_.lag && mapping_.warps >= 8;
+    const double consumer = exposed + step.copy_cycles + ((issue + units) / (alternates ? 2 : 1));
     const double producer =
         step.boxes > 0 ? std::max(step_issue_latency + (step.boxes * box_issue_latency), step.engine_cycles) : 0;
     const double loading = (step.l2_bytes / arrival_bytes_per_cycle) +

@@ -21,6 +21,12 @@ constexpr i64 prefetch_bytes = 80 << 10;
 /// In a kernel this short, starting the copy engine can cost more than it saves.
 constexpr double brief_seconds = 4e-6;
 
+/// The share of the time below which a ring that leaves the next kernel no room is the usual one.
+constexpr double clear_gain = 0.95;
+
+/// From so many steps on, a tile's start is negligible, and multicast pays once the card is at its power limit.
+constexpr i64 long_chain_steps = 32;
+
 /// Past this, the first block of a split takes longer to merge than all take to share it out.
 constexpr i64 scatter_bytes = 32 << 10;
 /// The rows of a band of tiles: about the side of the square that a wave of large tiles covers.
@@ -139,6 +145,32 @@ void GpuMappings::stream_tiles(GpuMapping& mapping, const GpuPlacement& placemen
   if (live_share(program_, program_.loops[program_.main_loop]) == 1) try_option(mapping, &GpuMapping::persistent, true);
 }
 
+void GpuMappings::overlap_chain(GpuMapping& mapping) const {
+  const i64 steps = program_.tile_count(program_.loops[program_.main_loop].axes) / program_.tiling.split;
+  if (steps >= 2 && mapping.stages >= std::min<i64>(steps, 3)) try_option(mapping, &GpuMapping::lag, true);
+  const i64 tiles = program_.tile_count(program_.nest.output_axes());
+  if (!mapping.lag || tiles <= chip_.cores) return;
+  if (steps >= long_chain_steps) {
+    try_option(mapping, &GpuMapping::sharers, 2);
+  } else if (mapping.warps == 8 && live_share(program_, program_.loops[program_.main_loop]) == 1) {
+    try_option(mapping, &GpuMapping::persistent, true);
+  }
+}
+
+std::optional<RankedSchedule> GpuMappings::with_longest_ring(GpuMapping mapping) const {
+  const i64 blocks = program_.tile_count(program_.nest.output_axes()) * program_.tiling.split;
+  if (mapping.copy != Copy::Engine || blocks > chip_.cores) return std::nullopt;
+  const GpuPlacement placement = place_on_gpu(program_, facts_, mapping, chip_.lanes);
+  if (placement.stage_bytes == 0) return std::nullopt;
+  const i64 more = (chip_.local_bytes - placement.shared_bytes - 1024) / placement.stage_bytes;
+  const i64 stages = std::min({mapping.stages + more, main_steps(), i64{max_stages}});
+  if (stages <= mapping.stages) return std::nullopt;
+  mapping.stages = static_cast<int>(stages);
+  // No other block fits beside it, so the next kernel's can only take idle multiprocessors.
+  if (program_.tiling.split == 1) mapping.release = Release::AtStart;
+  return ranked(mapping);
+}
+
 GpuMapping GpuMappings::usual_mapping(MatrixUnit unit, Copy copy, int warps) const {
   GpuMapping mapping{.warps = warps > 0 ? warps : usual_warps(unit), .copy = copy, .stages = 2, .unit = unit};
   const GpuPlacement placement =
@@ -149,7 +181,7 @@ GpuMapping GpuMappings::usual_mapping(MatrixUnit unit, Copy copy, int warps) con
   if (placement.staged.empty()) return mapping;
   if (program_.tiling.split > 2 && placement.merge_bytes > scatter_bytes)
     try_option(mapping, &GpuMapping::scatter, true);
-  if (placement.chains_products(program_.loops[program_.main_loop])) try_option(mapping, &GpuMapping::turns, true);
+  if (placement.chains_products(program_.loops[program_.main_loop])) overlap_chain(mapping);
   stream_tiles(mapping, placement);
   return mapping;
 }
@@ -211,6 +243,9 @@ RankedSchedule GpuMappings::usual() const {
   if (chip_.has_copy_engine && main_loop_has_products() && best.modelled_seconds < brief_seconds)
     best =
         std::ranges::min(best, ranked(usual_mapping(best_unit(), Copy::Async)), {}, &RankedSchedule::modelled_seconds);
+  if (const auto longest = with_longest_ring(std::get<GpuMapping>(best.schedule.mapping));
+      longest && longest->modelled_seconds < clear_gain * best.modelled_seconds)
+    best = *longest;
   if (chip_.lanes == 64 && leaves_matrix_units(std::get<GpuMapping>(best.schedule.mapping)))
     best.modelled_seconds *= wide_vector_handicap;
   return best;
@@ -258,8 +293,10 @@ std::vector<RankedSchedule> GpuMappings::near(const GpuMapping& from) const {
     if (from.persistent || program_.tile_count(program_.nest.output_axes()) > chip_.cores)
       change(&GpuMapping::persistent, !from.persistent);
     change(&GpuMapping::sharers, from.sharers == 1 ? 2 : 1);
-    change(&GpuMapping::turns, !from.turns);
+    change(&GpuMapping::lag, !from.lag);
   }
+  if (const auto longest = with_longest_ring(from))
+    change(&GpuMapping::stages, std::get<GpuMapping>(longest->schedule.mapping).stages);
   if (schedule.tiling.split > 1) change(&GpuMapping::scatter, !from.scatter);
   for (const int band : {from.band / 2, from.band * 2}) change(&GpuMapping::band, band);
   change(&GpuMapping::warps, std::min(from.warps * 2, max_warps));
@@ -279,10 +316,18 @@ std::optional<Schedule> GpuMappings::random(Random& random) const {
                      .prefetch_steps = chip_.has_dependent_launch ? static_cast<int>(random.below(4)) : 0,
                      .release = static_cast<Release>(chip_.has_dependent_launch ? random.below(3) : 0),
                      .spread = random.chance(0.2)};
+  // Few draws would meet all that a chain of warp groups needs.
+  for (const int warps : {4, 8}) {
+    const GpuMapping chained{warps,          best_copy(), mapping.stages + 1, best_unit(), mapping.prefetch_steps,
+                             mapping.release};
+    if (tilings_.has_chain() && chip_.has_warp_group_matrix && random.chance(0.7) &&
+        place_on_gpu(program_, facts_, with(chained, &GpuMapping::lag, true), chip_.lanes).refusal.empty())
+      mapping = chained;
+  }
   if (mapping.copy == Copy::Direct) mapping.stages = 1;
   if (reads_its_limits(program_)) mapping.prefetch_steps = 0;
   if (!std::isfinite(ranked(mapping).modelled_seconds)) return std::nullopt;
-  if (random.chance(0.5)) try_option(mapping, &GpuMapping::turns, true);
+  if (random.chance(0.6)) try_option(mapping, &GpuMapping::lag, true);
   if (random.chance(0.5)) try_option(mapping, &GpuMapping::scatter, true);
   if (random.chance(0.3)) try_option(mapping, &GpuMapping::persistent, true);
   if (random.chance(0.4) && chip_.max_cluster > 1) try_option(mapping, &GpuMapping::sharers, 2 << random.below(2));

@@ -50,6 +50,10 @@ class GpuMappings {
   [[nodiscard]] int usual_stages(const GpuPlacement& two_stages, Copy copy) const;
   /// For several waves of large products: the choices that keep the units busy and L2 quiet.
   void stream_tiles(GpuMapping& mapping, const GpuPlacement& placement) const;
+  /// For a main loop of chained products: the choices that hide the vector work between them.
+  void overlap_chain(GpuMapping& mapping) const;
+  /// For a grid of one wave, whose blocks may take all the shared memory. Nothing if the ring cannot grow.
+  [[nodiscard]] std::optional<RankedSchedule> with_longest_ring(GpuMapping mapping) const;
   [[nodiscard]] GpuMapping usual_mapping(MatrixUnit unit, Copy copy, int warps = 0) const;
   /// One wave whose tiles all come from L2 is bound by the multiprocessors, so two blocks on one would double its time.
   [[nodiscard]] bool wants_cores_alone(const GpuPlacement& placement) const;

@@ -24,7 +24,7 @@ double likeness(const Schedule& a, const Schedule& b) {
       (x.copy != y.copy ? 2 : 0) + (x.unit != y.unit && std::min(x.unit, y.unit) == MatrixUnit::None ? 2 : 0) +
       (x.warps != y.warps ? 1 : 0) + (a.tiling.split != b.tiling.split ? 2 : 0) +
       (x.persistent != y.persistent ? 1 : 0) + (x.sharers != y.sharers ? 1 : 0) + (x.scatter != y.scatter ? 1 : 0) +
-      (x.turns != y.turns ? 1 : 0) + (4 * std::min(x.stages, y.stages) < 3 * std::max(x.stages, y.stages) ? 1 : 0);
+      (x.lag != y.lag ? 1 : 0) + (4 * std::min(x.stages, y.stages) < 3 * std::max(x.stages, y.stages) ? 1 : 0);
   for (std::size_t id = 0; id < a.tiling.tiles.size(); ++id)
     differences += a.tiling.tiles[id] != b.tiling.tiles[id] ? 1 : 0;
   return 1.0 / (1 + (differences * differences));
@@ -33,6 +33,8 @@ double likeness(const Schedule& a, const Schedule& b) {
 /// The best of the pool, where each that is taken counts against those like it.
 std::vector<RankedSchedule> varied(std::vector<RankedSchedule> pool, int count) {
   constexpr double handicap_of_a_twin = 0.04;
+  // Splits come in so many sizes that they would crowd out the rest, and the model errs alike on them all.
+  constexpr double handicap_among_splits = 0.01;
   sort_by_time(pool);
   std::vector<double> scores;
   scores.reserve(pool.size());
@@ -44,6 +46,7 @@ std::vector<RankedSchedule> varied(std::vector<RankedSchedule> pool, int count) 
     const Schedule& chosen = taken.emplace_back(pool[best - scores.begin()]).schedule;
     for (std::size_t i = 0; i < pool.size(); ++i) {
       scores[i] *= pool[i].schedule == chosen ? never : 1 + (handicap_of_a_twin * likeness(pool[i].schedule, chosen));
+      if (chosen.tiling.split > 1 && pool[i].schedule.tiling.split > 1) scores[i] *= 1 + handicap_among_splits;
     }
   }
   return taken;

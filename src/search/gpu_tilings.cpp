@@ -201,8 +201,14 @@ Tiling GpuTilings::random(Random& random) const {
       tiling.tiles[id] = std::min(wanted, std::max<i64>(role.largest, random.chance(0.5) ? 64 : 16));
     }
   }
-  if (shaped_for_products && has_chain() && random.chance(0.6))
-    tiling = chain_seed(i64{16} << random.below(4), i64{16} << random.below(3));
+  if (shaped_for_products && has_chain() && random.chance(0.6)) {
+    const i64 rows = i64{16} << random.below(4);
+    tiling = chain_seed(rows, i64{16} << random.below(3));
+    // Warp groups chain products only with many rows, which small programs lack.
+    for (std::size_t id = 0; id < roles_.size() && rows >= 64; ++id) {
+      if (roles_[id].is_row) tiling.tiles[id] = rows;
+    }
+  }
   if (shaped_for_products) tiling = filled(tiling, i64{16} << random.below(7));
   for (int id = 0; id < nest_.output_rank; ++id) {
     const i64 granules = tiling.tiles[id] / 2 / granule_;

@@ -181,8 +181,11 @@ class Placer {
 
   void place_merge() {
     const int split = program_.tiling.split;
-    if (mapping_.scatter && split > 1 && is_pow2(split)) result_.scatter_axis = axis_to_scatter();
-    const i64 bytes = result_.merge_bytes = (result_.scatter_axis ? 1 : split - 1) * split_state_bytes_;
+    const int slices = 1 << log2_of(split);
+    if (mapping_.scatter && split > 1) result_.scatter_axis = axis_to_scatter(slices);
+    if (result_.scatter_axis) result_.mergers = slices;
+    const i64 bytes = result_.merge_bytes =
+        (result_.scatter_axis ? split : split - 1) * split_state_bytes_ / result_.mergers;
     result_.merges_in_ring = bytes > max_separate_merge_bytes && result_.ring_bytes > 0;
     result_.shared_bytes +=
         256 + (result_.merges_in_ring ? std::max(result_.ring_bytes, bytes) : result_.ring_bytes + bytes);
@@ -190,7 +193,7 @@ class Placer {
 
   /// Only the stores may follow the merge. They are independent along an output axis that every merged state has, and
   /// no other that they read.
-  [[nodiscard]] std::optional<Axis> axis_to_scatter() const {
+  [[nodiscard]] std::optional<Axis> axis_to_scatter(int slices) const {
     Axes axes = program_.nest.output_axes();
     for (const int id : main_loop()->reductions) {
       const Axes& own = program_.nest.reductions[id].axes;
@@ -202,7 +205,7 @@ class Placer {
     }
     std::optional<Axis> widest;
     for (const Axis axis : axes) {
-      const bool divides = is_pow2(program_.tile(axis)) && tile(axis) >= program_.tiling.split;
+      const bool divides = is_pow2(program_.tile(axis)) && tile(axis) >= slices;
       if (divides && tile(axis) > tile(widest)) widest = axis;
     }
     return widest;
@@ -216,7 +219,7 @@ class Placer {
     if (mapping_.prefetch_steps > 0 && (mapping_.persistent || reads_its_limits(program_)))
       return "the first steps are not known early enough to prefetch";
     if (mapping_.scatter && !result_.scatter_axis) return "no axis of the states can be shared out over the split";
-    if (mapping_.turns && !can_take_turns()) return "only two warp groups that chain products in registers take turns";
+    if (mapping_.lag && !can_lag()) return "only warp groups' chained products can lag, in a ring of several stages";
     const i64 fastest = result_.grid.empty() ? 1 : program_.tile_count(result_.grid.back());
     if (mapping_.band > 0 &&
         (result_.grid.size() < 2 || mapping_.band >= fastest || mapping_.band % mapping_.sharers != 0))
@@ -233,18 +236,14 @@ class Placer {
     return {};
   }
 
-  /// No barrier of the whole block may stand within a turn.
-  [[nodiscard]] bool can_take_turns() const {
-    if (mapping_.copy != Copy::Engine || mapping_.warps != 8 || main_loop() == nullptr) return false;
-    const auto is_chained = [&](int id) { return result_.uses[id].a_warps == mapping_.warps; };
-    return !main_loop()->axes.empty() && result_.chains_products(*main_loop()) &&
-           std::ranges::all_of(main_loop()->reductions, [&](int id) {
+  /// The main loop's own products must all be of registers and the ring, of which a step then holds two slots.
+  [[nodiscard]] bool can_lag() const {
+    if (mapping_.copy != Copy::Engine || mapping_.stages < 2 || main_loop() == nullptr || main_loop()->axes.empty())
+      return false;
+    return result_.chains_products(*main_loop()) && std::ranges::all_of(main_loop()->reductions, [&](int id) {
              const MatrixUse& use = result_.uses[id];
-             const int product = result_.sites[id].follows;
-             if (use.unit != MatrixUnit::None)
-               return use.unit == MatrixUnit::WarpGroup && use.a.feed == Feed::Registers && use.b.feed == Feed::Ring;
-             return product >= 0 && is_chained(product) &&
-                    contains(program_.nest.reductions[id].axes, *result_.uses[product].a.axis);
+             return use.unit == MatrixUnit::None ||
+                    (use.unit == MatrixUnit::WarpGroup && use.a.feed == Feed::Registers && use.b.feed == Feed::Ring);
            });
   }
 

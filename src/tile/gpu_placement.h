@@ -200,8 +200,9 @@ struct GpuPlacement {
   std::vector<MatrixUse> uses;
   /// Whether the states of a split land in the ring, which costs a barrier and saves their space.
   bool merges_in_ring = false;
-  /// The axis along which the blocks of a split share out the merge.
+  /// The axis along which the blocks of a split share out the merge, and how many of them do: a power of two.
   std::optional<Axis> scatter_axis;
+  int mergers = 1;
   // Estimates, for one thread and for one block.
   int state_registers = 0;
   int registers = 0;

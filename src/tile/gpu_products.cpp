@@ -44,7 +44,8 @@ class ProductPlacer {
     }
     for (int id = 0; id < count; ++id) has_unit(id) ? divide(id) : follow(id);
     for (Ring& ring : result_.rings) {
-      ring.overlaps_steps = mapping_.copy == Copy::Engine && ring.stages >= 3 && is_bound_by_products(*ring.loop);
+      ring.overlaps_steps = (mapping_.lag && ring.loop == &program_.loops[program_.main_loop]) ||
+                            (mapping_.copy == Copy::Engine && ring.stages >= 3 && is_bound_by_products(*ring.loop));
     }
   }
 

@@ -20,7 +20,7 @@ std::string to_string(const GpuMapping& mapping) {
   if (mapping.sharers > 1) text += format(", multicast {}", mapping.sharers);
   if (mapping.band > 0) text += format(", band {}", mapping.band);
   if (mapping.scatter) text += ", scatter";
-  if (mapping.turns) text += ", turns";
+  if (mapping.lag) text += ", lag";
   return text;
 }
 

@@ -50,8 +50,8 @@ struct GpuMapping {
   int band = 0;
   /// Each block of a split merges and stores its own slice of the tile, where otherwise the first does it all.
   bool scatter = false;
-  /// Two warp groups take turns at the vector work between chained products, so that one multiplies meanwhile.
-  bool turns = false;
+  /// The main loop's chained products lag by a step, and start right behind the next step's first ones.
+  bool lag = false;
   bool operator==(const GpuMapping&) const = default;
 };
 

@@ -80,7 +80,8 @@ TEST(GpuCodes, PowersOfTwoAreFoldedIntoScalesOnlyWhereNoBitIsLost) {
       }
       const Tiling tiling{{16, 16, 64}};
       const EmulatedRun run = run_on_emulator(plan, {{tiling, decoding}}, hopper(), data);
-      EXPECT_EQ(occurrences(run.last_kernel, "all_in_warp("), 1);
+      EXPECT_EQ(occurrences(run.last_kernel, "all_in_warp(") - occurrences(run.last_kernel, "all_in_warp(!overflowed"),
+                1);
       std::vector<HostTensor> expected;
       expected.emplace_back(plan.form.outputs[0].type);
       interpret(plan, std::span(&tiling, 1), const_addresses_of(data), addresses_of(expected));

@@ -40,6 +40,16 @@ TEST(GpuGenerate, TheRingTakesAClustersStatesAndThenRegroupsTwoStores) {
   }
 }
 
+TEST(GpuGenerate, ABlockOfASplitThatMergesNothingReadsNothingPastTheTile) {
+  const Plan plan = one_kernel(R"(
+      input x: float16[8, 192]; input w: float16[64, 192]; input b: float16[64]
+      output float16[m < 8, n < 64] = sum(k < 192: x[m, k] * w[n, k]) + b[n])");
+  GpuMapping mapping = groups;
+  mapping.scatter = true;
+  EXPECT_EQ(placement_of(plan, {{8, 64, 64}, 3}, mapping).mergers, 2);
+  expect_right(plan, {{8, 64, 64}, 3}, mapping);
+}
+
 TEST(GpuGenerate, PaddingOfATileIsNotStored) {
   const Plan plan = product(50, 100, 72);
   expect_right(plan, {{24, 56, 32}}, groups);
@@ -87,10 +97,9 @@ std::string attention(i64 queries, i64 keys, std::string_view mask = "true") {
                 queries, keys, keys, queries, keys, mask, queries, keys, keys, queries, keys, keys);
 }
 
-TEST(GpuChain, TwoWarpGroupsKeepTheScoresInRegistersAndTakeTurns) {
+TEST(GpuChain, TwoWarpGroupsKeepTheScoresInRegisters) {
   GpuMapping mapping = groups;
   mapping.warps = 8;
-  mapping.turns = true;
   const KernelSource source = expect_right(fused(attention(260, 260, "j <= i")), {{128, 128, 128, 64}}, mapping);
   expect_compiles(source);
   EXPECT_EQ(occurrences(source, "lend_registers<40>"), 1);
@@ -99,11 +108,39 @@ TEST(GpuChain, TwoWarpGroupsKeepTheScoresInRegistersAndTakeTurns) {
   EXPECT_EQ(source.contractions, (std::vector<std::string>{"wgmma", "wgmma"}));
 }
 
+TEST(GpuChain, ProductsLagByAStepUnderMasksSplitsAndPersistentBlocks) {
+  GpuMapping mapping = groups;
+  mapping.lag = true;
+  const KernelSource source = expect_right(fused(attention(130, 300, "j <= i")), {{64, 32, 64, 64}}, mapping);
+  expect_compiles(source);
+  EXPECT_EQ(occurrences(source, "group_multiply_held<"), 2) << "one in the loop, and one after it";
+  EXPECT_EQ(occurrences(source, "flushed_exp2(fmaf("), 2) << "one for steps that the mask touches, one for the rest";
+  expect_right(fused(attention(100, 100, "j <= i & i < j + 9")), {{64, 32, 32, 64}, 3}, mapping);
+  mapping.stages = 2;
+  mapping.persistent = true;
+  const Plan bounded = fused(attention(330, 200, "j < 100 + (n[] & 63)"));
+  EXPECT_GT(occurrences(expect_right(bounded, {{64, 32, 32, 64}}, mapping, small_hopper()), ") prefetch_global("), 0)
+      << "of the next tile's queries";
+  mapping.warps = 8;
+  mapping.sharers = 2;
+  expect_right(fused(attention(500, 100)), {{128, 32, 32, 64}}, mapping, small_hopper());
+}
+
+TEST(GpuChain, AHugeMaximumIsSubtractedBeforeItIsScaled) {
+  const Plan plan = fused(R"(
+      input q: float16[64, 16]; input k: float16[128, 16]; input v: float16[128, 16]
+      let s[i < 64, j < 128] = sum(e < 16: q[i, e] * k[j, e]) * select(i < 20, 1e12, 1)
+      let p[i < 64, j < 128] = exp(s[i, j] - max(l < 128: s[i, l]))
+      output float16[i < 64, c < 16] = sum(j < 128: round(p[i, j] / sum(l < 128: p[i, l]), float16) * v[j, c]))");
+  EXPECT_EQ(occurrences(expect_right(plan, {{64, 16, 64, 16}}, groups), "flushed_exp2(fmaf("), 1);
+}
+
 TEST(GpuChain, EachBlockOfASplitMergesItsOwnRowsFromTheOthersFrames) {
   GpuMapping mapping = groups;
   mapping.scatter = true;
-  EXPECT_EQ(
-      occurrences(expect_right(fused(attention(70, 300)), {{64, 32, 32, 64}, 4}, mapping), "if (part != 0) return"), 0);
+  const Plan plan = fused(attention(70, 300));
+  EXPECT_EQ(occurrences(expect_right(plan, {{64, 32, 32, 64}, 4}, mapping), "if (part "), 0);
+  EXPECT_EQ(occurrences(expect_right(plan, {{64, 32, 32, 64}, 6}, mapping), "if (part >= 4) return"), 1);
 }
 
 TEST(GpuChain, SingleWarpsChainTooAndAWindowMayLeaveABlockOfASplitNoStep) {
@@ -220,9 +257,8 @@ TEST(GpuGenerate, RefusalsSayWhy) {
   EXPECT_EQ(refusal_of({{256, 256, 64}}, {}), "a thread would have too much of a tile");
   EXPECT_EQ(refusal_of({{64, 64, 64}}, {.persistent = true}),
             "persistent blocks and multicast need the copy engine, and no split");
-  EXPECT_EQ(
-      refusal_of({{64, 64, 64}}, {.warps = 8, .copy = Copy::Engine, .unit = MatrixUnit::WarpGroup, .turns = true}),
-      "only two warp groups that chain products in registers take turns");
+  EXPECT_EQ(refusal_of({{64, 64, 64}}, {.copy = Copy::Engine, .stages = 3, .unit = MatrixUnit::WarpGroup, .lag = true}),
+            "only warp groups' chained products can lag, in a ring of several stages");
   EXPECT_TRUE(refusal_of({{128, 128, 64}}, {.copy = Copy::Engine, .stages = 8, .unit = MatrixUnit::WarpGroup})
                   .ends_with("bytes of shared memory, and sm_90a has 232448"));
 }

@@ -227,10 +227,11 @@ struct GroupProduct {
 };
 
 /// Takes the accumulators and waits for the warp. True in the lane that acts for all.
-bool start_group_product(Thread& thread, float* d, int n, GroupProduct& mine) {
+bool start_group_product(Thread& thread, float* d, int n, bool replaces, GroupProduct& mine) {
   check(round_up(thread.index + 1, 128) <= cluster().grid.launch.threads, "its group of four warps is incomplete");
   Accumulator& accumulator = claim(thread, d, n / 2);
   accumulator.last_group = thread.committed_products + 1;
+  if (replaces) std::ranges::fill(accumulator.values, 0.0F);
   mine.sums = accumulator.values.data();
   if (!gather_for_matrix(thread, &mine)) return false;
   thread.warp->products_issued = hash_of(thread.warp->products_issued, thread.line, mine.a, mine.b);
@@ -249,10 +250,10 @@ void accumulate_group(const Thread& thread, const GroupProduct& mine, const std:
 }
 
 void group_multiply(int line, float* d, const u32* held, unsigned long long a, unsigned long long b, int n, bool bfloat,
-                    bool transpose_a, bool transpose_b) {
+                    bool transpose_a, bool transpose_b, bool replaces) {
   Thread& thread = enter("group_multiply", line);
   GroupProduct mine{nullptr, held, a, b};
-  if (!start_group_product(thread, d, n, mine)) return;
+  if (!start_group_product(thread, d, n, replaces, mine)) return;
   const Widen number = [&](u16 bits) { return widen(bits, bfloat); };
   accumulate_group(thread, mine,
                    held != nullptr ? held_rows<GroupProduct>(thread, bfloat)
@@ -264,9 +265,7 @@ void group_multiply(int line, float* d, const u32* held, unsigned long long a, u
 void group_multiply_fp8(int line, float* d, unsigned long long a, unsigned long long b, int n, bool replaces) {
   Thread& thread = enter("group_multiply_fp8", line);
   GroupProduct mine{nullptr, nullptr, a, b};
-  if (!start_group_product(thread, d, n, mine)) return;
-  for (int lane = 0; lane < matrix_lanes && replaces; ++lane)
-    std::fill_n(operands_of<GroupProduct>(thread, lane).sums, n / 2, 0.0F);
+  if (!start_group_product(thread, d, n, replaces, mine)) return;
   for (const unsigned shift : {0U, 8U}) {
     const Widen number = [&](u16 bits) { return float_of_f8(static_cast<u8>(bits >> shift)); };
     accumulate_group(thread, mine, read_operand(thread, a, false, number, 64, first_row(thread), 16),

@@ -198,17 +198,17 @@ void wait_products(FW_LINE) {
 }
 inline void pin(float&) {}
 inline void pin(u32&) {}
-template <int N, bool BFloat, bool TransposeA, bool TransposeB>
+template <int N, bool BFloat, bool TransposeA, bool TransposeB, bool Replaces = false>
 void group_multiply(float* d, u64 a, u64 b, FW_LINE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");
-  fw_hooks.group_multiply(line, d, nullptr, a, b, N, BFloat, TransposeA, TransposeB);
+  fw_hooks.group_multiply(line, d, nullptr, a, b, N, BFloat, TransposeA, TransposeB, Replaces);
 }
 template <int N, bool Replaces>
 void group_multiply_fp8(float* d, u64 a, u64 b, FW_LINE) { fw_hooks.group_multiply_fp8(line, d, a, b, N, Replaces); }
 template <int N, bool BFloat, bool TransposeB>
 void group_multiply_held(float* d, const u32* a, u64 b, FW_LINE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0, "the instruction has no such width");
-  fw_hooks.group_multiply(line, d, a, 0, b, N, BFloat, false, TransposeB);
+  fw_hooks.group_multiply(line, d, a, 0, b, N, BFloat, false, TransposeB, false);
 }
 
 }  // namespace fw

@@ -51,7 +51,7 @@ FW_DEFINE_AND_QUOTE(hooks_text, struct Hooks {
   void (*warp_multiply)(int line, float* d, const unsigned* a, const unsigned* b, bool bfloat);
   void (*begin_products)(int line);
   void (*group_multiply)(int line, float* d, const unsigned* held, unsigned long long a, unsigned long long b, int n,
-                         bool bfloat, bool transpose_a, bool transpose_b);
+                         bool bfloat, bool transpose_a, bool transpose_b, bool replaces);
   void (*group_multiply_fp8)(int line, float* d, unsigned long long a, unsigned long long b, int n, bool replaces);
   void (*commit_products)(int line);
   void (*wait_products)(int line, int pending);

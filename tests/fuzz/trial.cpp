@@ -187,6 +187,9 @@ class Trial {
     note(!source.launch.maps.empty(), "TMA");
     note(gpu != nullptr && gpu->copy == Copy::Async && source.body.find("copy_async(") != std::string::npos,
          "cp.async");
+    note(gpu != nullptr && gpu->lag, "lagging products");
+    note(source.body.find("all_small") != std::string::npos, "fused exponents");
+    note(gpu != nullptr && gpu->scatter && !is_pow2(schedule.tiling.split), "uneven scatters");
   }
 
   void choose_schedule(int step) {

@@ -21,7 +21,7 @@ int senders(const Emitter& emitter) { return emitter.program.tiling.split - (sca
 /// What a bit adds to the number of the block that merges a point.
 i64 part_weight(const Emitter& emitter, Bit bit) {
   if (!scatters(emitter) || bit.axis != emitter.placement.scatter_axis->id) return 0;
-  return bit.weight * emitter.program.tiling.split / emitter.program.tile(*emitter.placement.scatter_axis);
+  return bit.weight * emitter.placement.mergers / emitter.program.tile(*emitter.placement.scatter_axis);
 }
 
 /// Where the vectors of one state land: by sender, then by register, then by thread, without the bits that choose the
@@ -120,8 +120,10 @@ State receive(Emitter& emitter, const Parcel& parcel) {
 /// Makes the block's slice its tile, and starts states that are spread over all its threads.
 void narrow_to_slice(Emitter& emitter) {
   const Axis axis = *emitter.placement.scatter_axis;
-  const i64 slice = emitter.program.tiling.tiles[axis.id] /= emitter.program.tiling.split;
-  emitter.origins[axis.id] = format("({} + part * {})", emitter.origins[axis.id], slice);
+  const i64 slice = emitter.program.tiling.tiles[axis.id] /= emitter.placement.mergers;
+  // Loads of the slice may run ahead of the loop, and so in the blocks that have none too.
+  emitter.origins[axis.id] =
+      format("({} + part % {} * {})", emitter.origins[axis.id], emitter.placement.mergers, slice);
   emitter.scopes.back().values.clear();
   const Layout layout = stored_layout(emitter);
   for (const int id : emitter.main_loop()->reductions)
@@ -176,6 +178,8 @@ void merge_over_cluster(Emitter& emitter, i64 shared_offset) {
   if (!scatters(emitter)) {
     code.line("return;");
     code.close();
+  } else if (emitter.placement.mergers < senders(emitter)) {
+    code.line("if (part >= {}) return;", emitter.placement.mergers);
   }
   code.line("wait_for_remote(merge_barrier);");
   std::vector<State> ours = scatters(emitter) ? emitter.earlier : copy_leaders(emitter, loop);

@@ -93,7 +93,8 @@ struct Emitter {
   const Axes ragged_axes;
 
   Code code;
-  /// Runs before the wait for the previous kernel. Null where nothing is called ahead.
+  /// Runs before the wait for the previous kernel, or in a persistent block, at the origins of its next tile. Null
+  /// where nothing is called ahead.
   Code* prefetches = nullptr;
   std::deque<Scope> scopes;
   Origins origins;
@@ -111,8 +112,6 @@ struct Emitter {
   std::map<Expr, bool> known;
   /// While elements of a loop's sums are summed again: its reductions, whose leaders stand as the block left them.
   std::vector<int> redone;
-  /// Whether a warp group holds its turn, so that the other cannot come to a barrier.
-  bool in_turn = false;
   /// The instructions of warp-group products that the prelude must define.
   std::set<GroupProduct> group_products;
   /// The rings start at 0.
@@ -130,6 +129,7 @@ struct Emitter {
   [[nodiscard]] const Loop* main_loop() const {
     return program.main_loop < 0 ? nullptr : &program.loops[program.main_loop];
   }
+  [[nodiscard]] bool lags(const Loop& loop) const { return mapping.lag && &loop == main_loop(); }
   std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_++); }
   /// The result of `source` if an open scope has it, else of `emit`, which is then remembered.
   std::string once(const std::string& source, const std::function<std::string()>& emit);

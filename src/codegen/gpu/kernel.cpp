@@ -133,6 +133,7 @@ class KernelWriter {
       const i64 before = emitter_.shared_bytes;
       const Tiling tiling = program().tiling;
       emitter_.scopes.push_back({.top = &code.gap()});
+      if (mapping().persistent) look_to_next_tile();
       for (const Loop& loop : program().loops) write_outer_loop(loop);
       write_stores();
       emitter_.program.tiling = tiling;
@@ -142,6 +143,16 @@ class KernelWriter {
     if (mapping().persistent) leave_main_loop();
     // The other blocks free their slots in this one's memory.
     if (mapping().sharers > 1) code.line("cluster_arrive(), cluster_wait();");
+  }
+
+  /// What threads load once for each tile is called into L2 a tile ahead.
+  void look_to_next_tile() {
+    Code& code = emitter_.code;
+    code.open("if (const {} next = block + blocks; next < {})", emitter_.index_type, tiles());
+    code.line("const {} block = next;", emitter_.index_type);
+    declare_origins(emitter_);
+    emitter_.prefetches = &code.gap();
+    code.close();
   }
 
   /// After this, the blocks of a split are ready for one another's states.

@@ -1,5 +1,6 @@
 #include "codegen/gpu/loops.h"
 
+#include "codegen/gpu/lag.h"
 #include "codegen/gpu/matrix.h"
 #include "codegen/gpu/overflow.h"
 #include "codegen/gpu/reduction.h"
@@ -9,19 +10,20 @@
 namespace fw::gpu {
 namespace {
 
-void write_updates(Emitter& emitter, Pipeline& pipeline, const Loop& loop) {
-  pipeline.take_turn(loop);
+void write_updates(Emitter& emitter, const Loop& loop) {
+  if (emitter.lags(loop)) return write_lagging_updates(emitter);
   advance_frames(emitter, loop);
   const std::vector<FedProduct> products = feed_products(emitter, loop);
-  pipeline.pass_turn(loop);
   start_products(emitter, loop, products);
+  const bool is_followed = &loop == loop_before_lagging(emitter);
+  if (is_followed) start_lagging(emitter);
   update_on_vector_units(emitter, loop);
-  finish_products(emitter, loop, emitter.placement.overlaps_steps(loop) ? 1 : 0);
+  finish_products(emitter, loop, is_followed || emitter.placement.overlaps_steps(loop) ? 1 : 0);
 }
 
 /// The vector work between chained products is what their speed hangs on, and most steps are far from any mask or
 /// edge. Those get a copy of the updates that tests for neither.
-void write_updates_twice(Emitter& emitter, Pipeline& pipeline, const Loop& loop) {
+void write_updates_twice(Emitter& emitter, const Loop& loop) {
   std::vector<std::string> conditions;
   for (const Axis axis : loop.axes) {
     if (emitter.program.is_ragged(axis))
@@ -29,16 +31,16 @@ void write_updates_twice(Emitter& emitter, Pipeline& pipeline, const Loop& loop)
   }
   const std::vector<std::pair<Expr, bool>> masks = usual_conditions(emitter.program, loop);
   for (const auto& [condition, value] : masks) conditions.push_back(holds_on_tile(emitter, condition, value));
-  if (conditions.empty()) return write_updates(emitter, pipeline, loop);
+  if (conditions.empty()) return write_updates(emitter, loop);
   emitter.code.open("if ({})", all_of(conditions));
   emitter.whole_axes = loop.axes;
   emitter.known.insert(masks.begin(), masks.end());
-  emitter.in_branch([&] { write_updates(emitter, pipeline, loop); });
+  emitter.in_branch([&] { write_updates(emitter, loop); });
   emitter.whole_axes.clear();
   emitter.known.clear();
   emitter.code.close();
   emitter.code.open("else");
-  emitter.in_branch([&] { write_updates(emitter, pipeline, loop); });
+  emitter.in_branch([&] { write_updates(emitter, loop); });
   emitter.code.close();
 }
 
@@ -47,13 +49,15 @@ void write_step(Emitter& emitter, Pipeline& pipeline, const Loop& loop) {
     write_loop(emitter, pipeline, inner, declare_steps(emitter, inner));
     finish_states(emitter, inner);
   }
+  if (emitter.lags(loop) && loop_before_lagging(emitter) == nullptr) start_lagging(emitter);
   const bool is_chain = !loop.axes.empty() && emitter.placement.chains_products(loop);
-  (is_chain ? write_updates_twice : write_updates)(emitter, pipeline, loop);
+  (is_chain ? write_updates_twice : write_updates)(emitter, loop);
 }
 
 void write_steps(Emitter& emitter, Pipeline& pipeline, const Loop& loop, const StepRange& steps) {
   pipeline.before_loop(loop, steps);
   if (emitter.scopes.size() == 1) write_operands_once(emitter, loop);
+  if (emitter.lags(loop)) declare_lagging(emitter);
   Code* before = &emitter.code.gap();
   each_step(emitter, loop, steps, [&](const std::string& step) {
     emitter.scopes.push_back({&loop, step, steps, before, &emitter.code.gap()});
@@ -62,6 +66,7 @@ void write_steps(Emitter& emitter, Pipeline& pipeline, const Loop& loop, const S
     pipeline.end_step(loop);
     emitter.scopes.pop_back();
   });
+  if (emitter.lags(loop)) start_last_lagging(emitter, steps);
   if (emitter.placement.overlaps_steps(loop)) finish_products(emitter, loop, 0);
   pipeline.after_loop(loop, steps);
 }

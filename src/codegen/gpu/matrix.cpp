@@ -188,15 +188,18 @@ std::vector<int> in_background(const Emitter& emitter, const Loop& loop) {
   return ids;
 }
 
+/// Whether a product is all of its sums, so that no instruction need clear them first.
+bool starts_afresh(const Emitter& emitter, int id) {
+  const Site& site = emitter.placement.sites[id];
+  return !site.repeated && site.loop->axes.empty() && !emitter.program.runs_with_leaders(id) &&
+         emitter.placement.uses[id].a.feed != Feed::Registers;
+}
+
 /// Leaves out the registers of padding, so that the compiler can drop them.
 void pin(Emitter& emitter, int id, const std::string& sums) {
   const i64 columns = emitter.placement.uses[id].columns;
   emitter.code.line("FW_EACH(r, {}) if (r % {} < {}) pin({}[r]);", emitter.states[id].layout.register_count(),
                     ceil_pow2(columns) / 2, columns / 2, sums);
-}
-
-void pin(Emitter& emitter, const std::vector<int>& ids) {
-  for (const int id : ids) pin(emitter, id, emitter.states[id].name);
 }
 
 /// The FP8 unit keeps fewer bits than fp32 has, so its sums move to the state after each 128 terms.
@@ -224,12 +227,17 @@ void start_products(Emitter& emitter, const Loop& loop, const std::vector<FedPro
     if (emitter.placement.uses[product.id].is_fp8) multiply_fp8(emitter, product);
   }
   if (const std::vector<int> in_groups = in_background(emitter, loop); !in_groups.empty()) {
-    pin(emitter, in_groups);
+    for (const int id : in_groups) {
+      if (!starts_afresh(emitter, id)) pin(emitter, id, emitter.states[id].name);
+    }
     emitter.code.line("begin_products();");
     for (const FedProduct& product : products) {
       if (std::ranges::count(in_groups, product.id) == 0) continue;
-      multiply_in_groups(emitter, product, emitter.states[product.id].name, 0,
-                         Fragments(emitter, emitter.placement.uses[product.id]).live_depths());
+      const MatrixUse& use = emitter.placement.uses[product.id];
+      const std::string& sums = emitter.states[product.id].name;
+      const bool replaces = starts_afresh(emitter, product.id);
+      if (replaces) multiply_in_groups(emitter, product, sums, 0, 1, true);
+      multiply_in_groups(emitter, product, sums, replaces ? 1 : 0, Fragments(emitter, use).live_depths());
     }
     emitter.code.line("commit_products();");
   }
@@ -242,7 +250,7 @@ void finish_products(Emitter& emitter, const Loop& loop, int pending_steps) {
   const std::vector<int> in_groups = in_background(emitter, loop);
   if (in_groups.empty()) return;
   emitter.code.line("wait_products<{}>();", pending_steps);
-  pin(emitter, in_groups);
+  for (const int id : in_groups) pin(emitter, id, emitter.states[id].name);
 }
 
 }  // namespace fw::gpu

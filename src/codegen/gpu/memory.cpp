@@ -220,8 +220,13 @@ i64 spare_registers(const Emitter& emitter) {
 std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, const Layout& layout) {
   const std::string name = emitter.fresh("fetched");
   // A lookup is known only here, so its load cannot run ahead.
-  if (layout.one_point || !load->operands.empty() ||
-      home_of(emitter, load).registers_ahead + fetch.registers() > spare_registers(emitter)) {
+  const bool is_known = !layout.one_point && load->operands.empty();
+  const bool runs_ahead =
+      is_known && home_of(emitter, load).registers_ahead + fetch.registers() <= spare_registers(emitter);
+  if (is_known && home_of(emitter, load).loop == nullptr && emitter.prefetches != nullptr &&
+      (runs_ahead || emitter.mapping.persistent))
+    fetch.prefetch(*emitter.prefetches, emitter.origins);
+  if (!runs_ahead) {
     fetch.declare(emitter.code, name);
     fetch.start(emitter.code, name, emitter.origins);
     return fetch.use(emitter.code, name);
@@ -229,7 +234,6 @@ std::string read_global(Emitter& emitter, const Fetch& fetch, const Expr& load, 
   Scope& home = home_of(emitter, load);
   home.registers_ahead += fetch.registers();
   if (home.loop == nullptr) {
-    if (emitter.prefetches != nullptr) fetch.prefetch(*emitter.prefetches, emitter.origins);
     fetch.declare(*home.top, name);
     fetch.start(*home.top, name, emitter.origins);
     return fetch.use(emitter.code, name);
@@ -261,7 +265,7 @@ Layout stored_layout(const Emitter& emitter) {
 }
 
 void prefetch_first_steps(Emitter& emitter, const Expr& load, const Layout& layout, const StepRange& steps) {
-  if (emitter.prefetches == nullptr) return;
+  if (emitter.mapping.prefetch_steps == 0) return;
   const std::string step = format("({} + ahead)", steps.first);
   const Origins origins = emitter.origins_at(*emitter.main_loop(), step);
   emitter.prefetches->open("FW_ROLLED for (int ahead = 0; ahead < {}; ++ahead)", emitter.mapping.prefetch_steps);

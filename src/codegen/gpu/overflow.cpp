@@ -49,14 +49,17 @@ void redo_overflow(Emitter& emitter, int id, const Loop& loop, const StepRange& 
   const std::string inside = all_of(emitter.inside(emitter.nest.reductions[id].axes, state.layout, emitter.origins));
   const std::string overflowed = emitter.fresh("overflowed");
   Code& code = emitter.code;
-  code.line("bool {} = false;", overflowed);
-  code.line("FW_EACH(r, {}) {} |= {} && !is_finite({}[r]);", count, overflowed, inside, state.name);
+  const Value sums = define(emitter, Kind::Real, state.layout, format("{} ? {}[r] : 0", inside, state.name));
+  code.line("const bool {} = may_have_overflowed({});", overflowed, sums.name);
+  // A branch that whole warps take lets the compiler keep the loop around it in uniform registers.
+  code.open("if ({})", emitter.chip.lanes == 32 ? format("!all_in_warp(!{})", overflowed) : overflowed);
   code.open("FW_ROLLED for (int r = 0; {} && r < {}; ++r)", overflowed, count);
   code.line("float held = 0;");
   code.line("FW_EACH(i, {}) held = i == r ? {}[i] : held;", count, state.name);
   code.line("if (is_finite(held) || !({})) continue;", inside);
   sum_exact_terms(emitter, id, loop, steps);
   code.line("FW_EACH(i, {}) {}[i] = i == r ? sum : {}[i];", count, state.name, state.name);
+  code.close();
   code.close();
 }
 

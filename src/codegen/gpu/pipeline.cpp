@@ -15,7 +15,6 @@ Pipeline::Pipeline(Emitter& emitter, i64 min_bytes) : emitter_(emitter) {
   emitter.allocate_shared(std::max(min_bytes, placement().ring_bytes), 1);
   if (!uses(Copy::Engine)) return;
   for (const Ring& ring : placement().rings) barriers_.push_back(emitter.allocate_shared(16LL * ring.stages, 8));
-  if (emitter.mapping.turns) turns_ = emitter.allocate_shared(16, 8);
 }
 
 bool Pipeline::has_rings(const Loop& loop) const {
@@ -52,7 +51,6 @@ void Pipeline::set_up() {
     code.line("if (thread < {}) init_barrier(full{} + thread * 8, 1), init_barrier(empty{} + thread * 8, {});", stages,
               ring, ring, mapping.warps * (is_multicast(ring) ? mapping.sharers : 1));
   }
-  if (mapping.turns) code.line("if (thread < 2) init_barrier(shared + {} + thread * 8, 4);", turns_);
   code.line("if (thread < {}) fence_async_proxy();", mapping.stages);
   for (const int map : std::views::iota(0, count_of(tensor_maps(emitter_))))
     code.line("if (thread == {}) prefetch_map(&arguments.map{});", placement().threads, map);
@@ -62,7 +60,6 @@ void Pipeline::set_up() {
 void Pipeline::declare_slots(bool for_producer) {
   for (int ring = 0; ring < count_of(barriers_); ++ring)
     emitter_.code.line("int slot{} = 0, parity{} = {};", ring, ring, for_producer ? 1 : 0);
-  if (emitter_.mapping.turns && !for_producer) emitter_.code.line("int turn_parity = 1 - thread / 128;");
 }
 
 void Pipeline::prefetch(const StepRange& main_steps) {
@@ -71,7 +68,7 @@ void Pipeline::prefetch(const StepRange& main_steps) {
   Code& code = emitter_.code;
   const std::string last =
       format("min_of<int>({}, {} + {})", main_steps.last, main_steps.first, emitter_.mapping.prefetch_steps);
-  each_step(emitter_, loop, {main_steps.first, last}, [&](const std::string& /*step*/) {
+  each_step(emitter_, loop, {main_steps.first, last, main_steps.may_be_empty}, [&](const std::string& /*step*/) {
     for (const auto& [staged, map, boxes] : copies_of(emitter_, placement().ring_of(loop))) {
       code.open("if ({})", all_of(emitter_.is_first_reader(emitter_.facts.accesses[staged->load].axes)));
       for (const Box& box : boxes)
@@ -231,20 +228,6 @@ void Pipeline::after_loop(const Loop& loop, const StepRange& steps) {
   if (!placement().overlaps_steps(loop) || !runs_again) return;
   const int ring = placement().ring_of(loop);
   free_slot(ring, previous_slot(ring), steps.may_be_empty ? format("{} < {}", steps.first, steps.last) : "");
-}
-
-void Pipeline::take_turn(const Loop& loop) {
-  if (!emitter_.mapping.turns || &loop != emitter_.main_loop()) return;
-  emitter_.code.line("wait_barrier(shared + {} + thread / 128 * 8, turn_parity);", turns_);
-  emitter_.code.line("turn_parity ^= 1;");
-  emitter_.in_turn = true;
-}
-
-void Pipeline::pass_turn(const Loop& loop) {
-  if (!emitter_.mapping.turns || &loop != emitter_.main_loop()) return;
-  emitter_.code.line("sync_warp();");
-  emitter_.code.line("if (thread % 32 == 0) arrive(shared + {} + (1 - thread / 128) * 8);", turns_);
-  emitter_.in_turn = false;
 }
 
 }  // namespace fw::gpu

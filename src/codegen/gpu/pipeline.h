@@ -25,10 +25,6 @@ class Pipeline {
   void end_step(const Loop& loop);
   void after_loop(const Loop& loop, const StepRange& steps);
 
-  // Around a step's vector work, where warp groups take turns at it.
-  void take_turn(const Loop& loop);
-  void pass_turn(const Loop& loop);
-
  private:
   [[nodiscard]] bool uses(Copy copy) const { return emitter_.mapping.copy == copy; }
   [[nodiscard]] const GpuPlacement& placement() const { return emitter_.placement; }
@@ -45,9 +41,8 @@ class Pipeline {
   void advance(int ring);
 
   Emitter& emitter_;
-  /// Where each ring's barriers are, and the two for turns.
+  /// Where each ring's barriers are.
   std::vector<i64> barriers_;
-  i64 turns_ = 0;
 };
 
 }  // namespace fw::gpu

@@ -24,10 +24,9 @@ std::string definition_of(const GroupProduct& product) {
   const int next = count_of(operands);
   const int transpose_b = product.transpose_b ? 1 : 0;
   std::string kind = product.bfloat ? "k16.f32.bf16.bf16" : "k16.f32.f16.f16";
-  std::string inputs = format("%{}, %{}, 1, 1, 1", next, next + 1);
+  std::string inputs = format("%{}, %{}, {}, 1, 1", next, next + 1, product.replaces ? 0 : 1);
   if (product.fp8) {
     kind = "k32.f32.e4m3.e4m3";
-    inputs = format("%{}, %{}, {}, 1, 1", next, next + 1, product.replaces ? 0 : 1);
   } else if (product.a_in_registers) {
     inputs =
         format("{%{}, %{}, %{}, %{}}, %{}, 1, 1, 1, {}", next, next + 1, next + 2, next + 3, next + 4, transpose_b);
@@ -51,8 +50,8 @@ std::string to_string(const GroupProduct& product) {
   if (product.fp8) return format("group_multiply_fp8<{}, {}>", product.columns, product.replaces);
   if (product.a_in_registers)
     return format("group_multiply_held<{}, {}, {}>", product.columns, product.bfloat, product.transpose_b);
-  return format("group_multiply<{}, {}, {}, {}>", product.columns, product.bfloat, product.transpose_a,
-                product.transpose_b);
+  return format("group_multiply<{}, {}, {}, {}, {}>", product.columns, product.bfloat, product.transpose_a,
+                product.transpose_b, product.replaces);
 }
 
 std::string prelude_for(const Chip& chip, const std::set<GroupProduct>& products) {

@@ -16,7 +16,7 @@ struct GroupProduct {
   bool transpose_b = false;
   bool a_in_registers = false;
   bool fp8 = false;
-  /// Only for FP8: whether it replaces the sums instead of adding to them.
+  /// Whether it replaces the sums instead of adding to them. Not with `a_in_registers`.
   bool replaces = false;
   auto operator<=>(const GroupProduct&) const = default;
 };

@@ -145,14 +145,18 @@ void repair(Emitter& emitter, int id, const State& state, bool may_skip) {
   emitter.code.line("if (!all_in_warp({})) {}", same, update);
 }
 
+void repair_in_loop(Emitter& emitter, int id, const Loop& loop) {
+  // Late in a long loop, a step seldom moves a maximum.
+  const bool may_skip = emitter.chip.lanes == 32 && emitter.states[id].layout.register_count() >= 32 &&
+                        emitter.program.tile_count(loop.axes) >= 32LL * emitter.program.tiling.split;
+  if (emitter.program.runs_with_leaders(id)) repair(emitter, id, emitter.states[id], may_skip);
+}
+
 void advance_frames(Emitter& emitter, const Loop& loop) {
   if (leaders_of(emitter, loop).empty()) return;
   emitter.earlier = copy_leaders(emitter, loop);
   for (const int id : loop.reductions) {
-    // Late in a long loop, a step seldom moves a maximum.
-    const bool may_skip = emitter.chip.lanes == 32 && emitter.states[id].layout.register_count() >= 32 &&
-                          emitter.program.tile_count(loop.axes) >= 32LL * emitter.program.tiling.split;
-    if (emitter.program.runs_with_leaders(id)) repair(emitter, id, emitter.states[id], may_skip);
+    if (!emitter.lags(loop) || !on_matrix_unit(emitter, id)) repair_in_loop(emitter, id, loop);
     if (emitter.placement.sites[id].leads) update_leader(emitter, id, loop);
   }
 }

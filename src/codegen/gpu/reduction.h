@@ -12,8 +12,10 @@ Layout state_layout(const Emitter& emitter, int id, const Loop& loop);
 
 State start_state(Emitter& emitter, int id, std::string_view name, const Layout& layout);
 void start_states(Emitter& emitter, const Loop& loop);
-/// The first half of a step: updates the leaders, and brings the sums that run with them into their new frame.
+/// The first half of a step: updates the leaders, and brings the sums that run with them into their new frame. Those of
+/// lagging products are still in use, and need `repair_in_loop` later.
 void advance_frames(Emitter& emitter, const Loop& loop);
+void repair_in_loop(Emitter& emitter, int id, const Loop& loop);
 /// One step of the other reductions that use no matrix unit.
 void update_on_vector_units(Emitter& emitter, const Loop& loop);
 

@@ -41,15 +41,6 @@ std::string conversion(const Expr& operation, const std::string& value) {
   return decoded(to, encoded(to, truncates ? format("integer_of({})", value) : value));
 }
 
-/// An exponent as a constant, 1 if it has none that is safe to scale, and the rest.
-std::pair<double, Expr> split_exponent(const Expr& exponential) {
-  const std::vector<Expr> factors = factors_of(exponential->operands[0]);
-  const double size = std::abs(factors[0]->value);
-  if (factors.size() < 2 || factors[0]->op != Op::Constant || !(size > 1e-30 && size < 1e30))
-    return {1, exponential->operands[0]};
-  return {factors[0]->value, mul({factors.begin() + 1, factors.end()})};
-}
-
 /// Whatever cancels a constant leaves a multiple of half its last bit.
 bool is_never_subnormal(const Expr& value) {
   return value->op == Op::Add && value->operands.size() == 2 && value->operands[0]->op == Op::Constant &&
@@ -151,11 +142,12 @@ Expr exponent_field(const Expr& power) {
   return is_byte ? whole->operands[0] : nullptr;
 }
 
-Expr weight_input(const Expr& exponential) { return split_exponent(exponential).second; }
-
-std::string weight_source(const Expr& exponential, const std::string& input) {
-  return format("flushed_exp2({} * {})", input,
-                literal(split_exponent(exponential).first * std::numbers::log2e, Kind::Real));
+BinaryExponent binary_exponent(const Expr& exponential) {
+  const std::vector<Expr> factors = factors_of(exponential->operands[0]);
+  const double size = std::abs(factors[0]->value);
+  if (factors.size() < 2 || factors[0]->op != Op::Constant || !(size > 1e-30 && size < 1e30))
+    return {std::numbers::log2e, exponential->operands[0]};
+  return {factors[0]->value * std::numbers::log2e, mul({factors.begin() + 1, factors.end()})};
 }
 
 std::string operation_source(const Expr& operation, const Input& input, bool rough) {

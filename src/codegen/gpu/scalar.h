@@ -31,9 +31,13 @@ bool allows_rough_math(const Nest& nest);
 /// The exponentials that weigh the terms of running sums, in a nest with 16-bit products. The largest of a sum's is 1,
 /// so they too may be rough, and those below the normal range may be 0.
 std::set<Expr> rounded_weights(const Nest& nest);
-/// Such an exponential is `weight_source` of `weight_input`, with a constant factor folded in.
-Expr weight_input(const Expr& exponential);
-std::string weight_source(const Expr& exponential, const std::string& input);
+
+/// An exponential as 2 to the power of `factor * input`, with any constant that is safe to scale in the factor.
+struct BinaryExponent {
+  double factor = 1;
+  Expr input;
+};
+BinaryExponent binary_exponent(const Expr& exponential);
 
 /// For `pow(2, byte - 127)`, the load of that byte, which is the result's exponent field. Otherwise null.
 Expr exponent_field(const Expr& power);

@@ -84,7 +84,10 @@ void each_step(Emitter& emitter, const Loop& loop, const StepRange& steps,
   Code& code = emitter.code;
   const std::string step = emitter.fresh("step");
   const Origins outer = emitter.origins;
-  code.open("FW_ROLLED for ({} {} = {}; {} < {}; ++{})", emitter.index_type, step, steps.first, step, steps.last, step);
+  // Unless the compiler sees that a share has a step, it may make each warp-group product wait for the last.
+  const bool is_share = &loop == emitter.main_loop() && emitter.program.tiling.split > 1 && !steps.may_be_empty;
+  code.open("FW_ROLLED for ({} {} = {}; {}{} < {}; ++{})", emitter.index_type, step, steps.first,
+            is_share ? format("{} == {} || ", step, steps.first) : "", step, steps.last, step);
   const Origins moved = emitter.origins_at(loop, step);
   for (const Axis axis : loop.axes) {
     code.line("const {} {} = {};", emitter.index_type, axis, moved[axis.id]);

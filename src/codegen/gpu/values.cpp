@@ -51,7 +51,7 @@ struct SharedState {
 
 void publish(Emitter& emitter, int id, State& state) {
   if (state.shared_offset >= 0) return;
-  require<Rejection>(state.publication != nullptr, "a state would pass between warps while a group holds its turn");
+  require<Rejection>(state.publication != nullptr, "a state would pass between warps before it is finished");
   const Reduction& reduction = emitter.nest.reductions[id];
   const SharedState shared(emitter, id, state);
   state.shared_offset = emitter.allocate_shared(shared.bytes, 16);
@@ -98,6 +98,42 @@ bool is_passing(const Emitter& emitter, const Expr& state) {
          std::ranges::count(emitter.redone, state->id) == 0;
 }
 
+bool is_in_held_operand(const Emitter& emitter, const Expr& exponential) {
+  return std::ranges::any_of(emitter.placement.uses, [&](const MatrixUse& use) {
+    return use.a.feed == Feed::Registers && std::ranges::count(nodes_of({use.a.value}, Op::Exp), exponential) > 0;
+  });
+}
+
+/// `(x - frame) * factor` in one fused step. That rounds `frame * factor` by itself, which costs under 2^-18 while it
+/// is below 128. Any other frame is subtracted first.
+std::string fused_exponent(Emitter& emitter, const Expr& difference, const std::string& factor, const Layout& layout) {
+  const Layout rows = project(emitter.program, layout, difference->operands[1]);
+  const Value frame = evaluate(emitter, difference->operands[1], layout);
+  const Value scaled = define(emitter, Kind::Real, rows, format("{} * {}", frame.at(rows), factor));
+  const Value is_small = define(emitter, Kind::Boolean, rows, format("magnitude({}) < 128", scaled.at(rows)));
+  const Value offset = define(emitter, Kind::Real, rows, format("{} ? -{} : 0", is_small.at(rows), scaled.at(rows)));
+  const std::string terms = emitter.fresh("terms");
+  const std::string all_small = emitter.fresh("all_small");
+  declare(emitter, terms, Kind::Real, layout, evaluate(emitter, difference->operands[0], layout).at(layout));
+  emitter.code.line("bool {} = true;", all_small);
+  emitter.code.line("FW_EACH(r, {}) {} &= {};", rows.register_count(), all_small, is_small.at(rows));
+  emitter.code.line("if (!all_in_warp({})) FW_EACH(r, {}) {}[r] -= {} ? 0 : {};", all_small, layout.register_count(),
+                    terms, is_small.at(layout), frame.at(layout));
+  return format("fmaf({}[r], {}, {})", terms, factor, offset.at(layout));
+}
+
+Value compute_weight(Emitter& emitter, const Expr& exponential, const Layout& layout) {
+  const BinaryExponent exponent = binary_exponent(exponential);
+  const Expr& input = exponent.input;
+  const std::string factor = literal(exponent.factor, Kind::Real);
+  const bool fuses =
+      emitter.rough_math && input->op == Op::Sub && is_in_held_operand(emitter, exponential) &&
+      layout.register_count() >= 16 * project(emitter.program, layout, input->operands[1]).register_count();
+  const std::string power = fuses ? fused_exponent(emitter, input, factor, layout)
+                                  : format("{} * {}", evaluate(emitter, input, layout).at(layout), factor);
+  return define(emitter, Kind::Real, layout, format("flushed_exp2({})", power));
+}
+
 Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
   switch (expr->op) {
     case Op::Constant: return {literal(expr->value, expr->kind), {}};
@@ -113,9 +149,8 @@ Value compute(Emitter& emitter, const Expr& expr, const Layout& layout) {
         return evaluate(emitter, expr->operands[known->second ? 1 : 2], layout);
       break;
     case Op::Exp:
-      if (!emitter.weights.contains(expr)) break;
-      return define(emitter, expr->kind, layout,
-                    weight_source(expr, evaluate(emitter, weight_input(expr), layout).at(layout)));
+      if (emitter.weights.contains(expr)) return compute_weight(emitter, expr, layout);
+      break;
     case Op::Pow:
       if (const Expr byte = exponent_field(expr))
         return define(emitter, expr->kind, layout, format("power_of_field({})", read_tile(emitter, byte, layout)));
@@ -153,7 +188,7 @@ Value read_state(Emitter& emitter, int id, State& state, const Layout& layout) {
 void offer_states(Emitter& emitter, const std::vector<State*>& states) {
   Code& code = emitter.code;
   Code* before = emitter.scopes.size() > 1 ? &code.gap() : nullptr;
-  Code* publication = emitter.in_turn ? nullptr : &code.gap();
+  Code* publication = &code.gap();
   Code* after = &code.gap();
   for (State* state : states) *state = {state->name, state->layout, publication, before, after};
 }

@@ -148,12 +148,11 @@ FW_DEVICE void pin(u32& fragment) { asm volatile("" : "+r"(fragment)::"memory");
 
 /// Starts d[N / 2] += A * B, a 64xNx16 product of two matrices in shared memory, given by their descriptors.
 /// An operand is transposed when the reduced axis is not its contiguous one. The instruction names each of its
-/// registers, so the generator appends a definition for each width that it uses.
-template <int N, bool BFloat, bool TransposeA, bool TransposeB>
+/// registers, so the generator appends a definition for each width that it uses. With `Replaces`, it is d = A * B.
+template <int N, bool BFloat, bool TransposeA, bool TransposeB, bool Replaces = false>
 FW_DEVICE void group_multiply(float* d, u64 a, u64 b);
 
 /// The same for a 64xNx32 product of FP8, with the depth contiguous. Its sums keep about 14 bits.
-/// With `Replaces`, it is d = A * B.
 template <int N, bool Replaces>
 FW_DEVICE void group_multiply_fp8(float* d, u64 a, u64 b);
 

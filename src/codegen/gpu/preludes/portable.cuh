@@ -24,6 +24,16 @@ FW_DEVICE float magnitude(float x) { return float_of_bits(bits_of_float(x) & 0x7
 FW_DEVICE bool is_finite(float x) { return magnitude(x) < FW_INFINITY; }
 FW_DEVICE float float_of_bf16(u16 bits) { return float_of_bits(u32(bits) << 16); }
 
+/// True if a value is not finite, and otherwise only if some are huge. It takes one instruction for each two.
+template <int Count>
+FW_DEVICE bool may_have_overflowed(const float (&values)[Count]) {
+  constexpr int chains = Count < 32 ? 1 : 4;
+  float probes[chains] = {};
+  FW_EACH_BY(r, Count, 2) probes[r / 2 % chains] = fmaf(values[r], values[r + 1], probes[r / 2 % chains]);
+  FW_EACH(i, chains - 1) probes[0] += probes[i + 1];
+  return !is_finite(probes[0]);
+}
+
 /// 2^(field - 127), of which the least is subnormal.
 FW_DEVICE float power_of_field(u8 field) { return float_of_bits(max_of(u32(field) << 23, 1U << 22)); }
 
