@@ -166,7 +166,7 @@ std::optional<RankedSchedule> GpuMappings::with_longest_ring(GpuMapping mapping)
   const i64 stages = std::min({mapping.stages + more, main_steps(), i64{max_stages}});
   if (stages <= mapping.stages) return std::nullopt;
   mapping.stages = static_cast<int>(stages);
-  // No other block fits beside it, so the next kernel's can only take idle multiprocessors.
+  // Such a ring seldom leaves room, so the next kernel's blocks mostly take idle multiprocessors.
   if (program_.tiling.split == 1) mapping.release = Release::AtStart;
   return ranked(mapping);
 }

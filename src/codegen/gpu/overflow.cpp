@@ -49,8 +49,9 @@ void redo_overflow(Emitter& emitter, int id, const Loop& loop, const StepRange& 
   const std::string inside = all_of(emitter.inside(emitter.nest.reductions[id].axes, state.layout, emitter.origins));
   const std::string overflowed = emitter.fresh("overflowed");
   Code& code = emitter.code;
-  const Value sums = define(emitter, Kind::Real, state.layout, format("{} ? {}[r] : 0", inside, state.name));
-  code.line("const bool {} = may_have_overflowed({});", overflowed, sums.name);
+  const std::string sums = emitter.fresh("sums");
+  declare(emitter, sums, Kind::Real, state.layout, format("{} ? {}[r] : 0", inside, state.name));
+  code.line("const bool {} = may_have_overflowed({});", overflowed, sums);
   // A branch that whole warps take lets the compiler keep the loop around it in uniform registers.
   code.open("if ({})", emitter.chip.lanes == 32 ? format("!all_in_warp(!{})", overflowed) : overflowed);
   code.open("FW_ROLLED for (int r = 0; {} && r < {}; ++r)", overflowed, count);
