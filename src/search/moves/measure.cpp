@@ -87,7 +87,9 @@ double blocks_of(const Definition& def, const Chip& chip) {
 const Meter::Facts& Meter::facts_of(const Def& def) {
   if (const auto known = facts_.find(def); known != facts_.end()) return known->second;
   Facts facts = learn(*def);
-  facts.serial = count_of(facts_);
+  int depth = 0;
+  for (const Facts* producer : facts.producers) depth = std::max(depth, std::get<0>(producer->order) + 1);
+  facts.order = {depth, def->hash, count_of(facts_)};
   return facts_.emplace(def, std::move(facts)).first->second;
 }
 
@@ -151,10 +153,10 @@ Measure Meter::measure(const std::vector<Expr>& roots, int first_pass) {
   std::unordered_set<u64> read_early;
   std::unordered_set<u64> read_late;
   // Users come off before their producers, so the latest pass of each is settled by then.
-  std::map<int, std::pair<const Facts*, int>, std::greater<>> pending;
+  std::map<decltype(Facts::order), std::pair<const Facts*, int>, std::greater<>> pending;
   const auto needed_in = [&](int pass, const std::vector<const Facts*>& producers) {
     for (const Facts* producer : producers) {
-      int& latest = pending.try_emplace(producer->serial, producer, pass).first->second.second;
+      int& latest = pending.try_emplace(producer->order, producer, pass).first->second.second;
       latest = std::min(latest, pass);
     }
   };

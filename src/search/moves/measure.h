@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -47,8 +48,9 @@ class Meter {
     bool is_prologue = false;
     /// The earliest pass that it can run in.
     int pass = 0;
-    /// Larger than that of any producer.
-    int serial = 0;
+    /// Sorts it after its producers, in an order that does not hang on what was measured before: the length of its
+    /// longest chain of them, its hash, and a serial number for ties.
+    std::tuple<int, u64, int> order;
     /// The waiting along the longest path to its end.
     double waiting = 0;
   };
