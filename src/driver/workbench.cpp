@@ -20,6 +20,8 @@ constexpr double min_sample_seconds = 300e-6;
 constexpr int max_runs_per_sample = 128;
 /// In a GPU run this long, neither its launch nor what the cache holds counts for much.
 constexpr double lone_run_seconds = 1e-3;
+/// One this long is not even tried on all the copies, which could take many times the budget.
+constexpr double very_long_run_seconds = 0.5;
 
 /// A GPU that is kept busy reaches its power limit, and its clock then swings by far more than candidates differ. So a
 /// timing this long is followed by a rest.
@@ -274,6 +276,7 @@ double Workbench::measure(const Plan& plan, Functions functions) {
   if (last_run_.plan != nullptr) restore_inputs();
   last_run_ = {};
   if (copies_.empty()) make_copies();
+  if (!device_->is_host() && shortest_run_seconds_ > very_long_run_seconds) return rounds_of(1, 1)[0];
   if (runs_per_sample_ == 0) {
     // A GPU replays one graph for every sample, so that graph must pass over all the copies.
     const int pass = device_->is_host() ? 1 : count_of(copies_);

@@ -89,24 +89,41 @@ kernel(torch.arange(8, dtype=torch.float32, device="cuda"))
     assert "is on an NVIDIA GPU, but the kernel is for maca; install mcPytorch" in done.stderr
 
 
-def test_candidates_that_hang_or_fault_leave_the_gpu_to_the_caller(sdk, tmp_path):
-    (tmp_path / "mxgpu_llvm/bin").mkdir(parents=True)
-    (tmp_path / "mxgpu_llvm/bin/mxcc").symlink_to(Path(__file__).parents[1] / "driver/planting_compiler.sh")
+def search_with_plants(sdk, folder, plants, budget):
+    """Checks the result, and returns the reasons for rejections. `plants` has source by the order of compiling."""
+    (folder / "mxgpu_llvm/bin").mkdir(parents=True)
+    (folder / "mxgpu_llvm/bin/mxcc").symlink_to(Path(__file__).parents[1] / "driver/planting_compiler.sh")
     for name in ("lib", "include"):
-        (tmp_path / name).symlink_to(sdk / name)
-    (tmp_path / "0").write_text("fw::load_global<1>((const float*)8);\n")
-    (tmp_path / "2").write_text("for (volatile int spin = 1; spin;) {}\n")
-    program = """
+        (folder / name).symlink_to(sdk / name)
+    for order, source in plants.items():
+        (folder / str(order)).write_text(source + "\n")
+    program = f"""
 import fusewright as fw, numpy as np
 graph = fw.new_kernel_graph()
 graph.mark_output(graph.new_input((16, 64), dtype=fw.float32) * 2)
-kernel = graph.superoptimize("maca", max_search_time=60)
+kernel = graph.superoptimize("maca", max_search_time={budget})
 print(kernel(np.ones((16, 64), np.float32)).sum(), *(each.reason for each in kernel.report.rejected), sep="\\n")
 """
-    planted = {"PLANTS": tmp_path, "PLANTED_COMPILER": sdk / "mxgpu_llvm/bin/mxcc"}
-    done = python("-c", program, MACA_PATH=tmp_path, STAND_IN="lasting-faults", **planted)
-    total, hang, fault = done.stdout.splitlines() or pytest.fail(done.stderr)
+    planted = {"PLANTS": folder, "PLANTED_COMPILER": sdk / "mxgpu_llvm/bin/mxcc"}
+    done = python("-c", program, MACA_PATH=folder, STAND_IN="lasting-faults", **planted)
+    total, *reasons = done.stdout.splitlines() or pytest.fail(done.stderr)
     assert total == "2048.0"
+    return reasons
+
+
+def test_a_very_slow_first_choice_is_not_run_on_every_copy_of_its_inputs(sdk, tmp_path):
+    runs = tmp_path / "runs"
+    slow = f"""
+        extern int nap(unsigned) __asm__("usleep"), open_file(const char*, int, int) __asm__("open");
+        extern long put(int, const char*, long) __asm__("write");
+        if (fw::thread_index() + fw::block_index() == 0) put(open_file("{runs}", 02101, 0600), ".", 1), nap(600000);"""
+    search_with_plants(sdk, tmp_path, dict.fromkeys(range(64), slow), budget=3)
+    assert 2 < len(runs.read_text()) < 14
+
+
+def test_candidates_that_hang_or_fault_leave_the_gpu_to_the_caller(sdk, tmp_path):
+    plants = {0: "fw::load_global<1>((const float*)8);", 2: "for (volatile int spin = 1; spin;) {}"}
+    hang, fault = search_with_plants(sdk, tmp_path, plants, budget=60)
     assert hang.startswith("it hung")
     assert fault.startswith("it faulted: maca: launching a kernel failed")
 
