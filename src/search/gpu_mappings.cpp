@@ -90,6 +90,8 @@ void GpuMappings::try_option(GpuMapping& mapping, Choice GpuMapping::* field, Ch
   if (place_on_gpu(program_, facts_, changed, chip_.lanes).refusal.empty()) mapping = changed;
 }
 
+i64 GpuMappings::blocks() const { return program_.tile_count(program_.nest.output_axes()) * program_.tiling.split; }
+
 i64 GpuMappings::steps_of(const Loop& loop) const {
   i64 inside = 1;
   for (const Loop& inner : loop.inner) inside = std::max(inside, steps_of(inner));
@@ -122,10 +124,9 @@ int GpuMappings::usual_warps(MatrixUnit unit) const {
 }
 
 int GpuMappings::usual_stages(const GpuPlacement& two_stages, Copy copy) const {
-  const i64 blocks = program_.tile_count(program_.nest.output_axes()) * program_.tiling.split;
   const i64 stage = two_stages.stage_bytes;
   const i64 rest = std::max<i64>(two_stages.shared_bytes - (2 * stage), 0) + 1024;
-  const i64 sharers = std::min<i64>(ceil_div(blocks, chip_.cores), stage > (16 << 10) ? 2 : 4);
+  const i64 sharers = std::min<i64>(ceil_div(blocks(), chip_.cores), stage > (16 << 10) ? 2 : 4);
   const auto fitting = [&](i64 ways) { return ((chip_.local_bytes / ways) - rest) / stage; };
   i64 stages = std::min({fitting(2 * sharers), std::max<i64>(ring_bytes_per_core / sharers / stage, 3), i64{8}});
   if (stages < 3) stages = std::min<i64>(fitting(sharers), 4);
@@ -158,8 +159,7 @@ void GpuMappings::overlap_chain(GpuMapping& mapping) const {
 }
 
 std::optional<RankedSchedule> GpuMappings::with_longest_ring(GpuMapping mapping) const {
-  const i64 blocks = program_.tile_count(program_.nest.output_axes()) * program_.tiling.split;
-  if (mapping.copy != Copy::Engine || blocks > chip_.cores) return std::nullopt;
+  if (mapping.copy != Copy::Engine || blocks() > chip_.cores) return std::nullopt;
   const GpuPlacement placement = place_on_gpu(program_, facts_, mapping, chip_.lanes);
   if (placement.stage_bytes == 0) return std::nullopt;
   const i64 more = (chip_.local_bytes - placement.shared_bytes - 1024) / placement.stage_bytes;
@@ -196,7 +196,7 @@ void GpuMappings::overlap_neighbours(GpuMapping& mapping, const GpuPlacement& pl
   // Threads pay for each line that they call ahead, which is worth it only in a kernel bound by latency.
   const bool is_small = program_.tile_count(program_.nest.output_axes()) <= 2LL * chip_.cores;
   mapping.prefetch_steps = is_small || mapping.copy == Copy::Engine ? 1 : 0;
-  const bool is_one_wave = program_.tile_count(placement.grid) * program_.tiling.split <= chip_.cores;
+  const bool is_one_wave = blocks() <= chip_.cores;
   if (mapping.copy == Copy::Engine && main_steps() > 1) {
     const bool streams = std::ranges::any_of(placement.staged, &StagedTile::exclusive);
     const bool has_room = mapping.stages > 4 && 4 * placement.stage_bytes <= prefetch_bytes;
@@ -318,8 +318,12 @@ std::optional<Schedule> GpuMappings::random(Random& random) const {
                      .spread = random.chance(0.2)};
   // Few draws would meet all that a chain of warp groups needs.
   for (const int warps : {4, 8}) {
-    const GpuMapping chained{warps,          best_copy(), mapping.stages + 1, best_unit(), mapping.prefetch_steps,
-                             mapping.release};
+    const GpuMapping chained{.warps = warps,
+                             .copy = best_copy(),
+                             .stages = mapping.stages + 1,
+                             .unit = best_unit(),
+                             .prefetch_steps = mapping.prefetch_steps,
+                             .release = mapping.release};
     if (tilings_.has_chain() && chip_.has_warp_group_matrix && random.chance(0.7) &&
         place_on_gpu(program_, facts_, with(chained, &GpuMapping::lag, true), chip_.lanes).refusal.empty())
       mapping = chained;

@@ -40,6 +40,7 @@ class GpuMappings {
   /// Makes the change if the current tiling allows it.
   template <class Choice>
   void try_option(GpuMapping& mapping, Choice GpuMapping::* field, Choice value) const;
+  [[nodiscard]] i64 blocks() const;
   /// Counts those of the longest loop inside.
   [[nodiscard]] i64 steps_of(const Loop& loop) const;
   [[nodiscard]] i64 main_steps() const;

@@ -48,7 +48,7 @@ struct GpuMapping {
   /// How many tiles of the fastest axis the grid walks before it steps along the next, so that the blocks of a wave
   /// read little between them. 0 is all.
   int band = 0;
-  /// Each block of a split merges and stores its own slice of the tile, where otherwise the first does it all.
+  /// Several blocks of a split each merge and store a slice of the tile, where otherwise the first does it all.
   bool scatter = false;
   /// The main loop's chained products lag by a step, and start right behind the next step's first ones.
   bool lag = false;

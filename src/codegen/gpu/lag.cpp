@@ -72,8 +72,7 @@ void write_lagging_updates(Emitter& emitter) {
   for (std::size_t i = 0; i < products.size(); ++i) {
     const auto& [id, use, layout, words] = products[i];
     repair_in_loop(emitter, id, loop);
-    emitter.code.line("FW_EACH_BY(r, {}, 2) {}[r / 2] = {};", layout.register_count(), words, pairs[i]);
-    emitter.code.line("FW_EACH(r, {}) pin({}[r]);", layout.register_count() / 2, words);
+    fill_words(emitter, *use, words, layout, pairs[i]);
   }
 }
 

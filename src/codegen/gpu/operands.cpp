@@ -73,9 +73,7 @@ class StepOperands {
     const std::string pair = pairs_of(emitter_, use, operand.value, layout).word;
     std::string words = emitter_.fresh("held");
     emitter_.code.line("u32 {}[{}];", words, layout.register_count() / 2);
-    emitter_.code.line("FW_EACH_BY(r, {}, 2) {}[r / 2] = {};", layout.register_count(), words, pair);
-    if (use.unit == MatrixUnit::WarpGroup)
-      emitter_.code.line("FW_EACH(r, {}) pin({}[r]);", layout.register_count() / 2, words);
+    fill_words(emitter_, use, words, layout, pair);
     return words;
   }
 
@@ -98,6 +96,13 @@ class StepOperands {
 };
 
 }  // namespace
+
+void fill_words(Emitter& emitter, const MatrixUse& use, const std::string& words, const Layout& layout,
+                const std::string& pair) {
+  emitter.code.line("FW_EACH_BY(r, {}, 2) {}[r / 2] = {};", layout.register_count(), words, pair);
+  if (use.unit == MatrixUnit::WarpGroup)
+    emitter.code.line("FW_EACH(r, {}) pin({}[r]);", layout.register_count() / 2, words);
+}
 
 void write_operands_once(Emitter& emitter, const Loop& loop) {
   const std::size_t before = emitter.written_once.size();

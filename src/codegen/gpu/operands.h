@@ -15,6 +15,10 @@ struct FedProduct {
   Pairs decoded;
 };
 
+/// Sets the array that holds an operand in registers, from a `Pairs::word`.
+void fill_words(Emitter& emitter, const MatrixUse& use, const std::string& words, const Layout& layout,
+                const std::string& pair);
+
 /// Before an outermost loop: writes the operands in it that no step changes.
 void write_operands_once(Emitter& emitter, const Loop& loop);
 
