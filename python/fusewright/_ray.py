@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import sys
 import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fusewright import _core
@@ -22,7 +26,9 @@ def connect(address: str = "auto") -> Any:
     try:
         ray = importlib.import_module("ray")
     except ImportError as error:
-        raise ImportError("executor='ray' needs Ray; install it with: pip install 'fusewright[ray]'") from error
+        raise ImportError(
+            "executor='ray' needs Ray; the extra fusewright[ray] brings it, as does: pip install ray"
+        ) from error
     with _connecting:
         if not ray.is_initialized():
             try:
@@ -48,7 +54,7 @@ def search(graph: _core.Graph, options: _core.Options) -> _core.Kernel:
     try:
         saved = ray.get(pending)
     except KeyboardInterrupt:
-        cancel_all(ray)
+        _cancel_all()
         raise
     except ray.exceptions.RayTaskError as error:
         raise RuntimeError(f"superoptimize: the search failed on Ray's worker: {error.cause}") from error
@@ -62,10 +68,25 @@ def search(graph: _core.Graph, options: _core.Options) -> _core.Kernel:
         raise RuntimeError(f"superoptimize: the result of Ray's worker cannot be used here: {error}") from None
 
 
-def cancel_all(ray: Any) -> None:
-    """Ctrl-C reaches only the main thread, and the others would wait for their searches."""
+@contextlib.contextmanager
+def waiting_threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads for `search`. Ctrl-C reaches only the main thread, so leaving with an exception cancels the searches."""
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield pool
+    except BaseException:
+        closing = threading.Thread(target=pool.shutdown, kwargs={"cancel_futures": True})
+        closing.start()
+        while closing.is_alive():  # A thread may be just about to send its search.
+            _cancel_all()
+            closing.join(0.1)
+        raise
+    pool.shutdown()
+
+
+def _cancel_all() -> None:
     for pending in _pending.copy():
-        ray.cancel(pending, force=True)
+        sys.modules["ray"].cancel(pending, force=True)
 
 
 def _resources(nodes: list[dict[str, float]], backend: str) -> dict[str, float]:

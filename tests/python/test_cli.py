@@ -57,6 +57,11 @@ def test_optimize_saves_a_kernel_that_runs(graph_file, tmp_path, capsys):
     assert main(["simulate", saved, "--strict"]) == 0
 
 
+def test_an_output_that_ends_in_a_slash_is_a_folder(graph_file, tmp_path):
+    assert main(["optimize", graph_file, "-o", f"{tmp_path}/new/kernels/", "--backend", "cpu", "--budget", "0"]) == 0
+    assert (tmp_path / "new/kernels/triple.fwk").is_file()
+
+
 def test_emit_writes_source_and_compiles_nothing(graph_file, tmp_path, capsys):
     targets = ["cpu", "sm_90a", "gfx942", "triton:sm_90"]
     assert main(["optimize", graph_file, "--emit", *targets, "--emit-dir", str(tmp_path / "out"), "--json"]) == 0
@@ -117,6 +122,7 @@ def test_bench_kernels_prints_its_figures_and_writes_the_code(capsys, tmp_path, 
         (["optimize", "GRAPH", "-o", "GRAPH"], 1, "the input itself"),
         (["optimize", "GRAPH", "-o", "missing/kernel"], 1, "a folder that exists"),
         (["optimize", "GRAPH", "--emit", "sm_1"], 1, "sm_90a"),
+        (["explain", "missing.json", "-o", "pages/"], 2, "names a folder"),
         (["bench", "--peers", "eager,jax"], 2, "'jax' is not one of"),
         (["bench", "--only", "rms"], 1, "no row 'rms'; choose from rms_qkv"),
         (["bench", "--shrink", "2"], 1, "only for the suite kernels"),

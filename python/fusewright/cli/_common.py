@@ -18,7 +18,7 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
 
 
 def add_budget(parser: argparse.ArgumentParser, default: float | None, shown_default: str = "%(default)s") -> None:
-    text = f"time for a search, with compiling and tuning; 0 takes the model's first choice (default {shown_default})"
+    text = f"for a search, with compiling and tuning; 0 takes the cost model's first choice (default {shown_default})"
     parser.add_argument("--budget", type=_seconds, default=default, metavar="SECONDS", help=text)
 
 

@@ -12,9 +12,15 @@ from fusewright._graph import is_saved_kernel
 from . import _common
 
 
+def _page(text: str) -> Path:
+    if text.endswith("/"):
+        raise argparse.ArgumentTypeError(f"{text!r} names a folder; give the page's own name, such as {text}page.html")
+    return Path(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="what Graph.to_json or Kernel.save wrote")
-    parser.add_argument("-o", "--output", type=Path, metavar="PAGE.html", help="(default: FILE's name, here)")
+    parser.add_argument("-o", "--output", type=_page, metavar="PAGE.html", help="(default: FILE's name, here)")
     _common.add_backend(parser)
     _common.add_budget(parser, 60)
     _common.add_seed(parser)

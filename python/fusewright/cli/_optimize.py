@@ -7,7 +7,6 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fusewright as fw
@@ -27,9 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=Path,
         metavar="FILE",
-        help="save the kernel, for fusewright.load; or a folder for GRAPH.fwk, as it is with several graphs",
+        help="save the kernel, for fusewright.load; or FOLDER/ for GRAPH.fwk, as it is with several graphs",
     )
     _common.add_backend(parser)
     _common.add_budget(parser, 60)
@@ -41,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="TARGET",
-        help="write the model's first choice for a target such as cpu or sm_90a; without -o, nothing is compiled",
+        help="write the cost model's first choice for a target such as cpu or sm_90a; without -o, nothing is compiled",
     )
     parser.add_argument(
         "--emit-dir", type=Path, default=Path(), metavar="FOLDER", help="where --emit writes (default: here)"
@@ -57,24 +55,20 @@ def run(args: argparse.Namespace) -> None:
     if not args.ray:
         _show_all(jobs, args.json)
         return
-    ray = _ray.connect(args.ray)
-    pool = ThreadPoolExecutor(_MOST_PENDING)
-    try:
+    _ray.connect(args.ray)
+    with _ray.waiting_threads(_MOST_PENDING) as pool:
         _show_all({path: pool.submit(job).result for path, job in jobs.items()}, args.json)
-    except BaseException:
-        pool.shutdown(wait=False, cancel_futures=True)
-        _ray.cancel_all(ray)
-        raise
 
 
 _Result = tuple[fw.Report | None, list[Path]]
 
 
-def _outputs(output: Path | None, sources: Sequence[Path]) -> dict[Path, Path]:
-    if output is None:
+def _outputs(name: str | None, sources: Sequence[Path]) -> dict[Path, Path]:
+    if name is None:
         return {}
-    if len(sources) > 1:
-        output.mkdir(exist_ok=True)
+    output = Path(name)
+    if len(sources) > 1 or name.endswith("/"):
+        output.mkdir(parents=True, exist_ok=True)
     outputs = {source: output / f"{source.stem}.fwk" if output.is_dir() else output for source in sources}
     for source, each in outputs.items():
         _common.check_output(each, source)
@@ -113,8 +107,6 @@ def _show_all(jobs: Mapping[Path, Callable[[], _Result]], as_json: bool) -> None
             if report:
                 print(f"{path}: {report}" if len(jobs) > 1 else report)
             print(*(f"wrote {each}\n" for each in written), sep="", end="", flush=True)
-        if report and report.stop_reason == "interrupted" and path != list(jobs)[-1]:
-            raise KeyboardInterrupt
     if failed:
         raise RuntimeError(f"failed: {', '.join(failed)}")
 

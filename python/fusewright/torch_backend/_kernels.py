@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from torch import fx
 
 import fusewright as fw
+from fusewright import _ray
 
 from ._partition import Region
 from ._race import lead_of_pytorch
@@ -85,13 +87,9 @@ class Kernels:
         together = [key for key, (_, seconds) in jobs.items() if is_remote or not seconds]
         found: dict[Hashable, _Choice] = {}
         if len(together) > 1 and not self.settings.search.get("verbose"):
-            pool = ThreadPoolExecutor(len(together) if is_remote else min(_MAX_THREADS, len(os.sched_getaffinity(0))))
-            try:
-                found.update(
-                    zip(together, pool.map(lambda key: self._search(*jobs[key], in_model), together), strict=True)
-                )
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, no other search starts.
+            with _ray.waiting_threads(len(together)) if is_remote else _local_threads() as pool:
+                choices = pool.map(lambda key: self._search(*jobs[key], in_model), together)
+                found.update(zip(together, choices, strict=True))
         return found | {key: self._search(*job, in_model) for key, job in jobs.items() if key not in found}
 
     def _search(self, region: Region, seconds: float, in_model: bool) -> _Choice:
@@ -124,6 +122,15 @@ class Kernels:
             self.report.regions.append(choice.entry)
         choice.entry.count += len(group)
         return choice.kernel
+
+
+@contextlib.contextmanager
+def _local_threads() -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(min(_MAX_THREADS, len(os.sched_getaffinity(0))))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, no other search starts.
 
 
 def _shares(costs: Mapping[Hashable, float], seconds: float) -> dict[Hashable, float]:
