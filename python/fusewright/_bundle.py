@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import warnings
@@ -20,8 +21,11 @@ def kernel_from(
     search: Callable[[], _core.Kernel],
 ) -> _core.Kernel:
     """The folder's kernel for this graph, or else that of `search`, which is added. `gpu` must be the current one."""
-    digest = hashlib.sha256(text_written_by(graph.to_json).encode()).hexdigest()[:24]
-    path = Path(folder, f"{'cpu' if gpu is None else 'gpu'}-{digest}.fwk")
+    try:
+        path = _path_of(graph, Path(folder), "cpu" if gpu is None else "gpu")
+    except (OSError, ValueError) as error:
+        warnings.warn(f"fusewright: a kernel is not in the bundle, and cannot be added: {error}", stacklevel=1)
+        return search()
     if not path.exists():
         return _added(search(), path)
     try:
@@ -39,11 +43,24 @@ def kernel_from(
         return kernel  # There may be no compiler here.
 
 
+def _path_of(graph: _core.Graph, folder: Path, kind: str) -> Path:
+    try:
+        digest = hashlib.sha256(text_written_by(graph.to_json).encode()).hexdigest()[:24]
+    except (OSError, ValueError):
+        # Only the name needs a temporary folder. A kernel that is there can be told by its program.
+        program = graph._program
+        for path in sorted(folder.glob(f"{kind}-*.fwk")):
+            with contextlib.suppress(RuntimeError, ValueError):
+                if _core.saved_report(path).program == program:
+                    return path
+        raise
+    return folder / f"{kind}-{digest}.fwk"
+
+
 def _added(kernel: _core.Kernel, path: Path) -> _core.Kernel:
     try:
-        if kernel.report.stop_reason != "interrupted":
-            path.parent.mkdir(parents=True, exist_ok=True)
-            kernel.save(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        kernel.save(path)
     except (OSError, ValueError) as error:
         warnings.warn(f"fusewright: a kernel was not added to the bundle: {error}", stacklevel=1)
     return kernel

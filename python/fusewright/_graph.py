@@ -60,7 +60,7 @@ class Graph(_core.Graph):
         Args:
             backend: One of `get_available_backends()`. "auto" takes the GPU if there is one.
             config: "mlp", "attention" or "lora". A hint that is never needed: the search is the same without it.
-            max_search_time: Seconds for searching, compiling and timing. With 0, the model's first choice is
+            max_search_time: Seconds for searching, compiling and timing. With 0, the cost model's first choice is
                 compiled, checked and returned untimed.
             verbose: Shows progress on standard error.
             seed: For the search's random choices and its test data.

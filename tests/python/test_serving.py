@@ -5,12 +5,14 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fusewright as fw
+from fusewright import _bundle
 from fusewright.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -56,6 +58,30 @@ def test_kernels_load_with_no_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
     kernels = [fw.load(tmp_path / name) for name in "232"]
     assert [kernel(np.ones(5, np.float32))[0] for kernel in kernels] == [2, 3, 2]
+
+
+def test_a_kernels_graph_loads_with_no_temporary_folder(graph, saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    assert str(fw.load_graph(saved)) == str(graph)
+
+
+def test_a_bundle_serves_with_no_temporary_folder(graph, tmp_path, monkeypatch):
+    other = fw.new_kernel_graph()
+    other.mark_output(other.new_input(5, dtype=fw.float32) * 2)
+
+    def served(each, search):
+        return _bundle.kernel_from(tmp_path, each, None, False, search)
+
+    made = {each: served(each, partial(each.superoptimize, "cpu", max_search_time=0)) for each in (graph, other)}
+    (tmp_path / "cpu-0.fwk").write_text("damaged")
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    assert np.array_equal(served(graph, None)(X), 3 * X)
+    assert served(other, None)(np.ones(5, np.float32))[0] == 2
+    for path in tmp_path.iterdir():
+        path.unlink()
+    with pytest.warns(UserWarning, match="cannot be added"):
+        assert served(graph, lambda: made[graph]) is made[graph]
 
 
 def test_another_chip_is_named_and_the_kernel_is_rebuilt(graph, saved, tmp_path):
