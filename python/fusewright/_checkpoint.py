@@ -59,7 +59,7 @@ class Checkpoint:
         for (kernel, schedule), seconds in self._timings.items():
             self._options.add_timing(kernel, schedule, seconds)
         if self._timings and self._options.max_search_seconds == 0:
-            self._options.use_cache = False  # It may hold the model's first choice.
+            self._options.use_cache = False  # It may hold the cost model's first choice.
 
     def add_timing(self, kernel: str, schedule: str, seconds: float) -> None:
         if seconds < self._timings.get((kernel, schedule), math.inf):
@@ -67,12 +67,11 @@ class Checkpoint:
             self._append({"kernel": kernel, "schedule": schedule, "seconds": seconds})
 
     def add_result(self, kernel: _core.Kernel) -> None:
-        if kernel.report.stop_reason != "interrupted":
-            budget = min(self._options.max_search_seconds, 1e9)  # JSON has no infinity.
-            try:
-                self._append({"budget": budget, "result": text_written_by(kernel.save)})
-            except (OSError, ValueError) as error:
-                self.problem = self.problem or f"{self._path} did not get the result: {error}"
+        budget = min(self._options.max_search_seconds, 1e9)  # JSON has no infinity.
+        try:
+            self._append({"budget": budget, "result": text_written_by(kernel.save)})
+        except (OSError, ValueError) as error:
+            self.problem = self.problem or f"{self._path} did not get the result: {error}"
 
     def _read(self) -> None:
         if not self._path.exists():

@@ -2,6 +2,10 @@
 
 import json
 import shutil
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +17,22 @@ from fusewright import _checkpoint, _core
 FIXTURE = Path(__file__).parent / "fixtures/checkpoint_v1.jsonl"
 UNTIMED = {"backend": "cpu", "max_search_time": 0}
 ONES = np.ones(5, np.float32)
+# Prints the number of rows of each product, once its kernel has proved right. Those in its arguments get no search.
+SEARCHES = """
+import sys
+import numpy as np
+import fusewright as fw
+
+search = fw._core.superoptimize
+for rows in (8, 16, 24):
+    fw._core.superoptimize = None if str(rows) in sys.argv else search
+    graph = fw.new_kernel_graph()
+    graph.mark_output(graph.new_input((rows, 32), dtype=fw.float32) @ graph.new_input((32, 32), dtype=fw.float32))
+    kernel = graph.superoptimize("cpu", None, 0.5, allow_library=False, use_cache=False, previous_checkpoint="saved")
+    a, b = (np.random.default_rng(n).integers(9, size=(n, 32)).astype(np.float32) for n in (rows, 32))
+    assert np.array_equal(kernel(a, b), a @ b)
+    print(rows, flush=True)
+"""
 
 
 def scaled(factor):
@@ -65,6 +85,25 @@ def test_an_interrupted_search_resumes_from_its_best_schedule(tmp_path, monkeypa
     assert [each["schedule"] for each in records_in(tmp_path / "saved")[1:]] == list(seen)
     first, second = (way.splitlines()[-1] for way in seen)
     assert graph.superoptimize(max_search_time=0, **options).report.kernels[0].schedule == second != first
+
+
+def test_kills_lose_no_finished_search(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # A killed search leaves its compilers' folders behind.
+    (path := tmp_path / "saved").touch()
+    command, finished = [sys.executable, "-W", "error", "-c", SEARCHES], set()
+    # Each run is killed as it writes its first timing, or its first result.
+    for key in (b', "schedule":', b', "budget":', b', "schedule":', b', "budget":'):
+        before, deadline = path.read_bytes().count(key), time.monotonic() + 120
+        with subprocess.Popen([*command, *finished], stdout=subprocess.PIPE, text=True) as child:
+            while path.read_bytes().count(key) == before and child.poll() is None and time.monotonic() < deadline:
+                time.sleep(0.002)
+            child.kill()
+            finished.update(child.stdout.read().split())
+        assert child.returncode in (0, -signal.SIGKILL)
+    assert finished
+    done = subprocess.run([*command, *finished], stdout=subprocess.PIPE, text=True, check=True, timeout=120)
+    assert done.stdout.split() == ["8", "16", "24"]
 
 
 def test_version_1_gives_its_timings_to_the_search(tmp_path, monkeypatch):
