@@ -118,6 +118,39 @@ def test_target_precision_narrows_a_copy(block, x, precision, least, most):
     assert sum(each.nbytes for each in result.state_dict().values()) <= block.up.weight.nbytes / 2
 
 
+@torch.no_grad()
+def test_a_quantized_copy_shares_no_tensor_with_the_original():
+    model = nn.Sequential(nn.Embedding(8, 32), nn.BatchNorm1d(32), nn.Linear(32, 8))
+    model[2].weight = model[0].weight
+    result = optimized(model, target_precision="int8")
+    before = copy.deepcopy(result.state_dict())
+    for tensor in model.state_dict().values():
+        tensor.add_(1)
+    torch.testing.assert_close(result.state_dict(), before)
+
+
+@pytest.mark.parametrize("layer", [nn.Linear(32, 8), nn.Conv1d(4, 4, 3)], ids=["run", "traced"])
+def test_weights_that_target_precision_cannot_reach_are_named(layer, x):
+    with pytest.raises(ValueError, match=r"float16.*closes over.*nn\.Module"):
+        optimized(lambda t: layer(t), x, target_precision="fp16", exclude=lambda _: "slow")
+
+
+def test_a_back_end_among_the_settings_is_heeded(block, x):
+    assert optimized(block, x, backend="yica").report.cim_utilization > 0
+    assert optimized(block, x, options={"backend": "yica"}).report.cim_utilization > 0
+    assert fw.Optimizer("yica", FAST).optimize(block, x, backend="cpu").report.chip is None
+    with pytest.raises((RuntimeError, ValueError), match=r"'cuda' (cannot run here|needs it on cuda)"):
+        optimized(block, x, backend="cuda")
+
+
+def test_exclude_adds_to_the_switches(x):
+    def exclude(node):
+        return "slow" if node.target is torch.ops.aten.tanh.default else None
+
+    result = optimized(lambda t: t.softmax(-1).tanh(), x, exclude=exclude, enable_attention_optimization=False)
+    assert [each.reason for each in result.report.fallbacks] == ["enable_attention_optimization is off", "slow"]
+
+
 def test_a_functions_own_weights_refuse_a_backward_pass_too(block, x):
     result = optimized(lambda t: block(t)["y"], exclude=lambda _: "slow")
     with pytest.raises(RuntimeError, match="for inference"):
@@ -223,6 +256,7 @@ def test_a_models_page_keeps_reasons_as_text(block, x, tmp_path):
         (lambda: optimized(optimized(nn.ReLU())), TypeError, "compiled already"),
         (lambda: optimized(nn.ReLU(), enable_magic=True), TypeError, "enable_kernel_fusion"),
         (lambda: optimized(nn.ReLU(), magic=True), ValueError, "'magic'"),
+        (lambda: optimized(nn.ReLU(), exclude="softmax"), TypeError, "exclude takes"),
         (lambda: optimized(nn.ReLU(), target_precision="int4"), ValueError, "has none"),
         (lambda: fw.Optimizer("cpu").optimize(nn.Linear(2, 2, device="meta")), ValueError, "needs it on cpu"),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import operator
+import re
 import threading
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,6 +23,8 @@ from .report import GraphCall, ModelReport
 from .tensors import map_tensors, tensors_in
 
 _serial_numbers = itertools.count()
+# How PyTorch's products, convolutions and norms refuse operands of two types.
+_MIXED_TYPES = re.compile(r"same dtype|mixed dtype|expected scalar type|type \(.*\) should be the same", re.IGNORECASE)
 
 
 class _CallState(threading.local):
@@ -79,7 +82,16 @@ class Forward:
         with torch.inference_mode(False), torch.no_grad():
             copies = {key: each.to(self._inner_type) for key, each in given.items() if each.dtype != self._inner_type}
         counts = {key: count_of_writes(copy) for key, copy in copies.items()}
-        result = self._run(*map_tensors(lambda t: copies.get(id(t), t), (args, kwargs)))
+        try:
+            result = self._run(*map_tensors(lambda t: copies.get(id(t), t), (args, kwargs)))
+        except RuntimeError as error:
+            if not _MIXED_TYPES.search(str(error)):
+                raise
+            raise ValueError(
+                f"optimize: target_precision made the arguments {self._inner_type}, and they met a tensor of another "
+                "type, such as a weight that a function closes over; make it a parameter or a buffer of an nn.Module "
+                "and pass that, or convert it yourself"
+            ) from error
         for key, copy in copies.items():
             if count_of_writes(copy) != counts[key]:
                 given[key].copy_(copy)

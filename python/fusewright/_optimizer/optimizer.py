@@ -14,7 +14,6 @@ from torch import nn
 import fusewright as fw
 from fusewright import tiling
 from fusewright._sample import arguments_of
-from fusewright.torch_backend._settings import Settings
 
 from .config import OptimizationConfig
 from .forward import Forward, with_forward
@@ -78,9 +77,14 @@ class Optimizer:
             sample_input: A tensor, a tuple of arguments or a mapping of keywords, with which the model is called once
                 now. Without it, the first call compiles.
             config: In the place of the optimizer's.
-            settings: Fields of the configuration, or options of the torch.compile back end.
+            settings: Fields of the configuration, or options of the torch.compile back end. A `backend` takes the
+                place of the optimizer's.
         """
         config = _with_settings(_checked(config) or self.config, settings)
+        if "backend" in settings or (self.backend == "auto" and "backend" in config.options):
+            options = dict(config.options)
+            other = Optimizer(options.pop("backend"), dataclasses.replace(config, options=options))
+            return other.optimize(model, sample_input)
         module = as_module(model)
         self._check_device(device_of(module, sample_input))
         options = backend_options(config)
@@ -88,7 +92,6 @@ class Optimizer:
             options["backend"] = self.backend
         elif config.max_search_time is None:
             options["max_search_time"] = 0  # The host's speed is not what is asked about.
-        Settings.parse(None, options)  # Now, and not from within Dynamo at the first call.
 
         converted = in_precision(module, config.target_precision)
         inner_type = float_type_of(config.target_precision)

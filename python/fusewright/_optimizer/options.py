@@ -9,6 +9,7 @@ from typing import Any
 from torch import fx
 
 from fusewright.torch_backend._internals import recorded
+from fusewright.torch_backend._settings import Settings
 
 from .config import LEVELS, OptimizationConfig
 
@@ -22,13 +23,17 @@ def backend_options(config: OptimizationConfig) -> dict[str, Any]:
     options["fuse"] = config.enable_kernel_fusion
     options["plan_memory"] = config.enable_memory_optimization
     options["channels_last"] = config.enable_conv_optimization
-    options["exclude"] = functools.partial(_why_excluded, config)
-    return options | dict(config.options)
+    options |= config.options
+    Settings.parse(None, options)  # Now, and not from within Dynamo at the first call.
+    return options | {"exclude": functools.partial(_why_excluded, config)}
 
 
 def _why_excluded(config: OptimizationConfig, node: fx.Node) -> str | None:
     switch = _switch_of(node)
-    return f"{switch} is off" if switch and not getattr(config, switch) else None
+    if switch and not getattr(config, switch):
+        return f"{switch} is off"
+    exclude = config.options.get("exclude")
+    return None if exclude is None else exclude(node)
 
 
 def _switch_of(node: fx.Node) -> str | None:

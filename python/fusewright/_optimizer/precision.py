@@ -60,7 +60,8 @@ def _quantized(model: nn.Module, precision: str) -> nn.Module:
     for parent, name, linear in places:
         matrix = _matrix_of(linear).detach()
         setattr(parent, name, quant.Linear(quant.quantize(matrix.cpu(), precision), linear.bias).to(matrix.device))
-    return holder[0]
+    # Only now, so that the linear layers' float weights are never held twice.
+    return copy_with(holder[0], Tensor.clone)
 
 
 def _matrix_of(layer: Any) -> Any:
