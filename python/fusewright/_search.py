@@ -17,7 +17,8 @@ from fusewright._backends import defaults, gpu_backend
 from fusewright._checkpoint import Checkpoint
 
 _OBJECTIVES = ("latency", "memory", "energy")
-_CONFIGS = ("mlp", "attention", "lora")
+CONFIGS = ("mlp", "attention", "lora")
+EXECUTORS = ("threads", "ray")
 # Mirage's users narrow its enumeration and set up its timing with these. This search derives or measures all of that.
 _HINTS = frozenset(
     {
@@ -58,8 +59,8 @@ def options_for(backend: str | None, device: Any, seconds: float, seed: int) -> 
 
 
 def apply_hints(options: _core.Options, config: str | None, hints: Mapping[str, Any]) -> None:
-    if config is not None and config not in _CONFIGS:
-        raise ValueError(f"superoptimize: config is one of {', '.join(_CONFIGS)}, not {config!r}; it may be left out")
+    if config is not None and config not in CONFIGS:
+        raise ValueError(f"superoptimize: config is one of {', '.join(CONFIGS)}, not {config!r}; it may be left out")
     for name, value in hints.items():
         if name == "use_cached_graphs":
             options.use_cache = options.use_cache and bool(value)
@@ -97,7 +98,7 @@ def search(
     checkpoint: str | os.PathLike[str] | None,
     executor: str | None,
 ) -> _core.Kernel:
-    if executor not in (None, "threads", "ray"):
+    if executor not in (None, *EXECUTORS):
         raise ValueError(f"superoptimize: executor is 'threads' or 'ray', not {executor!r}")
 
     def run(on_timing: Callable[[str, str, float], None] | None) -> _core.Kernel:

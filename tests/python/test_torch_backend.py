@@ -184,6 +184,9 @@ def test_a_failed_search_falls_back_and_warns(monkeypatch):
         ({"options": {"max_search_time": -1}}, "0 or more"),
         ({"options": {"backend": "abacus"}}, "'abacus' cannot run here"),
         ({"options": {"specialize_after": 0}}, "1 or more"),
+        ({"options": {"executor": "dask"}}, "executor is one of threads, ray, not 'dask'"),
+        ({"options": {"config": "x"}}, "config is one of mlp, attention, lora, not 'x'"),
+        ({"options": {"objectives": {"speed": 1}}}, "'speed' is unknown; choose from latency"),
         ({"mode": "fastest"}, "unknown mode 'fastest'"),
     ],
 )

@@ -14,6 +14,7 @@ from torch import fx
 
 import fusewright as fw
 from fusewright import _bundle
+from fusewright._search import CONFIGS, EXECUTORS, weights_of
 
 _MODES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -47,6 +48,7 @@ _OPTIONS: dict[str, tuple[Any, ...]] = _SEARCH_OPTIONS | {
     "specialize_after": (int, _NONE),
     "strict": (bool,),
 }
+_CHOICES = {"config": CONFIGS, "executor": EXECUTORS}
 
 
 @dataclass(frozen=True)
@@ -114,5 +116,9 @@ def _check_option(name: str, value: Any) -> None:
     if (least := {"max_search_time": 0, "specialize_after": 1}.get(name)) is not None and value is not None:
         if not value >= least:
             raise ValueError(f"fusewright: the option {name} must be {least} or more, not {value!r}")
+    elif name in _CHOICES and value not in (None, *_CHOICES[name]):
+        raise ValueError(f"fusewright: the option {name} is one of {', '.join(_CHOICES[name])}, not {value!r}")
+    elif name == "objectives":
+        weights_of(value)
     elif name == "backend" and value not in (choices := ["auto", *fw.get_available_backends()]):
         raise ValueError(f"fusewright: the back end {value!r} cannot run here; choose from {', '.join(choices)}")
