@@ -264,6 +264,35 @@ def test_linear_rounds_activations_to_fp8(format, per):
     assert copy.deepcopy(layer)(x[:0]).shape == (0, 7, 40)
 
 
+def test_a_state_dict_carries_a_common_zero_point():
+    torch = pytest.importorskip("torch")
+
+    def model(zeros):
+        weight = quant.Weight("int8", CODES.astype(np.int8), SCALES, GROUP, zeros)
+        return torch.nn.Sequential(quant.Linear(weight))
+
+    saved, loaded, x = model(8), model(0), torch.ones(1, K)
+    assert not torch.equal(loaded(x), saved(x))
+    loaded.load_state_dict(state := saved.state_dict())
+    assert torch.equal(loaded(x), saved(x))
+    with pytest.raises(RuntimeError, match="zeros"):
+        model(ZEROS.astype(np.int8)).load_state_dict(state)
+    with pytest.raises(RuntimeError, match="zeros"):
+        loaded.load_state_dict(model(ZEROS.astype(np.int8)).state_dict())
+    loaded.load_state_dict({name: state[name] for name in ("0.codes", "0.scales")})  # Without one, it keeps its own.
+    assert torch.equal(loaded(x), saved(x))
+
+
+def test_a_bias_may_be_any_real_numbers():
+    torch = pytest.importorskip("torch")
+    weight = quant.quantize(SCALES, "int8")
+    for bias in (np.full(N, 0.5), [0.5] * N):
+        assert quant.Linear(weight, bias)(torch.zeros(2)).tolist() == [0.5] * N
+    for bias in (np.zeros(N, complex), ["a"] * N):
+        with pytest.raises(TypeError, match="bias must hold real numbers"):
+            quant.Linear(weight, bias)
+
+
 def test_a_compiled_model_fuses_the_decoding_with_its_norm():
     torch = pytest.importorskip("torch")
     from fusewright.torch_backend import backend

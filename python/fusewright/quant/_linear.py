@@ -16,6 +16,7 @@ from ._codes import E2M1, E8M0
 from ._weight import FORMATS, Weight, common_zero, fp8_activations, stored_arrays, values_in
 
 _ACTIVATIONS = {None: None, "fp8_tensor": "tensor", "fp8_token": "token"}
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
 
 class Linear(torch.nn.Module):
@@ -23,7 +24,7 @@ class Linear(torch.nn.Module):
 
     Args:
         weight: One matrix, from `quantize` or `load`.
-        bias: Takes the place of the weight's own.
+        bias: Takes the place of the weight's own. Unless it is of float16 or bfloat16, it becomes float32.
         activations: "fp8_tensor" or "fp8_token" rounds `x` to FP8 first, with a scale that it finds at each call.
         options: For `superoptimize`. `max_search_time` is 0 unless it is given.
     """
@@ -52,7 +53,7 @@ class Linear(torch.nn.Module):
         self._kernels: dict[tuple[int, torch.dtype, torch.device], fw.Kernel] = {}
         stored = {name: _tensor(array, type) for name, (array, type) in stored_arrays(weight).items()}
         stored["columns"] = _tensor(weight.columns)
-        stored["bias"] = bias = _tensor(weight.bias if bias is None else bias)
+        stored["bias"] = bias = _bias(weight.bias if bias is None else bias)
         if bias is not None and bias.shape != (self.out_features,):
             raise ValueError(f"Linear: the bias has the shape {list(bias.shape)}, not [{self.out_features}]")
         for name in ("codes", "scales", "zeros", "tensor_scale", "columns", "bias"):
@@ -62,7 +63,7 @@ class Linear(torch.nn.Module):
         return f"{self.in_features}, {self.out_features}, format={self.format}, group_size={self.group_size}"
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[-1:] != (self.in_features,) or x.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+        if x.shape[-1:] != (self.in_features,) or x.dtype not in _FLOATS:
             raise ValueError(
                 f"Linear: takes float16, bfloat16 or float32 of [..., {self.in_features}], "
                 f"not {x.dtype} of {list(x.shape)}"
@@ -124,6 +125,19 @@ class Linear(torch.nn.Module):
 
         return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.zeros is None:  # A common zero point is no buffer, since kernels have it as a constant.
+            destination[prefix + "zeros"] = self.codes.new_tensor(self._zero, dtype=torch.float32)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        zeros = state_dict.get(key := prefix + "zeros")
+        if self.zeros is None and isinstance(zeros, Tensor) and zeros.ndim == 0:
+            state_dict = {name: each for name, each in state_dict.items() if name != key}
+            if not zeros.is_meta and float(zeros) != self._zero:
+                self._zero, self._kernels = float(zeros), {}
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_kernels": {}}  # type: ignore[no-untyped-call]
 
@@ -149,6 +163,18 @@ def _padded(rows: int) -> int:
     """Past 16 rows, four sizes to an octave, so that prompts of any length share a few kernels."""
     step = 1 << max(rows.bit_length() - 3, 0) if rows > 16 else 1
     return -(-rows // step) * step
+
+
+def _bias(values: Any) -> Tensor | None:
+    if values is None:
+        return None
+    try:
+        bias = _tensor(values)
+    except (TypeError, ValueError):
+        bias = None
+    if bias is None or bias.is_complex():
+        raise TypeError(f"Linear: the bias must hold real numbers of a type that PyTorch reads, not {values!r:.60}")
+    return bias if bias.dtype in _FLOATS else bias.float()
 
 
 def _tensor(array: Any, dtype: fw.DType | None = None) -> Tensor | None:
