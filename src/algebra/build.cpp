@@ -119,7 +119,7 @@ Expr reduce(Monoid monoid, const Axes& over, const Expr& body) {
   std::vector<Expr> inside;
   for (const Expr& factor : factors_of(body)) {
     if (used.empty()) {
-      outside.push_back(factor->op == Op::Round ? factor->operands[0] : factor);
+      outside.push_back(skip_round(factor));
     } else {
       (is_number(factor) ? outside : inside).push_back(factor);
     }

@@ -12,6 +12,7 @@
 namespace fw {
 
 Expr constant(double value, Kind kind = Kind::Real);
+inline Expr integer(double value) { return constant(value, Kind::Integer); }
 Expr position(const Index& index);
 Expr load(int id, DType dtype, std::vector<Index> subscripts);
 Expr state(int id, Kind kind, const Axes& axes);
@@ -28,19 +29,23 @@ Expr make(Op op, std::vector<Expr> operands);
 /// These two need at least one operand.
 inline Expr add(std::vector<Expr> terms) { return make(Op::Add, std::move(terms)); }
 inline Expr mul(std::vector<Expr> factors) { return make(Op::Mul, std::move(factors)); }
+/// The same for real factors, of which there may be none.
+inline Expr times(std::vector<Expr> factors) { return factors.empty() ? constant(1) : mul(std::move(factors)); }
 inline Expr sub(const Expr& a, const Expr& b) { return make(Op::Sub, {a, b}); }
 inline Expr recip(const Expr& a) { return make(Op::Recip, {a}); }
 inline Expr negate(const Expr& a) { return mul({constant(-1, a->kind), a}); }
 inline Expr select(const Expr& condition, const Expr& a, const Expr& b) { return make(Op::Select, {condition, a, b}); }
 /// Whether `index < limit`. Folds to a constant where the index's range decides.
 inline Expr index_below(const Index& index, i64 limit) {
-  return make(Op::Less, {position(index), constant(static_cast<double>(limit), Kind::Integer)});
+  return make(Op::Less, {position(index), integer(static_cast<double>(limit))});
 }
 
 /// A real conversion. Among float16, bfloat16 and float32 there is none: such casts may move, so they are dropped.
 Expr cast(const Expr& value, DType dtype);
 /// Permits rounding to a 16-bit type. A load that is already exact in it stays as it is.
 Expr round_operand(const Expr& value, DType dtype);
+/// The value without that permission.
+inline Expr skip_round(const Expr& value) { return value->op == Op::Round ? value->operands[0] : value; }
 
 /// The reduction of `body` over the axes `over`: an `Apply` of a definition whose parameters are the body's other axes.
 /// Axes that the body does not use become a factor, and constant factors leave a sum.

@@ -92,8 +92,7 @@ void check_implicit_inputs(const Program& program) {
     require(number >= 0 && number < count_of(program.outputs) && program.outputs[number].in_place,
             "input {} follows output {}, which is not in place", input, number);
     const Output& output = program.outputs[number];
-    std::vector<Expr> roots = output.roots();
-    for (const Def& def : definitions_of(roots)) roots.push_back(def->body);
+    std::vector<Expr> roots = with_bodies(output.roots());
     roots.push_back(output.in_place.target);
     const auto is_later = [&, own = input](const Expr& load) {
       return load->id >= own && std::ranges::count(program.versions, load->id, &Version::input) != 0;

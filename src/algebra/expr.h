@@ -74,5 +74,10 @@ std::vector<Expr> nodes_of(const std::vector<Expr>& roots, Op op);
 std::vector<Expr> nodes_above(const std::vector<Expr>& roots, const std::function<bool(const Expr&)>& stops);
 /// Each definition that the roots use, directly or not, producers before consumers.
 std::vector<Def> definitions_of(const std::vector<Expr>& roots);
+/// The roots, and the body of each of those definitions.
+inline std::vector<Expr> with_bodies(std::vector<Expr> roots) {
+  for (const Def& def : definitions_of(roots)) roots.push_back(def->body);
+  return roots;
+}
 
 }  // namespace fw

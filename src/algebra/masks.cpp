@@ -156,7 +156,7 @@ std::vector<Condition> masks_of(const Expr& term, Monoid monoid, const Axes& ove
 }
 
 Expr masked_factor(const Expr& factor, const Expr& condition) {
-  const Expr& value = factor->op == Op::Round ? factor->operands[0] : factor;
+  const Expr value = skip_round(factor);
   const Expr masked = select(condition, value, constant(0, value->kind));
   if (masked == value) return factor;
   const bool is_operand = (factor->op == Op::Round || factor->op == Op::Load) && is_half(factor->dtype);

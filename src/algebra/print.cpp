@@ -75,8 +75,7 @@ std::string axes_text(const Axes& axes) {
 
 ExprPrinter::ExprPrinter(const std::vector<Expr>& roots, std::function<std::string(int)> tensor_name)
     : tensor_name_(std::move(tensor_name)) {
-  std::vector<Expr> all = roots;
-  for (const Def& def : definitions_of(roots)) all.push_back(def->body);
+  const std::vector<Expr> all = with_bodies(roots);
   for (const Expr& root : all) ++uses_[root.get()];
   for (const Expr& node : nodes_of(all)) {
     for (const Expr& operand : node->operands) ++uses_[operand.get()];

@@ -13,7 +13,7 @@ enum class ChipKind : std::uint8_t { Cpu, Gpu };
 /// What the search and the code generators know of a processor. A core is a CPU core or a GPU multiprocessor.
 struct Chip {
   ChipKind kind = ChipKind::Cpu;
-  /// The code generator's target: "cpu", "sm_80" or "sm_90a".
+  /// The code generator's target, such as "cpu" or "sm_90a".
   std::string target;
   int cores = 1;
   /// Threads in a warp, or fp32 elements in a CPU vector.
@@ -44,7 +44,7 @@ struct Chip {
   double launch_seconds = 0;
 };
 
-/// A typical chip of a target: this machine for "cpu", an A100 for "sm_80", an H200 for "sm_90a".
+/// A typical chip of a target: this machine for "cpu", and else the first built-in chip that has it.
 /// Throws ValueError, listing the targets, for any other name.
 Chip chip_for_target(std::string_view target);
 

@@ -75,7 +75,7 @@ void describe(const Program& written, const Trial& winner, const Chip& chip, fus
     report.derivation_sites.push_back(move.site);
   }
   report.derivation_forms = forms_on_the_way(written, form.derivation, chip);
-  for (const Temporary& temporary : plan.temporaries) report.temporary_bytes += temporary.type.span_bytes();
+  report.temporary_bytes = plan.temporary_bytes();
   report.modelled_joules = modelled_joules(plan, winner.seconds > 0 ? winner.seconds : plan.modelled_seconds, chip);
   report.structure = {partition_fact(plan, report.temporary_bytes)};
   for (int step = 0; step < count_of(plan.steps); ++step) {

@@ -12,6 +12,8 @@
 namespace fw {
 namespace {
 
+Chip chip_of(std::string_view target) { return is_triton(target) ? triton_chip(target) : chip_for_target(target); }
+
 KernelSource first_choice(const Nest& nest, const Chip& chip) {
   std::string reason = "a kernel has no schedule";
   for (const RankedSchedule& ranked : schedule_space(nest, chip)->best(ranked_schedule_count)) {
@@ -39,7 +41,7 @@ std::string emit_plan(const Plan& plan, const Chip& chip) {
 }  // namespace
 
 std::string emit(const Program& program, std::string_view target) {
-  const Chip chip = is_triton(target) ? triton_chip(target) : chip_for_target(target);
+  const Chip chip = chip_of(target);
   Monitor monitor({.max_search_seconds = 0}, "emit");
   std::string reason;
   for (const ListedPlan& listed : make_shortlist(program, chip, monitor).plans) {
@@ -53,7 +55,7 @@ std::string emit(const Program& program, std::string_view target) {
 }
 
 std::string emit(const ProgramFamily& family, std::string_view target) {
-  const Chip chip = is_triton(target) ? triton_chip(target) : chip_for_target(target);
+  const Chip chip = chip_of(target);
   std::vector<std::string> sources;
   for (const Stage& stage : stages_of(family.at_maximum(), chip, true).stages)
     sources.push_back(emit(stage.program, target));

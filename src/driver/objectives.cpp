@@ -23,9 +23,8 @@ const ChipSpec& described_like(const Chip& chip) {
 
 /// What a call allocates.
 double allocated_bytes(const Plan& plan) {
-  i64 bytes = 1;
+  i64 bytes = 1 + plan.temporary_bytes();
   for (const Output& output : plan.form.outputs) bytes += output.type.span_bytes();
-  for (const Temporary& temporary : plan.temporaries) bytes += temporary.type.span_bytes();
   return static_cast<double>(bytes);
 }
 

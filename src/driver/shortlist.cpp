@@ -26,20 +26,14 @@ constexpr i64 max_reserve_ratio = 4;
 /// A part of the budget, but never so little that a small budget gets a worse plan than none does.
 double seconds_allowed(double budget) { return budget == 0 ? 10 : std::max(0.5, 0.3 * budget); }
 
-i64 temporary_bytes(const Plan& plan) {
-  i64 bytes = 0;
-  for (const Temporary& temporary : plan.temporaries) bytes += temporary.type.span_bytes();
-  return bytes;
-}
-
 bool fits_memory(const Plan& plan, const Chip& chip) {
-  return temporary_bytes(plan) <= (chip.kind == ChipKind::Cpu ? max_host_temporary_bytes : max_device_temporary_bytes);
+  return plan.temporary_bytes() <= (chip.kind == ChipKind::Cpu ? max_host_temporary_bytes : max_device_temporary_bytes);
 }
 
 bool may_stand_in(const Plan& plan, const Plan& first, const Chip& chip) {
   i64 bytes = 0;
   for (const TensorType& type : first.tensors()) bytes += type.span_bytes();
-  return fits_memory(plan, chip) || temporary_bytes(plan) / max_reserve_ratio <= bytes;
+  return fits_memory(plan, chip) || plan.temporary_bytes() / max_reserve_ratio <= bytes;
 }
 
 bool is_promising(const Plan& plan, const Plan& best, const Chip& chip) {

@@ -1,19 +1,10 @@
 #pragma once
 
-#include <array>
-#include <charconv>
 #include <string>
 
 #include "support/format.h"
 
 namespace fw {
-
-inline std::string digits_text(double value, int significant_digits) {
-  std::array<char, 32> text{};
-  const auto result =
-      std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, significant_digits);
-  return {text.data(), result.ptr};
-}
 
 /// Such as "14.2 us" or "1.5 s".
 inline std::string duration_text(double seconds) {

@@ -13,8 +13,6 @@ namespace {
 constexpr double small_limit = 0x1p16;
 constexpr std::size_t most_fields_in_a_word = 16;
 
-Expr integer(double value) { return constant(value, Kind::Integer); }
-
 /// `bits` bits of a word from `shift` on, and above them zeros or copies of their last. Where the shift varies, they
 /// may run past the end of the word until a mask or a cast narrows them.
 struct Bits {

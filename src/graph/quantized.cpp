@@ -18,7 +18,6 @@ using fusewright::PackedType;
 constexpr std::array<std::string_view, 4> packed_names = {"uint4", "int4", "float4_e2m1", "float8_e8m0"};
 
 int bits_of(PackedType type) { return type == PackedType::Float8E8M0 ? 8 : 4; }
-Expr integer(double value) { return constant(value, Kind::Integer); }
 Expr low_bits(const Expr& value, int mask) { return make(Op::And, {value, integer(mask)}); }
 
 /// Nibble `at` of a constant that holds these eight.

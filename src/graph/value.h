@@ -46,10 +46,6 @@ DType common_type(const std::vector<TensorValue>& values);
 inline DType arithmetic_type(DType dtype) { return dtype == DType::Float8E4M3 ? DType::Float32 : dtype; }
 /// The type of a function such as `exp` on `dtype`.
 inline DType real_type(DType dtype) { return is_float(dtype) ? arithmetic_type(dtype) : DType::Float32; }
-/// Of an integer type, or bool.
-inline double lowest_value(DType dtype) {
-  return dtype == DType::UInt8 || dtype == DType::Bool ? 0 : -largest_value(dtype) - 1;
-}
 /// Whether `value` needs no real conversion to become a `dtype`.
 bool fits(const TensorValue& value, DType dtype);
 

@@ -136,7 +136,7 @@ class Splitter {
     if (side->op == Op::Load || distinct_points(side) * bytes_of(dtype) > *bytes) {
       return with_sums_kept(repacking_ == Repacking::None ? side : with_loads_repacked(side, order));
     }
-    Expr value = side->op == Op::Round ? side->operands[0] : side;
+    Expr value = skip_round(side);
     if (dtype == DType::Float16 && range_of(value).magnitude() > largest_value(dtype)) {
       const Expr peak = reduce(Monoid::Max, depth, make(Op::Max, {value, negate(value)}));
       const Expr scale = make(Op::Binade, {mul({constant(scaled_peak), recip(peak)})});
@@ -222,8 +222,7 @@ std::optional<ConstantSplit> best_constant_split(const Program& program, const s
 }
 
 std::vector<int> inputs_read(const Program& program) {
-  std::vector<Expr> roots = program.values();
-  for (const Def& def : program.definitions()) roots.push_back(def->body);
+  const std::vector<Expr> roots = with_bodies(program.values());
   std::set<int> ids;
   for (const Expr& loaded : nodes_of(roots, Op::Load)) ids.insert(loaded->id);
   return {ids.begin(), ids.end()};

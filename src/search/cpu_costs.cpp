@@ -28,8 +28,6 @@ double share_within_a_length(const TileProgram& program, const Loop& loop) {
 /// With fewer rows, a copy of the streamed side cannot pay.
 constexpr double least_rows_to_stage = 32;
 
-double real(i64 number) { return static_cast<double>(number); }
-
 /// Two kinds of work that overlap, but not perfectly.
 double overlapped(double a, double b) {
   const auto [low, high] = std::minmax(a, b);

@@ -15,8 +15,6 @@ constexpr double multiply_add_latency = 4;
 constexpr double miss_cycles = 2.1;
 constexpr double call_cycles = 40;
 
-double real(i64 number) { return static_cast<double>(number); }
-
 i64 steps_of(const ProductTile& tile, const Chip& chip) {
   return tile.along_depth ? ceil_div(tile.depth, chip.lanes) : tile.depth;
 }

@@ -19,9 +19,7 @@ namespace {
 constexpr int max_reductions = 12;
 constexpr int max_inlined = 40;
 
-Expr without_rounding(const Expr& expr) {
-  return rewrite(expr, [](const Expr& node) { return node->op == Op::Round ? node->operands[0] : node; });
-}
+Expr without_rounding(const Expr& expr) { return rewrite(expr, skip_round); }
 
 /// Rounds only what a matrix unit can use, and keeps the exact term only where that can overflow.
 void settle_rounding(Reduction& reduction) {

@@ -15,6 +15,10 @@ constexpr bool is_float(DType dtype) { return is_half(dtype) || dtype == DType::
 
 /// The largest finite value.
 double largest_value(DType dtype);
+/// Of an integer type, or bool.
+inline double lowest_value(DType dtype) {
+  return dtype == DType::UInt8 || dtype == DType::Bool ? 0 : -largest_value(dtype) - 1;
+}
 /// The largest relative error of one rounding; 0 for integers.
 double unit_roundoff(DType dtype);
 

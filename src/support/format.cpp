@@ -27,4 +27,11 @@ std::string fill_pattern(std::string_view pattern, std::initializer_list<std::st
   return text.append(rest);
 }
 
+std::string digits_text(double value, int significant_digits) {
+  std::array<char, 32> text{};
+  const auto result =
+      std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::general, significant_digits);
+  return {text.data(), result.ptr};
+}
+
 }  // namespace fw

@@ -52,6 +52,8 @@ std::string text_of(const T& value) {
 
 std::string fill_pattern(std::string_view pattern, std::initializer_list<std::string> arguments);
 
+std::string digits_text(double value, int significant_digits);
+
 /// Replaces each "{}" with the next argument. Every other brace is text, which suits generated code.
 template <class... Arguments>
 std::string format(std::string_view pattern, const Arguments&... arguments) {

@@ -8,6 +8,7 @@ namespace fw {
 using i64 = std::int64_t;
 using u64 = std::uint64_t;
 
+constexpr double real(i64 count) { return static_cast<double>(count); }
 constexpr i64 floor_div(i64 a, i64 b) { return (a / b) - (a % b < 0 ? 1 : 0); }
 constexpr i64 floor_mod(i64 a, i64 b) { return a - (floor_div(a, b) * b); }
 constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }

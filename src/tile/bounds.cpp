@@ -17,8 +17,6 @@ constexpr int most_parts = 16;
 /// As a loaded part, this meets every bound.
 constexpr double no_limit = 0x1p61;
 
-Expr integer(double value) { return constant(value, Kind::Integer); }
-
 /// An integer as an affine index plus multiples of values from memory.
 class LinearForm {
  public:

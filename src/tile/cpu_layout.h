@@ -26,9 +26,6 @@ int turnable_axis(const Node& load);
 /// Whether the stores turn a tile with these sides, rather than read it a lane at a time.
 constexpr bool is_worth_turning(i64 rows, i64 columns, int lanes) { return rows >= lanes && columns >= lanes; }
 
-/// The value itself: a CPU never rounds an operand early.
-inline Expr skip_round(const Expr& value) { return value->op == Op::Round ? value->operands[0] : value; }
-
 /// The parts that a contraction's sides and axes play in a register tile.
 struct CpuProduct {
   Expr packed;

@@ -19,7 +19,7 @@ constexpr i64 decoded_columns = 64;
 /// Whether a value is a function of a few bits, all of whose results the type holds exactly.
 bool is_table_of(const Expr& value, DType type) {
   const std::optional<CodeTable> table = as_code_table(value);
-  return table && std::ranges::all_of(table->values, [&](double each) { return round_to(type, each) == each; });
+  return table && table->is_exact_in(type);
 }
 
 class ProductPlacer {
@@ -155,7 +155,7 @@ class ProductPlacer {
   }
 
   [[nodiscard]] std::optional<ScaledCodes> scaled_codes(const MatrixUse& use) const {
-    const Expr& value = use.a.value->op == Op::Round ? use.a.value->operands[0] : use.a.value;
+    const Expr value = skip_round(use.a.value);
     if (value->op != Op::Mul) return std::nullopt;
     const i64 least = 4 * std::max(decoded_stretch(program_, use), use.columns);
     i64 group = tile(use.depth) / use.depth_warps;

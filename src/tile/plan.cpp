@@ -17,6 +17,12 @@ const Output* Plan::in_place(int tensor) const {
                                                                                          : nullptr;
 }
 
+i64 Plan::temporary_bytes() const {
+  i64 bytes = 0;
+  for (const Temporary& temporary : temporaries) bytes += temporary.type.span_bytes();
+  return bytes;
+}
+
 int Plan::home_of(int tensor) const {
   const Output* output = in_place(tensor);
   return form.home_of(output != nullptr ? output->in_place.target->id : tensor);

@@ -32,6 +32,7 @@ struct Plan {
 
   /// The types of the inputs, the outputs and the temporaries.
   [[nodiscard]] std::vector<TensorType> tensors() const;
+  [[nodiscard]] i64 temporary_bytes() const;
   /// The tensor whose memory this one is in: an input's for a version or an output in place, and else its own.
   [[nodiscard]] int home_of(int tensor) const;
   /// The output with this number among the tensors, if it is one in place; else null.

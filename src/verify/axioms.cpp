@@ -8,11 +8,6 @@
 namespace fw {
 namespace {
 
-Expr product_or_one(std::vector<Expr> factors) {
-  factors.push_back(constant(1));
-  return mul(std::move(factors));
-}
-
 Expr logarithm(const Expr& value);
 
 Expr logarithm_of_sum(const Expr& applied) {
@@ -34,7 +29,7 @@ Expr logarithm(const Expr& value) {
   if (exponential == others.end()) return make(Op::Log, {value});
   const Expr exponent = (*exponential)->operands[0];
   others.erase(exponential);
-  return add({exponent, logarithm(product_or_one(others))});
+  return add({exponent, logarithm(times(others))});
 }
 
 /// Takes one `factor` out of `factors`, if it is there.
@@ -54,7 +49,7 @@ Expr extreme(Op op, const Expr& a, const Expr& b) {
   for (const Expr& factor : factors_of(a)) {
     (is_positive_number(factor) && (is_constant(b, 0) || take(right, factor)) ? outside : left).push_back(factor);
   }
-  outside.push_back(make(op, {product_or_one(left), product_or_one(right)}));
+  outside.push_back(make(op, {times(left), times(right)}));
   return mul(outside);
 }
 
@@ -66,7 +61,7 @@ Expr reduced_maximum(const Expr& applied) {
     (is_positive_number(factor) ? outside : inside).push_back(factor);
   }
   if (outside.empty()) return applied;
-  outside.push_back(reduce(Monoid::Max, maximum.bound, product_or_one(inside)));
+  outside.push_back(reduce(Monoid::Max, maximum.bound, times(inside)));
   return mul(outside);
 }
 

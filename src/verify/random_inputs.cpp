@@ -81,8 +81,7 @@ void keep_lookups_in_range(const Index& index, Draws& draws) {
 /// Packed words need all their bits, and a stored exponent must stay near its bias. A length or a label, which is
 /// compared with positions, is one of their later half, so that checks and timings meet most of the work.
 Draws draws_of(const Program& program) {
-  std::vector<Expr> roots = program.values();
-  for (const Def& def : program.definitions()) roots.push_back(def->body);
+  std::vector<Expr> roots = with_bodies(program.values());
   Draws draws(program.inputs.size());
   for (const BitField& field : bit_fields_of(roots)) {
     if (field.word->dtype == DType::Int32) draws[field.word->id] = {-(i64{1} << 31), (i64{1} << 31) - 1};

@@ -83,8 +83,7 @@ Interval times(Interval a, Interval b) {
 
 Interval range_of_type(DType dtype) {
   const double largest = largest_value(dtype);
-  if (is_float(dtype)) return {-largest, largest};
-  return {dtype == DType::UInt8 || dtype == DType::Bool ? 0 : -largest - 1, largest};
+  return {is_float(dtype) ? -largest : lowest_value(dtype), largest};
 }
 
 /// The largest constant `c` for which `total` is provably at least `c * term`, where `term` is never negative.

@@ -41,7 +41,6 @@ struct Cut {
   }
 };
 
-inline double real(i64 count) { return static_cast<double>(count); }
 inline double product(const Counts& counts) {
   return real(counts[0]) * real(counts[1]) * real(counts[2]) * real(counts[3]);
 }

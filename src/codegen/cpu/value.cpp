@@ -14,10 +14,7 @@ constexpr Bounds boolean_bounds = {0, 1};
 
 bool within(const Bounds& inner, const Bounds& outer) { return inner.low >= outer.low && inner.high <= outer.high; }
 
-Bounds bounds_of(DType dtype) {
-  const bool is_signed = dtype != DType::UInt8 && dtype != DType::Bool;
-  return {is_signed ? -largest_value(dtype) - 1 : 0, largest_value(dtype)};
-}
+Bounds bounds_of(DType dtype) { return {lowest_value(dtype), largest_value(dtype)}; }
 
 Bounds hull(const Bounds& a, const Bounds& b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "algebra/build.h"
 #include "codegen/code.h"
 #include "codegen/gpu/scalar.h"
 #include "codegen/triton/scalar.h"
@@ -204,7 +205,7 @@ Value Emitter::term(const Expr& expr, const Reduction& reduction, const Frame& f
 
 // An operand that is only loaded can go to the matrix units without passing through registers.
 Value Emitter::operand(const Expr& side, const Reduction& reduction, DType dtype, const Frame& frame) {
-  Expr loaded = side->op == Op::Round ? side->operands[0] : side;
+  Expr loaded = skip_round(side);
   Expr condition;
   if (loaded->op == Op::Select && is_constant(loaded->operands[2], 0) && loaded->operands[1]->axes == loaded->axes) {
     condition = loaded->operands[0];

@@ -94,8 +94,6 @@ Factors factors_along(const Expr& expr, const Axes& over) {
   return factors;
 }
 
-Expr times(std::vector<Expr> factors) { return factors.empty() ? constant(1) : mul(std::move(factors)); }
-
 Expr cancel_scales(const Expr& expr) { return rewrite(expr, cancel_in_product); }
 
 }  // namespace fw

@@ -35,8 +35,6 @@ struct Factors {
 };
 
 Factors factors_along(const Expr& expr, const Axes& over);
-/// Like `mul`, but the product of nothing is 1.
-Expr times(std::vector<Expr> factors);
 /// Removes each scale that meets its own reciprocal. A scale is a finite power of two, so no value changes.
 Expr cancel_scales(const Expr& expr);
 
