@@ -16,6 +16,8 @@ Bundle joined(const Bundle& once, const Bundle& rest, std::vector<int> inputs_re
   Bundle whole = bundle_like(rest, once.inputs, rest.outputs);
   whole.updated_inputs = rest.updated_inputs;
   whole.index_checks = rest.index_checks;
+  add_to_report(whole.report, once.report);
+  whole.report.stop_reason = rest.report.stop_reason;  // What runs once is never timed.
   const Preparation preparation{.inputs = std::move(inputs_read),
                                 .steps = count_of(once.steps),
                                 .first_temporary = count_of(rest.temporary_bytes),
@@ -52,7 +54,8 @@ std::vector<fusewright::TensorView> views_of(const std::vector<HostTensor>& tens
   return views;
 }
 
-Comparison compare_whole(const Program& program, const Executable& executable, const fusewright::Options& options) {
+Comparison compare_whole(const Program& program, const Executable& executable, const fusewright::Options& options,
+                         i64 earlier_poison = 0) {
   const Bundle& bundle = executable.bundle();
   const CheckData data = make_check_data(program, {.seconds = 0.2, .seed = options.seed});
   std::vector<HostTensor> inputs(data.inputs.begin(), data.inputs.begin() + count_of(bundle.inputs));
@@ -64,6 +67,7 @@ Comparison compare_whole(const Program& program, const Executable& executable, c
   std::vector<const void*> results;
   for (const auto& [type, value, in_place] : program.outputs) {
     if (!in_place) outputs.emplace_back(type).poison();
+    if (!in_place && earlier_poison > 0) std::memset(outputs.back().data(), 0, outputs.back().bytes());
     const int home = in_place ? program.home_of(in_place.target->id) : -1;
     results.push_back(!in_place ? outputs.back().data() : (program.is_given(home) ? inputs : data.inputs)[home].data());
   }
@@ -71,7 +75,9 @@ Comparison compare_whole(const Program& program, const Executable& executable, c
     executable.run(views_of(inputs), views_of(outputs), {.threads = options.threads});
   } catch (const IndexError&) {  // NOLINT(bugprone-empty-catch): the reference clamps and skips as the kernels did
   }
-  return data.reference.compare(results, Tolerance::Contract);
+  const Comparison comparison = data.reference.compare(results, Tolerance::Contract, earlier_poison);
+  const bool runs_again = comparison.poison > 0 && earlier_poison == 0;
+  return runs_again ? compare_whole(program, executable, options, comparison.poison) : comparison;
 }
 
 }  // namespace

@@ -174,13 +174,13 @@ std::vector<void*> Workbench::tensors_for(const Plan& plan, Functions functions,
   return tensors;
 }
 
-double Workbench::run_poisoned(const Plan& plan, Functions functions) {
+double Workbench::run_on_filled(const Plan& plan, Functions functions) {
   const DeviceTurn turn = turn_at(*device_, *monitor_);
   const std::vector<void*> tensors = tensors_for(plan, functions, inputs_);
   const std::vector<TensorType> types = plan.tensors();
   restore_inputs();
   for (int i = count_of(inputs_); i < count_of(types); ++i) {
-    if (plan.home_of(i) == i) sandbox_->fill(tensors[i], poison_byte, types[i].span_bytes());
+    if (plan.home_of(i) == i) sandbox_->fill(tensors[i], filling_, types[i].span_bytes());
   }
 
   std::vector<Call> calls;
@@ -188,22 +188,36 @@ double Workbench::run_poisoned(const Plan& plan, Functions functions) {
   return sandbox_->run(calls, patience_for(plan, 1, true));
 }
 
-Workbench::Check Workbench::check(const Plan& plan, Functions functions, Tolerance tolerance) {
-  // A run on a CPU may take longer than the budget, so one that is still in the outputs is only judged again.
-  if (!device_->is_host() || last_run_.plan != &plan || !std::ranges::equal(last_run_.functions, functions)) {
-    last_run_ = {};
-    with_tensors([&] {
-      const double seconds = run_poisoned(plan, functions);
-      for (std::size_t i = 0; i < downloads_.size(); ++i)
-        in_pieces(&Sandbox::download, downloads_[i].data(), results_[i], downloads_[i].bytes());
-      last_run_ = {&plan, {functions.begin(), functions.end()}, seconds};
-    });
-  }
-  Check result{.seconds = last_run_.seconds};
+void Workbench::run_and_download(const Plan& plan, Functions functions, i64 earlier_poison) {
+  last_run_ = {};
+  filling_ = earlier_poison == 0 ? poison_byte : 0;
+  with_tensors([&] {
+    const double seconds = run_on_filled(plan, functions);
+    for (std::size_t i = 0; i < downloads_.size(); ++i)
+      in_pieces(&Sandbox::download, downloads_[i].data(), results_[i], downloads_[i].bytes());
+    last_run_ = {&plan, {functions.begin(), functions.end()}, seconds, earlier_poison};
+  });
+}
 
+Workbench::Check Workbench::judge_last_run(Tolerance tolerance) {
+  Check result{.seconds = last_run_.seconds};
   std::vector<const void*> written(results_.begin(), results_.end());
   if (!downloads_.empty()) written = const_addresses_of(downloads_);
-  monitor_->run(1, [&](int /*job*/) { result.comparison = data_.reference.compare(written, tolerance); });
+  monitor_->run(1, [&](int /*job*/) {
+    result.comparison = data_.reference.compare(written, tolerance, last_run_.earlier_poison);
+  });
+  return result;
+}
+
+Workbench::Check Workbench::check(const Plan& plan, Functions functions, Tolerance tolerance) {
+  // A run on a CPU may take longer than the budget, so one that is still in the outputs is only judged again.
+  if (!device_->is_host() || last_run_.plan != &plan || !std::ranges::equal(last_run_.functions, functions))
+    run_and_download(plan, functions, 0);
+  Check result = judge_last_run(tolerance);
+  if (result.comparison.poison > 0 && last_run_.earlier_poison == 0) {
+    run_and_download(plan, functions, result.comparison.poison);
+    result = judge_last_run(tolerance);
+  }
   if (result.comparison && (shortest_run_seconds_ == 0 || result.seconds < shortest_run_seconds_))
     shortest_run_seconds_ = result.seconds;
   // A kernel that is wrong may also have written to the inputs, for which others would be blamed.
@@ -215,7 +229,7 @@ bool Workbench::repeats(const Plan& plan, Functions functions) {
   if (device_->is_host()) return true;
   bool result = false;
   with_tensors([&] {
-    if (last_run_.plan == nullptr) run_poisoned(plan, functions);  // The gaps of outputs are compared too.
+    if (last_run_.plan == nullptr) run_on_filled(plan, functions);  // The gaps of outputs are compared too.
     result = gives_same_bits(plan, functions);
   });
   return result;

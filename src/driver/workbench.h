@@ -51,6 +51,8 @@ class Workbench {
     const Plan* plan = nullptr;
     std::vector<const Function*> functions;
     double seconds = 0;
+    /// Above 0 for a run on zeroed memory: see `Reference::compare`.
+    i64 earlier_poison = 0;
   };
 
   /// Calls `work` with the tensors in the sandbox, where they are put again after it has lost them.
@@ -62,8 +64,10 @@ class Workbench {
   double measure(const Plan& plan, Functions functions);
   /// Gives the inputs that the program writes their first values again.
   void restore_inputs();
-  /// Returns the seconds taken.
-  double run_poisoned(const Plan& plan, Functions functions);
+  /// Fills outputs and temporaries first. Returns the seconds taken.
+  double run_on_filled(const Plan& plan, Functions functions);
+  void run_and_download(const Plan& plan, Functions functions, i64 earlier_poison);
+  Check judge_last_run(Tolerance tolerance);
   void* allocate(i64 bytes);
   /// Polls between the pieces.
   void in_pieces(Transfer transfer, void* to, void* from, i64 bytes);
@@ -97,6 +101,8 @@ class Workbench {
   i64 temporaries_bytes_ = 0;
   /// The check whose results the outputs hold, if any.
   Run last_run_;
+  /// The byte that the last check filled memory with.
+  unsigned char filling_ = 0;
 
   std::vector<std::vector<void*>> copies_;
   int next_copy_ = 0;

@@ -1,8 +1,6 @@
 #include "verify/reference.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
 #include <mutex>
 
@@ -35,8 +33,7 @@ constexpr double smallest_normal = 0x1p-126;
 double operand_roundoff(const Program& program) {
   double roundoff = unit_roundoff(DType::Float32);
   const auto include = [&](DType dtype) { roundoff = std::max(roundoff, is_half(dtype) ? unit_roundoff(dtype) : 0); };
-  std::vector<Expr> roots = program.values();
-  for (const Def& def : program.definitions()) roots.push_back(def->body);
+  const std::vector<Expr> roots = with_bodies(program.values());
   for (const Expr& node : nodes_of(roots)) {
     if (node->op == Op::Load || node->op == Op::Round) include(node->dtype);
   }
@@ -57,9 +54,9 @@ Shape point_at(const Region& region, i64 place) {
   return point;
 }
 
-bool is_poisoned(const TensorType& type, const void* data) {
-  if (!is_float(type.dtype)) return false;
-  if (type.span() == type.elements()) return has_poison(type.dtype, data, 0, type.span());
+i64 poison_in(const TensorType& type, const void* data) {
+  if (!is_float(type.dtype)) return 0;
+  if (type.span() == type.elements()) return count_poison(type.dtype, data, 0, type.span());
   Region starts;
   i64 run = 1;
   for (std::size_t d = 0; d < type.shape.size(); ++d) {
@@ -67,9 +64,9 @@ bool is_poisoned(const TensorType& type, const void* data) {
     starts.emplace_back(0, is_run ? 1 : type.shape[d]);
     if (is_run) run = type.shape[d];
   }
-  bool found = false;
-  for_each_point(
-      starts, [&](const Shape& point) { found = found || has_poison(type.dtype, data, offset_of(point, type), run); });
+  i64 found = 0;
+  for_each_point(starts,
+                 [&](const Shape& point) { found += count_poison(type.dtype, data, offset_of(point, type), run); });
   return found;
 }
 
@@ -209,7 +206,9 @@ struct Judge {
       });
       if (unexplained <= bound * size) return {true, error, ""};
     }
-    return {false, error, format("the relative error is {}, and at most {} is allowed", brief(error), brief(bound))};
+    return {
+        false, error,
+        format("the relative error is {}, and at most {} is allowed", digits_text(error, 3), digits_text(bound, 3))};
   }
 
   [[nodiscard]] double least_noise_counted(i64 first, i64 end) const {
@@ -218,11 +217,6 @@ struct Judge {
     const double size = median(first, end, [&](i64 i) { return exact.reals[i]; });
     const double error = median(first, end, [&](i64 i) { return as_written->reals[i] - exact.reals[i]; });
     return ill_conditioned * std::max(times_roundoff * roundoff * size, times_as_written * error);
-  }
-
-  static std::string brief(double value) {
-    std::array<char, 32> text{};
-    return {text.data(), std::to_chars(text.begin(), text.end(), value, std::chars_format::general, 3).ptr};
   }
 };
 
@@ -288,7 +282,6 @@ struct Reference::Data {
 
   Comparison compare(std::size_t output, const void* data, Tolerance tolerance) {
     const TensorType& type = program.outputs[output].type;
-    if (!origins[output].element && is_poisoned(type, data)) return {false, 1, "some of it was never written"};
     const Cells got = read(output, data);
     Judge judge{type.dtype, tolerance, std::max(roundoff, unit_roundoff(type.dtype)), exact[output], got};
     if (Comparison result = judge.judge()) return result;
@@ -316,9 +309,15 @@ Reference::Reference(const Program& given, std::span<const void* const> inputs, 
   data_->exact = evaluate_sample(data_->program, inputs, data_->sample, Precision::Float64, options.deadline);
 }
 
-Comparison Reference::compare(std::span<const void* const> outputs, Tolerance tolerance) const {
+Comparison Reference::compare(std::span<const void* const> outputs, Tolerance tolerance, i64 earlier_poison) const {
   ensure(outputs.size() == data_->stored_types.size(), "{} addresses for {} outputs", outputs.size(),
          data_->stored_types.size());
+  i64 poison = 0;
+  for (std::size_t i = 0; i < data_->origins.size(); ++i) {
+    const auto& [output, element] = data_->origins[i];
+    if (!element) poison += poison_in(data_->program.outputs[i].type, outputs[output]);
+  }
+  if (poison != earlier_poison) return {false, 1, "part of an output was never written", poison};
   Comparison all;
   for (std::size_t i = 0; i < data_->origins.size(); ++i) {
     const int output = data_->origins[i].output;

@@ -32,6 +32,8 @@ struct Comparison {
   double error = 0;
   /// Why it did not pass.
   std::string reason;
+  /// If poison is the reason: how many elements hold it.
+  i64 poison = 0;
 
   explicit operator bool() const { return passed; }
 };
@@ -53,9 +55,10 @@ class Reference {
   Reference(const Program& program, std::span<const void* const> inputs, const ReferenceOptions& options = {});
 
   /// `outputs` are in host memory, each of its `stored_type`: one in place is the whole input as the kernels left it.
-  /// Poison anywhere in a float output fails,
-  /// sampled or not. May be called from several threads.
-  [[nodiscard]] Comparison compare(std::span<const void* const> outputs, Tolerance tolerance) const;
+  /// Poison anywhere in a float output fails, sampled or not. But a kernel's own NaN may have the same bits: to tell,
+  /// run it again on zeroed memory, and pass the count that the first comparison gave. Thread-safe.
+  [[nodiscard]] Comparison compare(std::span<const void* const> outputs, Tolerance tolerance,
+                                   i64 earlier_poison = 0) const;
 
   /// Whether every element is compared.
   [[nodiscard]] bool is_whole() const;

@@ -57,10 +57,10 @@ i64 wrapping_fma(i64 sum, i64 a, i64 b) {
 }
 
 template <class Bits>
-bool has_all_ones(const void* data, i64 offset, i64 count) {
-  Bits found = 0;
-  each(count, [&](i64 i) { found |= static_cast<Bits>(element_at<Bits>(data, offset + i) == static_cast<Bits>(-1)); });
-  return found != 0;
+i64 count_all_ones(const void* data, i64 offset, i64 count) {
+  i64 found = 0;
+  each(count, [&](i64 i) { found += element_at<Bits>(data, offset + i) == static_cast<Bits>(-1) ? 1 : 0; });
+  return found;
 }
 
 }  // namespace
@@ -143,10 +143,10 @@ FW_VECTOR_LOOPS i64 add_all(i64 sum, i64 factor, const i64* row, i64 count, bool
   return wrapping_fma(sum, factor, static_cast<i64>(total));
 }
 
-FW_VECTOR_LOOPS bool has_poison(DType dtype, const void* data, i64 offset, i64 count) {
-  if (dtype == DType::Float32) return has_all_ones<u32>(data, offset, count);
-  return is_half(dtype) ? has_all_ones<std::uint16_t>(data, offset, count)
-                        : has_all_ones<std::uint8_t>(data, offset, count);
+FW_VECTOR_LOOPS i64 count_poison(DType dtype, const void* data, i64 offset, i64 count) {
+  if (dtype == DType::Float32) return count_all_ones<u32>(data, offset, count);
+  return is_half(dtype) ? count_all_ones<std::uint16_t>(data, offset, count)
+                        : count_all_ones<std::uint8_t>(data, offset, count);
 }
 
 }  // namespace fw

@@ -24,7 +24,7 @@ void add_multiple(i64 factor, const i64* row, i64 count, bool in_float32, i64* s
 double add_all(double sum, double factor, const double* row, i64 count, bool in_float32);
 i64 add_all(i64 sum, i64 factor, const i64* row, i64 count, bool in_float32);
 
-/// Whether any of `count` adjacent elements has all its bits set.
-bool has_poison(DType dtype, const void* data, i64 offset, i64 count);
+/// How many of `count` adjacent elements have all their bits set.
+i64 count_poison(DType dtype, const void* data, i64 offset, i64 count);
 
 }  // namespace fw

@@ -56,6 +56,16 @@ def test_bad_options_are_named(options, kind, words):
         scaled(2).superoptimize(**options)
 
 
+def test_a_nan_with_the_bits_of_poison_is_no_fault():
+    graph = fw.new_kernel_graph()
+    x = graph.new_input((8, 64), dtype=fw.float32)
+    graph.mark_output(graph.abs(graph.log(x + 1)))
+    graph.mark_output(graph.cast(x * 200, fw.float8_e4m3))
+    values = np.linspace(-3, 3, 512, dtype=np.float32).reshape(8, 64)
+    logarithms, _ = graph.superoptimize("cpu", max_search_time=0)(values)
+    np.testing.assert_array_equal(np.isnan(logarithms), values < -1)
+
+
 def test_ctrl_c_ends_a_search_and_its_compiler(tmp_path):
     compiler = tmp_path / "c++"
     compiler.write_text(f"#!/bin/sh\nkill -{signal.SIGINT.value} $SEARCHER\nexec sleep 600\n")

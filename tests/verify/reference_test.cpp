@@ -106,7 +106,11 @@ TEST(Reference, FindsPoisonOutsideItsSample) {
   EXPECT_FALSE(trial.data.reference.is_whole());
   EXPECT_TRUE(trial.compare());
   std::memset(static_cast<char*>(trial.output.data()) + 4322, 0xFF, 2);
-  EXPECT_EQ(trial.compare().reason, "output 0: some of it was never written");
+  EXPECT_EQ(trial.compare().reason, "part of an output was never written");
+  EXPECT_EQ(trial.compare().poison, 1);
+  const std::vector<const void*> outputs = {trial.output.data()};
+  EXPECT_TRUE(trial.data.reference.compare(outputs, Tolerance::Contract, 1));
+  EXPECT_FALSE(trial.data.reference.compare(outputs, Tolerance::Contract, 2));
 }
 
 TEST(Reference, IntegersAreExact) {
