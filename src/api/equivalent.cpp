@@ -10,10 +10,10 @@ fw::Verdict verdict_on(const Graph& a, const Graph& b, std::uint64_t seed) {
   const auto bound_axes = [](const Graph& graph) {
     std::vector<fw::Shape> shapes;
     for (const auto& types : {graph.inputs(), graph.outputs()}) {
-      for (const TensorType& type : types) {
-        if (fw::has_dim(type.shape)) shapes.push_back(type.shape);
-      }
+      for (const TensorType& type : types) shapes.push_back(fw::has_dim(type.shape) ? type.shape : fw::Shape());
     }
+    // Graphs of different numbers of tensors get the verifier's reason.
+    while (!shapes.empty() && shapes.back().empty()) shapes.pop_back();
     return shapes;
   };
   if (bound_axes(a) != bound_axes(b))

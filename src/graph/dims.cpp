@@ -21,13 +21,11 @@ DimList dims_of(const GraphNode& node) {
   return dims_among(types);
 }
 
-/// Small sizes that differ from one another, from 1 and from every maximum.
-Shape other_sizes(const DimList& dims) {
-  Shape sizes;
-  for (i64 size = 2; sizes.size() < dims.size(); ++size) {
-    if (std::ranges::count(dims, size, &fusewright::Dim::max) == 0) sizes.push_back(size);
-  }
-  return sizes;
+/// A small size that is neither 1 nor any maximum.
+i64 other_size(const DimList& dims) {
+  i64 size = 2;
+  while (std::ranges::count(dims, size, &fusewright::Dim::max) > 0) ++size;
+  return size;
 }
 
 Shape shape_at_sizes(const GraphNode& node, const DimList& dims, const Shape& sizes) try {
@@ -90,16 +88,20 @@ Shape declared_shape(const GraphNode& node) {
   const DimList dims = dims_of(node);
   Shape shape = node.value.shape;
   if (dims.empty()) return shape;
-  const Shape sizes = other_sizes(dims);
   // A slice's own rule would refuse some sizes in less helpful words.
   if (node.op->name == "slice") check_axes(node, shape);
-  const Shape other = shape_at_sizes(node, dims, sizes);
-  for (std::size_t d = 0; d < shape.size(); ++d) {
-    if (other[d] == shape[d]) continue;
-    const auto dim = static_cast<std::size_t>(std::ranges::find(sizes, other[d]) - sizes.begin());
-    require(dim < dims.size() && dims[dim].max() == shape[d],
-            "a Dim cannot be merged, split or joined with another extent; keep it as an axis of its own");
-    shape[d] = dims[dim];
+  // One dim changes at a time, so that no sum or multiple of sizes can pass for another's.
+  for (std::size_t changed = 0; changed < dims.size(); ++changed) {
+    Shape sizes;
+    for (const fusewright::Dim& dim : dims) sizes.push_back(dim.max());
+    sizes[changed] = other_size(dims);
+    const Shape other = shape_at_sizes(node, dims, sizes);
+    for (std::size_t d = 0; d < shape.size(); ++d) {
+      if (other[d] == node.value.shape[d]) continue;
+      require(other[d] == sizes[changed] && shape[d] == dims[changed].max(),
+              "a Dim cannot be merged, split or joined with another extent; keep it as an axis of its own");
+      shape[d] = dims[changed];
+    }
   }
   check_axes(node, shape);
   return shape;

@@ -72,7 +72,7 @@ def test_a_dim_can_be_copied():
 
 
 def test_what_padding_would_change_is_refused():
-    rows = fw.Dim("rows", 8)
+    rows, more = fw.Dim("rows", 8), fw.Dim("more", 9)
     graph = fw.new_kernel_graph()
     x, fixed = graph.new_input((rows, 4)), graph.new_input((8, 4))
     index = graph.new_input((8, 1), dtype=fw.int64)
@@ -82,6 +82,8 @@ def test_what_padding_would_change_is_refused():
         ("must fit at every size", lambda: graph.reshape(x, (8, 4))),
         ("cannot be merged", lambda: graph.reshape(x, -1)),
         ("cannot be merged", lambda: graph.concat([x, x])),
+        ("cannot be merged", lambda: graph.concat([graph.new_input((rows, more)), graph.new_input((1, more))])),
+        ("cannot be merged", lambda: graph.concat([graph.new_input(rows), graph.new_input(fw.Dim("two", 2))])),
         ("keep its place", lambda: graph.reshape(x, (4, rows))),
         ("along a Dim", lambda: x[-1:]),
         ("no element of it", lambda: x[0]),
@@ -99,3 +101,15 @@ def test_what_padding_would_change_is_refused():
     graph.mark_output(graph.iota(fw.Dim("other", 3)))
     with pytest.raises(ValueError, match="no input has the Dim other"):
         fw.emit(graph, "cpu")
+
+
+def test_graphs_with_their_dim_on_different_inputs_are_not_equivalent():
+    def doubling(*extents):
+        graph = fw.new_kernel_graph()
+        for extent in extents:
+            graph.mark_output(graph.new_input(extent) * 2)
+        return graph
+
+    rows = fw.Dim("rows", 8)
+    assert fw.equivalent(doubling(8, rows), doubling(8, rows))
+    assert not fw.equivalent(doubling(8, rows), doubling(rows, 8))
