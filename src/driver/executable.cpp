@@ -276,7 +276,10 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* 
   const Allocation borrowed = missing_bytes > 0 ? device_->borrow(missing_bytes, queue) : nullptr;
   void* const workspace = borrowed ? borrowed.get() : options.workspace;
 
-  thread_local std::vector<void*> tensors;
+  // The caller's all_reduce may run another kernel on this thread.
+  thread_local std::vector<void*> reused;
+  std::vector<void*> own;
+  std::vector<void*>& tensors = bundle_.sums.empty() ? reused : own;
   tensors.clear();
   const i64 start = floor_mod(-address_of(workspace), Arena::alignment);
   i64 used = start + temporary_bytes(part);
@@ -300,7 +303,7 @@ void Executable::run_in_place(Tensors inputs, Tensors outputs, Part part, void* 
   }
   std::optional<IndexFaults> own_faults;
   (device_faults_ != nullptr ? *device_faults_ : own_faults.emplace(bundle_.index_checks)).append_addresses(tensors);
-  const auto calls = [this, part] {
+  const auto calls = [this, part, &tensors] {
     std::vector<Call> list;
     for (const BundleStep& step : steps_of(part)) {
       Call& call = list.emplace_back(Call{.function = functions_[step.kernel].get()});
