@@ -52,6 +52,31 @@ def size_of(dtype: Any, elements: int) -> int:
     return int(elements * dtype.primitive_bitwidth // 8)
 
 
+def has_operand_race(ttgir: str) -> bool:
+    """Whether a copy may fill a buffer that a warp-group product still reads: one of a ring that has none to spare."""
+    rings: dict[str, str] = {}
+    last_slots: dict[str, str] = {}
+    full: set[str] = set()
+    being_read: set[str] = set()
+    for result, operation, rest in re.findall(r"(%[\w.]+)(?::\d+)? = ttn?g\.(\w+)(.*)", ttgir):
+        operands = re.findall(r"%[\w.-]+", rest)
+        touched = {rings[each] for each in operands if each in rings}
+        rings.pop(result, None)
+        if operation == "local_alloc" and (slots := re.match(r" : \(\) -> !ttg.memdesc<(\d+)x", rest)):
+            rings[result], last_slots[result] = result, f"%c{int(slots[1]) - 1}_i32"
+        elif operation.startswith("memdesc_") and touched:
+            rings[result] = touched.pop()
+            if last_slots[rings[result]] in operands:
+                full.add(rings[result])
+        elif operation == "warp_group_dot" and "isAsync = true" in rest:
+            being_read |= touched
+        elif operation == "warp_group_dot_wait" and "pendings = 0 " in rest:
+            being_read.clear()
+        elif operation == "async_copy_global_to_local" and touched & being_read & full:
+            return True
+    return False
+
+
 def build(name: bytes, source: bytes, architecture: str) -> Any:
     """Compiles as Triton's own tools do ahead of time, which needs no card."""
     import triton
@@ -75,6 +100,8 @@ def build(name: bytes, source: bytes, architecture: str) -> Any:
     scratch = sum(getattr(compiled.metadata, f"{use}_scratch_size", 0) for use in ("global", "profile"))
     if scratch or compiled.metadata.num_warps != options["num_warps"]:
         raise UnavailableError("this kernel would need Triton's own launcher; turn off Triton's instrumentation")
+    if has_operand_race(compiled.asm["ttgir"]):
+        raise UnavailableError("Triton would overwrite an operand of a matrix instruction that is still running")
     return compiled
 
 

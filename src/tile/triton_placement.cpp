@@ -26,10 +26,34 @@ class Placer {
         use.is_deferred = !use.dot && !loop.axes.empty() && ((moving >> static_cast<unsigned>(id)) & 1U) == 0 &&
                           width_of(program_, facts_.reductions[id].all_axes) <= max_deferred_per_thread * threads_;
       }
+      for (const int id : loop.reductions) {
+        if (std::optional<Dot>& dot = uses[id].dot; dot && is_half(dot->dtype) && !loop.axes.empty())
+          dot->ends_in_its_step = shares_a_load(*dot, loop, uses);
+      }
     }
   }
 
  private:
+  /// Whether the loop takes a load of the dot's in any other way than as the same operand of a dot.
+  [[nodiscard]] bool shares_a_load(const Dot& dot, const Loop& loop, const std::vector<Use>& uses) const {
+    const auto meet = [](const Work& one, const Work& other) {
+      return std::ranges::find_first_of(one.loads, other.loads) != one.loads.end();
+    };
+    const auto takes_it = [&](int id) {
+      const std::optional<Dot>& other = uses[id].dot;
+      const Work& work = facts_.reductions[id].work;
+      if (!other) return meet(*dot.rows.work, work) || meet(*dot.columns.work, work);
+      const auto differ = [&](const DotSide& one, const DotSide& two) {
+        return meet(*one.work, *two.work) &&
+               (one.value != two.value || one.axes != two.axes || dot.depth != other->depth);
+      };
+      return differ(dot.rows, other->rows) || differ(dot.columns, other->columns) ||
+             meet(*dot.rows.work, *other->columns.work) || meet(*dot.columns.work, *other->rows.work);
+    };
+    return std::ranges::any_of(loop.reductions, takes_it) ||
+           std::ranges::any_of(loop.inner, [&](const Loop& inner) { return shares_a_load(dot, inner, uses); });
+  }
+
   [[nodiscard]] DotSide side_of(const Expr& value, const Work& work, const Axes& axes, const Axes& over) const {
     return {value, &work, wide_axes(program_, axes, largest_access(facts_, work)),
             std::ranges::any_of(work.states, [&](const Expr& state) { return depends_on(state, over); })};

@@ -40,6 +40,10 @@ struct Dot {
   Axes depth;
   /// Of both operands: float32, or a 16-bit type.
   DType dtype = DType::Float32;
+  /// Whether the step must wait for it. Triton lets a warp-group product run on into the next step, but gives a load
+  /// the spare buffer that this needs only if nothing else takes that load. So the next copy would overwrite an
+  /// operand.
+  bool ends_in_its_step = false;
 };
 
 struct Use {

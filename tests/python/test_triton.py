@@ -200,6 +200,17 @@ def inspected(compiled, folder):
     return text, len(re.findall(r"^\s*\.param \.u64", text, re.MULTILINE)), int(re.search(r"STACK:(\d+)", usage)[1])
 
 
+def test_a_dot_whose_operand_also_feeds_a_norm_ends_before_the_next_copy(worker):
+    inputs = [torch.empty(each.shape, dtype=torch.float16) for each in PROGRAMS["rms_qkv_m32"].inputs]
+    source = fw.emit(graph_of(PROGRAMS["rms_qkv_m32"].function, inputs), "triton:sm_90")
+    [name] = kernels_in(source)
+    ttgir = worker.build(name.encode(), source.encode(), "sm_90").asm["ttgir"]
+    assert set(re.findall(r"pendings = (\d+)", ttgir)) == {"0"}
+    if triton.__version__.startswith("3.6."):
+        with pytest.raises(worker.UnavailableError, match="overwrite an operand"):
+            worker.build(name.encode(), source.replace("finished(tl.dot", "(tl.dot").encode(), "sm_90")
+
+
 @pytest.mark.parametrize(("card", "instruction"), [("sm_90", "mma"), ("gfx942", "v_mfma"), ("gfx1100", "v_wmma")])
 @pytest.mark.parametrize("name", DECODE if LARGE else ["rms_qkv"])
 def test_the_decode_suite_compiles_to_matrix_instructions_without_spills(worker, name, card, instruction):

@@ -134,7 +134,8 @@ void LoopWriter::multiply(int id, const Loop& loop) {
     // Summing a step by itself keeps the error near that of a pairwise sum. Triton would fold a plain `+` into the dot.
     writer_.line("{} = tl.fma(tl.dot({}), 1.0, {})", state, operands, state);
   } else {
-    writer_.line("{} = tl.dot({}, {})", state, operands, state);
+    writer_.line(dot.ends_in_its_step ? "{} = finished(tl.dot({}, {}))" : "{} = tl.dot({}, {})", state, operands,
+                 state);
   }
 }
 

@@ -22,6 +22,12 @@ def is_finite(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def finished(product: tl.tensor) -> tl.tensor:
+    # A use, so that Triton waits for the product. Only LLVM sees that it changes nothing.
+    return tl.fma(product, 1.0, tl.full([1, 1], 0.0, tl.float32) * -1.0)
+
+
+@triton.jit
 def power_of_two(n: tl.tensor) -> tl.tensor:
     return ((n + 127) << 23).to(tl.float32, bitcast=True)
 
