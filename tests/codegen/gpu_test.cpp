@@ -123,7 +123,25 @@ TEST(GpuChain, ProductsLagByAStepUnderMasksSplitsAndPersistentBlocks) {
       << "of the next tile's queries";
   mapping.warps = 8;
   mapping.sharers = 2;
-  expect_right(fused(attention(500, 100)), {{128, 32, 32, 64}}, mapping, small_hopper());
+  const KernelSource grouped = expect_right(fused(attention(500, 100)), {{128, 32, 32, 64}}, mapping, small_hopper());
+  EXPECT_EQ(occurrences(grouped, "sync_group();"), 2) << "after the queries are written, and before the next are";
+  EXPECT_EQ(occurrences(grouped, "sync_threads<"), 0);
+}
+
+TEST(GpuChain, OneRowAndColumnOfEachThreadShowAnOverflowInAnyQueryOrKey) {
+  // The scores that overflow are -inf, which the maximum would not show.
+  const Plan plan = fused(R"(
+      input q: float16[100, 16]; input k: float16[150, 16]; input v: float16[150, 16]
+      let big_q[i < 100, e < 16] = select(i == 75 & e == 3, 1e5, select(e == 5, -1e-5, q[i, e]))
+      let big_k[j < 150, e < 16] = select(j == 91 & e == 5, 1e5, select(e == 3, -1e-5, k[j, e]))
+      let s[i < 100, j < 150] = sum(e < 16: round(big_q[i, e], float16) * round(big_k[j, e], float16)) * 0.1
+      let p[i < 100, j < 150] = exp(s[i, j] - max(l < 150: s[i, l]))
+      output float16[i < 100, c < 16] = sum(j < 150: round(p[i, j] / sum(l < 150: p[i, l]), float16) * v[j, c]))",
+                          1);
+  for (const GpuMapping& mapping : {warps, groups}) {
+    const GpuMapping direct{.unit = mapping.unit};
+    EXPECT_GT(occurrences(expect_right(plan, {{64, 16, 64, 16}}, direct), "may_have_overflowed(witnesses"), 0);
+  }
 }
 
 TEST(GpuChain, AHugeMaximumIsSubtractedBeforeItIsScaled) {

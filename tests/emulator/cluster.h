@@ -151,6 +151,8 @@ struct Block {
   std::vector<Warp> warps;
   Gathering all_threads;
   Gathering first_threads;
+  /// By the number of the warp group.
+  std::map<int, Gathering> groups;
   /// By offset in shared memory.
   std::map<u32, Barrier> barriers;
   /// What each thread of another block last did here.

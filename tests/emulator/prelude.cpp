@@ -120,6 +120,7 @@ inline void sync_warp(FW_LINE) { fw_hooks.sync_warp(line); }
 inline void sync_block(FW_LINE) { fw_hooks.sync_block(line); }
 template <int Threads>
 void sync_threads(FW_LINE) { fw_hooks.sync_threads(line, Threads); }
+inline void sync_group(FW_LINE) { fw_hooks.sync_group(line); }
 
 inline void copy_async(u32 to, const void* from, int bytes, FW_LINE) { fw_hooks.copy_async(line, to, from, bytes); }
 inline void commit_copies(FW_LINE) { fw_hooks.commit_copies(line); }

@@ -33,6 +33,7 @@ FW_DEFINE_AND_QUOTE(hooks_text, struct Hooks {
   void (*sync_warp)(int line);
   void (*sync_block)(int line);
   void (*sync_threads)(int line, int threads);
+  void (*sync_group)(int line);
   void (*cluster_arrive)(int line);
   void (*cluster_wait)(int line);
 

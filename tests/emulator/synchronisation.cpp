@@ -58,6 +58,12 @@ void sync_threads(int line, int threads) {
   pass_block_barrier(thread, thread.block->first_threads, threads);
 }
 
+void sync_group(int line) {
+  constexpr int threads = 128;
+  Thread& thread = enter("sync_group", line);
+  pass_block_barrier(thread, thread.block->groups[thread.index / threads], threads);
+}
+
 struct Shuffle {
   void* value = nullptr;
   int lanes = 0;
@@ -139,6 +145,7 @@ void install_synchronisation(Hooks& hooks) {
   hooks.sync_warp = sync_warp;
   hooks.sync_block = sync_block;
   hooks.sync_threads = sync_threads;
+  hooks.sync_group = sync_group;
   hooks.cluster_arrive = cluster_arrive;
   hooks.cluster_wait = cluster_wait;
 }

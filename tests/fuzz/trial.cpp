@@ -188,6 +188,8 @@ class Trial {
     note(gpu != nullptr && gpu->copy == Copy::Async && source.body.find("copy_async(") != std::string::npos,
          "cp.async");
     note(gpu != nullptr && gpu->lag, "lagging products");
+    note(source.body.find("sync_group();") != std::string::npos, "barriers of warp groups");
+    note(source.body.find("witnesses") != std::string::npos, "tests of one row and column");
     note(source.body.find("all_small") != std::string::npos, "fused exponents");
     note(gpu != nullptr && gpu->scatter && !is_pow2(schedule.tiling.split), "uneven scatters");
   }

@@ -60,10 +60,16 @@ std::string Emitter::once(const std::string& source, const std::function<std::st
   return scopes.back().results[source] = result;
 }
 
-i64 Emitter::allocate_shared(i64 bytes, i64 alignment) {
+i64 Emitter::allocate_shared(i64 bytes, i64 alignment, Reach reach) {
+  tile_reach = std::max(tile_reach, reach);
   const i64 offset = round_up(shared_bytes, alignment);
   shared_bytes = offset + bytes;
   return offset;
+}
+
+void Emitter::barrier(Code& where, Reach reach) const {
+  if (reach == Reach::WarpGroup) where.line("sync_group();");
+  if (reach == Reach::Block) where.line("sync_threads<{}>();", placement.threads);
 }
 
 void Emitter::in_branch(const std::function<void()>& emit) {

@@ -74,6 +74,9 @@ using Lookups = std::map<Expr, std::string>;
 /// What tells operands in shared memory apart: the value, the inner axis of its tile, and the depth.
 using OperandKey = std::tuple<Expr, Axis, Axis>;
 
+/// How far apart threads are that meet in shared memory.
+enum class Reach : std::uint8_t { None, WarpGroup, Block };
+
 /// The state of writing one kernel, shared by the parts of the generator.
 struct Emitter {
   Emitter(TileProgram whole, const GpuMapping& mapping, const Chip& chip);
@@ -116,6 +119,8 @@ struct Emitter {
   std::set<GroupProduct> group_products;
   /// The rings start at 0.
   i64 shared_bytes = 0;
+  /// Which threads pass data to one another in the shared memory that the current tile has been given.
+  Reach tile_reach = Reach::None;
 
   [[nodiscard]] std::string buffer_name(int buffer) const;
   [[nodiscard]] std::string staged_address(int staged) const {
@@ -133,8 +138,8 @@ struct Emitter {
   std::string fresh(std::string_view prefix) { return format("{}{}", prefix, names_++); }
   /// The result of `source` if an open scope has it, else of `emit`, which is then remembered.
   std::string once(const std::string& source, const std::function<std::string()>& emit);
-  i64 allocate_shared(i64 bytes, i64 alignment);
-  void barrier(Code& where) const { where.line("sync_threads<{}>();", placement.threads); }
+  i64 allocate_shared(i64 bytes, i64 alignment, Reach reach = Reach::Block);
+  void barrier(Code& where, Reach reach = Reach::Block) const;
   /// Runs `emit` in a scope of its own, so that nothing after it reuses its values.
   void in_branch(const std::function<void()>& emit);
 

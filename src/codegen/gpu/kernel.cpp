@@ -130,7 +130,7 @@ class KernelWriter {
     emitter_.wait_for_previous_kernel();
     pipeline_.declare_slots(false);
     each_tile([&] {
-      const i64 before = emitter_.shared_bytes;
+      emitter_.tile_reach = Reach::None;
       const Tiling tiling = program().tiling;
       emitter_.scopes.push_back({.top = &code.gap()});
       if (mapping().persistent) look_to_next_tile();
@@ -138,7 +138,7 @@ class KernelWriter {
       write_stores();
       emitter_.program.tiling = tiling;
       // The next tile overwrites what threads have passed to one another.
-      if (mapping().persistent && emitter_.shared_bytes > before) emitter_.barrier(code);
+      if (mapping().persistent) emitter_.barrier(code, emitter_.tile_reach);
     });
     if (mapping().persistent) leave_main_loop();
     // The other blocks free their slots in this one's memory.

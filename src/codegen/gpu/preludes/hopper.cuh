@@ -133,6 +133,9 @@ FW_DEVICE void prefetch_box(const TensorMap* map, int c0, int c1, int c2, int c3
 /// Tells the compiler that all lanes hold this value, which descriptors need.
 FW_DEVICE int same_in_warp(int value) { return __shfl_sync(~0U, value, 0); }
 
+/// A barrier among the 128 threads of one warp group.
+FW_DEVICE void sync_group() { asm volatile("bar.sync %0, 128;" ::"r"(2 + (threadIdx.x >> 7)) : "memory"); }
+
 FW_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FW_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
