@@ -93,8 +93,25 @@ void end_with_a_side(const Definition& def, std::vector<int>& order) {
   if (side != order.rend()) std::rotate(order.rbegin(), side, side + 1);
 }
 
+/// Where a value's innermost axis is a digit of a product's axis, as a head's width is, the next digit follows it. The
+/// product is then stored as the matrix that it is, in tiles that may span several heads. A GPU reads whole lines as
+/// fast wherever they lie.
+void keep_digits_together(const Definition& def, std::vector<int>& order) {
+  const Axis low = def.parameters[order.back()];
+  if (def.monoid != Monoid::None || low.extent % line_elements != 0) return;
+  for (const Expr& applied : nodes_of({def.body}, Op::Apply)) {
+    if (!as_contraction(applied->def->monoid, applied->def->bound, applied->def->body)) continue;
+    const auto high = std::ranges::find_if(order, [&](int parameter) {
+      return std::ranges::count(applied->indices, (Index(def.parameters[parameter]) * low.extent) + low) > 0;
+    });
+    if (high >= order.end() - 1) continue;
+    std::rotate(high, high + 1, order.end() - 1);
+    return;
+  }
+}
+
 /// The layout that follows one consumer's order of axes.
-TensorType type_for(const Expr& applied, const Axes& consumer_order) {
+TensorType type_for(const Expr& applied, const Axes& consumer_order, const Chip& chip) {
   const Def& def = applied->def;
   const auto depth = [&](int parameter) {
     std::pair<i64, i64> innermost{-1, 0};
@@ -110,6 +127,7 @@ TensorType type_for(const Expr& applied, const Axes& consumer_order) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, depth);
   end_with_a_side(*def, order);
+  if (chip.kind == ChipKind::Gpu && !order.empty()) keep_digits_together(*def, order);
 
   TensorType type{.dtype = type_to_hold(def), .strides = Shape(order.size())};
   for (const Axis parameter : def->parameters) type.shape.push_back(parameter.extent);
@@ -287,7 +305,7 @@ Values values_of(const Program& form, const Chip& chip) {
     for (const Expr& applied : nodes_of(roots_of(*consumer), Op::Apply)) {
       const int producer = values.position.at(applied->def);
       if (std::ranges::count(consumer->uses, producer) == 0) consumer->uses.push_back(producer);
-      if (!laid_out[producer]) values.all[producer].type = type_for(applied, reading_order(*consumer));
+      if (!laid_out[producer]) values.all[producer].type = type_for(applied, reading_order(*consumer), chip);
       laid_out[producer] = true;
     }
   }

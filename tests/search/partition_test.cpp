@@ -152,6 +152,21 @@ std::pair<int, int> work_to_cut_a_chain(int links) {
   return {nodes, count_of(plan.steps)};
 }
 
+TEST(Partition, AProductThatIsCutIntoHeadsIsStoredAsOneMatrixOnAGpu) {
+  const Program program = parse_program(R"(
+      input x: float16[512, 96]; input w: float16[256, 96]; input q: float16[4, 512, 64]
+      let keys[j < 512, n < 256] = sum(k < 96: x[j, k] * w[n, k])
+      output float16[h < 4, i < 512, j < 512] = sum(e < 64: q[h, i, e] * round(keys[j, 64 * h + e], float16)))");
+  const auto extents_on = [&](const Chip& chip) {
+    const TensorType type = values_of(program, chip).all.at(1).type;
+    Shape extents;
+    for (const int dimension : memory_order(type)) extents.push_back(type.shape[dimension]);
+    return extents;
+  };
+  EXPECT_EQ(extents_on(hopper), (Shape{512, 4, 64}));
+  EXPECT_EQ(extents_on(chip_for_target("cpu")), (Shape{4, 512, 64}));
+}
+
 TEST(Partition, ALongChainIsPricedAtFewPlaces) {
   const auto [nodes, kernels] = work_to_cut_a_chain(80);
   EXPECT_LT(nodes, 10 * work_to_cut_a_chain(8).first);
