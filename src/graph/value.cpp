@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "algebra/scatter.h"
 #include "algebra/size.h"
 #include "graph/bit_fields.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 constexpr int max_depth = 48;
 constexpr std::size_t max_nodes = 300;
+/// Unless such a sum can be kept, each layer of a residual network reads the results of all those before it.
+constexpr int max_added_tensors = 4;
 
 int rank_of_kind(DType dtype) {
   if (is_float(dtype)) return 2;
@@ -84,9 +87,7 @@ Expr convert(const Expr& expr, DType dtype) {
 }
 
 Expr element(const TensorValue& value, const std::vector<Index>& subscripts) {
-  Substitution substitution;
-  for (int d = 0; d < value.rank(); ++d) substitution.emplace_back(value.axis(d), subscripts[d]);
-  return substitute(value.expr, substitution);
+  return element_at(value.expr, value.shape, subscripts);
 }
 
 std::vector<Index> subscripts_of(const Shape& shape) {
@@ -96,7 +97,10 @@ std::vector<Index> subscripts_of(const Shape& shape) {
 
 Expr bounded(const Expr& expr) {
   const std::vector<Expr> nodes = nodes_of({expr});
-  const bool large = expr->depth > max_depth || nodes.size() > max_nodes || std::ranges::any_of(nodes, has_long_index);
+  const auto is_whole_tensor = [&](const Expr& node) { return node->op == Op::Apply && node->axes == expr->axes; };
+  const bool large = expr->depth > max_depth || nodes.size() > max_nodes ||
+                     std::ranges::any_of(nodes, has_long_index) ||
+                     (expr->op == Op::Add && std::ranges::count_if(nodes, is_whole_tensor) > max_added_tensors);
   return large ? outline(expr) : expr;
 }
 

@@ -61,6 +61,15 @@ TEST(Lowering, ScalarsKeepTheirValue) {
   EXPECT_TRUE(is_constant(value_of(scaled)->operands[0], 65535)) << text_of_value(scaled);
 }
 
+TEST(Lowering, ALayerOfAResidualNetworkReadsOnlyAFewBeforeIt) {
+  Graph graph;
+  Tensor stream = graph.new_input({8, 16});
+  for (int layer = 0; layer < 40; ++layer)
+    stream = stream + graph.matmul(graph.rms_norm(stream), graph.new_input({16, 16}));
+  graph.mark_output(stream);
+  for (const Def& def : program_of(graph).definitions()) EXPECT_LE(nodes_of({def->body}, Op::Apply).size(), 5);
+}
+
 TEST(Lowering, LongChainsStayShallowAndLinear) {
   using Step = std::function<Tensor(Graph&, const Tensor&)>;
   const std::vector<Step> steps = {
