@@ -266,14 +266,13 @@ std::optional<RankedSchedule> GpuMappings::on_vector_units() const {
 std::vector<RankedSchedule> GpuMappings::near(const GpuMapping& from) const {
   std::vector<RankedSchedule> found;
   const Schedule schedule{program_.tiling, from};
-  const auto change = [&](auto GpuMapping::* field, auto value) {
-    GpuMapping mapping = with(from, field, value);
-    if (mapping.copy != from.copy) mapping = usual_mapping(mapping.unit, mapping.copy);
-    const RankedSchedule next = ranked(mapping);
-    if (next.schedule != schedule &&
-        std::ranges::find(found, next.schedule, &RankedSchedule::schedule) == found.end()) {
+  const auto offer = [&](const RankedSchedule& next) {
+    if (next.schedule != schedule && std::ranges::count(found, next.schedule, &RankedSchedule::schedule) == 0)
       found.push_back(next);
-    }
+  };
+  const auto change = [&](auto GpuMapping::* field, auto value) {
+    const GpuMapping mapping = with(from, field, value);
+    offer(ranked(mapping.copy == from.copy ? mapping : usual_mapping(mapping.unit, mapping.copy)));
   };
   const int steps = static_cast<int>(std::min<i64>(main_steps(), 256));
   if (chip_.has_dependent_launch) {
@@ -295,8 +294,10 @@ std::vector<RankedSchedule> GpuMappings::near(const GpuMapping& from) const {
     change(&GpuMapping::sharers, from.sharers == 1 ? 2 : 1);
     change(&GpuMapping::lag, !from.lag);
   }
-  if (const auto longest = with_longest_ring(from))
+  if (const auto longest = with_longest_ring(from)) {
     change(&GpuMapping::stages, std::get<GpuMapping>(longest->schedule.mapping).stages);
+    offer(*longest);
+  }
   if (schedule.tiling.split > 1) change(&GpuMapping::scatter, !from.scatter);
   for (const int band : {from.band / 2, from.band * 2}) change(&GpuMapping::band, band);
   change(&GpuMapping::warps, std::min(from.warps * 2, max_warps));
