@@ -1,5 +1,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -93,9 +94,23 @@ TEST_F(Cache, AnEntryThatOthersMayWriteIsMissing) {
 TEST_F(Cache, WorksWhereItCannotWrite) {
   cache.store("key", "a value");
   fs::permissions(root / "things", fs::perms::owner_read | fs::perms::owner_exec);
-  const DiskCache read_only(root, "things");
-  read_only.store("other key", "a value");
-  EXPECT_EQ(read_only.find("key"), "a value");
+  const auto use_read_only = [&] {
+    // Permissions do not bind root.
+    constexpr uid_t nobody = 65534;
+    if (::geteuid() == 0) {
+      for (const fs::path& path : {folder.path(), root, root / "things", entry("key")})
+        std::ignore = ::chown(path.c_str(), nobody, nobody);
+      if (::setuid(nobody) != 0) return 0;
+    }
+    const DiskCache read_only(root, "things");
+    read_only.store("other key", "a value");
+    return read_only.find("key") == "a value" && !read_only.find("other key") ? 0 : 1;
+  };
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(use_read_only());
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
   fs::permissions(root / "things", fs::perms::owner_all);
 
   const DiskCache impossible(entry("key") / "under a file", "things");
