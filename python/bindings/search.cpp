@@ -141,7 +141,7 @@ void bind_search(nb::module_& module) {
   module.def(
       "emit", [](const Graph& graph, const std::string& target) { return fusewright::emit(graph, target); }, "graph"_a,
       "target"_a, nb::call_guard<nb::gil_scoped_release>(),
-      "The source of the model's first choice for a target, such as 'cpu' or 'sm_90a'. Needs no device.");
+      "The source of the cost model's first choice for a target, such as 'cpu' or 'sm_90a'. Needs no device.");
 }
 
 }  // namespace fw::python
