@@ -312,12 +312,6 @@ Reference::Reference(const Program& given, std::span<const void* const> inputs, 
 Comparison Reference::compare(std::span<const void* const> outputs, Tolerance tolerance, i64 earlier_poison) const {
   ensure(outputs.size() == data_->stored_types.size(), "{} addresses for {} outputs", outputs.size(),
          data_->stored_types.size());
-  i64 poison = 0;
-  for (std::size_t i = 0; i < data_->origins.size(); ++i) {
-    const auto& [output, element] = data_->origins[i];
-    if (!element) poison += poison_in(data_->program.outputs[i].type, outputs[output]);
-  }
-  if (poison != earlier_poison) return {false, 1, "part of an output was never written", poison};
   Comparison all;
   for (std::size_t i = 0; i < data_->origins.size(); ++i) {
     const int output = data_->origins[i].output;
@@ -325,6 +319,12 @@ Comparison Reference::compare(std::span<const void* const> outputs, Tolerance to
     all.error = std::max(all.error, one.error);
     if (!one) return {false, all.error, format("output {}: {}", output, one.reason)};
   }
+  i64 poison = 0;
+  for (std::size_t i = 0; i < data_->origins.size(); ++i) {
+    const auto& [output, element] = data_->origins[i];
+    if (!element) poison += poison_in(data_->program.outputs[i].type, outputs[output]);
+  }
+  if (poison != earlier_poison) return {false, 1, "part of an output was never written", poison};
   return all;
 }
 

@@ -275,6 +275,7 @@ def test_a_state_dict_carries_a_common_zero_point():
     assert not torch.equal(loaded(x), saved(x))
     loaded.load_state_dict(state := saved.state_dict())
     assert torch.equal(loaded(x), saved(x))
+    assert "0.common_zero" in state and "0.zeros" not in state  # functional_call would install that as the buffer.
     with pytest.raises(RuntimeError, match="zeros"):
         model(ZEROS.astype(np.int8)).load_state_dict(state)
     with pytest.raises(RuntimeError, match="zeros"):

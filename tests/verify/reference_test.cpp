@@ -111,6 +111,8 @@ TEST(Reference, FindsPoisonOutsideItsSample) {
   const std::vector<const void*> outputs = {trial.output.data()};
   EXPECT_TRUE(trial.data.reference.compare(outputs, Tolerance::Contract, 1));
   EXPECT_FALSE(trial.data.reference.compare(outputs, Tolerance::Contract, 2));
+  std::memset(trial.output.data(), 0xFF, trial.output.bytes());
+  EXPECT_EQ(trial.compare().poison, 0) << "values that are wrong earn no second run";
 }
 
 TEST(Reference, IntegersAreExact) {

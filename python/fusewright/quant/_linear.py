@@ -128,10 +128,10 @@ class Linear(torch.nn.Module):
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self.zeros is None:  # A common zero point is no buffer, since kernels have it as a constant.
-            destination[prefix + "zeros"] = self.codes.new_tensor(self._zero, dtype=torch.float32)
+            destination[prefix + "common_zero"] = self.codes.new_tensor(self._zero, dtype=torch.float32)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        zeros = state_dict.get(key := prefix + "zeros")
+        zeros = state_dict.get(key := prefix + "common_zero")
         if self.zeros is None and isinstance(zeros, Tensor) and zeros.ndim == 0:
             state_dict = {name: each for name, each in state_dict.items() if name != key}
             if not zeros.is_meta and float(zeros) != self._zero:
