@@ -6,6 +6,7 @@
 #include "driver/executable.h"
 #include "driver/joining.h"
 #include "driver/units.h"
+#include "search/forms.h"
 #include "support/error.h"
 #include "verify/reference.h"
 
@@ -54,10 +55,9 @@ std::vector<fusewright::TensorView> views_of(const std::vector<HostTensor>& tens
   return views;
 }
 
-Comparison compare_whole(const Program& program, const Executable& executable, const fusewright::Options& options,
+Comparison compare_whole(const Program& program, const CheckData& data, const Executable& executable, int threads,
                          i64 earlier_poison = 0) {
   const Bundle& bundle = executable.bundle();
-  const CheckData data = make_check_data(program, {.seconds = 0.2, .seed = options.seed});
   std::vector<HostTensor> inputs(data.inputs.begin(), data.inputs.begin() + count_of(bundle.inputs));
   for (const int id : bundle.updated_inputs) {
     inputs[id] = HostTensor(inputs[id].type());
@@ -72,12 +72,12 @@ Comparison compare_whole(const Program& program, const Executable& executable, c
     results.push_back(!in_place ? outputs.back().data() : (program.is_given(home) ? inputs : data.inputs)[home].data());
   }
   try {
-    executable.run(views_of(inputs), views_of(outputs), {.threads = options.threads});
+    executable.run(views_of(inputs), views_of(outputs), {.threads = threads});
   } catch (const IndexError&) {  // NOLINT(bugprone-empty-catch): the reference clamps and skips as the kernels did
   }
   const Comparison comparison = data.reference.compare(results, Tolerance::Contract, earlier_poison);
   const bool runs_again = comparison.poison > 0 && earlier_poison == 0;
-  return runs_again ? compare_whole(program, executable, options, comparison.poison) : comparison;
+  return runs_again ? compare_whole(program, data, executable, threads, comparison.poison) : comparison;
 }
 
 }  // namespace
@@ -96,7 +96,10 @@ std::optional<Bundle> search_with_preparation(const Program& program, const std:
   const Bundle once = search(split->once, 0);
   const double seconds_left = budget == 0 ? 0 : std::max(budget - monitor.elapsed(), 0.1 * budget);
   Bundle bundle = joined(once, search(split->rest, seconds_left), inputs_read(split->once));
-  const Comparison comparison = compare_whole(program, Executable(bundle, device), monitor.options());
+  const Program stable = starting_form(program, chip).program;
+  const CheckData data =
+      make_check_data(program, {.seconds = 0.2, .seed = monitor.options().seed, .stable_form = &stable});
+  const Comparison comparison = compare_whole(program, data, Executable(bundle, device), monitor.options().threads);
   if (!comparison) {
     monitor.log("rejected\tthe preparation of constants\t" + comparison.reason);
     return std::nullopt;

@@ -93,8 +93,10 @@ class Search {
     std::optional<CheckData> data;
     // The reference keeps its deadline, and must still answer after an interrupt.
     const Deadline deadline(never, [this] { return !bench_ && monitor_->interrupted(); });
-    const ReferenceOptions options{
-        .seconds = std::clamp(0.1 * budget(), 0.2, 0.5), .seed = monitor_->options().seed, .deadline = deadline};
+    const ReferenceOptions options{.seconds = std::clamp(0.1 * budget(), 0.2, 0.5),
+                                   .seed = monitor_->options().seed,
+                                   .deadline = deadline,
+                                   .stable_form = &shortlist_.starting_form};
     std::vector<std::function<void()>> errands = {[&] { data = make_check_data(*program_, options); }};
     if (const std::optional<KernelSource> source = device_->copy_kernel()) {
       errands.emplace_back([this, source] { copy_kernel_ = {*source, device_->compile(*source)}; });

@@ -109,7 +109,10 @@ Shortlist make_shortlist(const Program& program, const Chip& chip, Monitor& moni
                                                : FormSearch{.forms = {starting_form(program, chip)}};
   });
   monitor.stop_if_interrupted();
-  Shortlist shortlist{.forms = count_of(search.forms), .refused = search.refused, .cut_short = forms_deadline.passed()};
+  Shortlist shortlist{.starting_form = search.forms[0].program,
+                      .forms = count_of(search.forms),
+                      .refused = search.refused,
+                      .cut_short = forms_deadline.passed()};
 
   std::vector<std::vector<Plan>> plans(search.forms.size());
   monitor.run_stage("partitioning", count_of(plans), [&](int i) {

@@ -23,6 +23,8 @@ struct ListedPlan {
 struct Shortlist {
   /// Distinct, with the model's best first. One comes from the starting form, and one is unfused.
   std::vector<ListedPlan> plans;
+  /// The program with only the moves that the contract demands.
+  Program starting_form;
   int forms = 0;
   std::vector<RefusedMove> refused;
   /// Whether the budget ended this stage early.

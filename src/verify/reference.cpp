@@ -224,6 +224,14 @@ bool has_nan(const Table& table) {
   return std::ranges::any_of(table.reals, [](double value) { return std::isnan(value); });
 }
 
+void fill_in_finite(std::vector<Table>& tables, const std::vector<Table>& others) {
+  for (std::size_t output = 0; output < tables.size(); ++output) {
+    std::ranges::transform(
+        tables[output].reals, others[output].reals, tables[output].reals.begin(),
+        [](double own, double other) { return !std::isfinite(own) && std::isfinite(other) ? other : own; });
+  }
+}
+
 /// The program in which no NaN passes a mask. It is slower to evaluate, and the same where there is no NaN.
 Program with_tight_masks(const Program& program) {
   return rewrite_definitions(program, [](const Def& def, const Expr& body) {
@@ -302,11 +310,15 @@ Reference::Reference(const Program& given, std::span<const void* const> inputs, 
   data_->inputs.assign(inputs.begin(), inputs.end());
   data_->sample = choose_sample(program, options.seconds, options.seed);
   data_->roundoff = operand_roundoff(program);
-  data_->exact = evaluate_sample(program, inputs, data_->sample, Precision::Float64, options.deadline);
-  if (std::ranges::none_of(data_->exact, has_nan)) return;
-  data_->program = with_tight_masks(program);
-  if (data_->program.fingerprint() == program.fingerprint()) return;
-  data_->exact = evaluate_sample(data_->program, inputs, data_->sample, Precision::Float64, options.deadline);
+  const auto evaluated = [&](const Program& form) {
+    return evaluate_sample(form, inputs, data_->sample, Precision::Float64, options.deadline);
+  };
+  data_->exact = evaluated(program);
+  if (std::ranges::any_of(data_->exact, has_nan)) data_->program = with_tight_masks(program);
+  if (data_->program.fingerprint() != program.fingerprint()) data_->exact = evaluated(data_->program);
+  if (options.stable_form == nullptr || finite_share() == 1) return;
+  const auto [stable, same_origins] = without_updates(*options.stable_form, true);
+  if (stable.fingerprint() != program.fingerprint()) fill_in_finite(data_->exact, evaluated(with_tight_masks(stable)));
 }
 
 Comparison Reference::compare(std::span<const void* const> outputs, Tolerance tolerance, i64 earlier_poison) const {

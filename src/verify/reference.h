@@ -45,6 +45,9 @@ struct ReferenceOptions {
   u64 seed = 0;
   /// Only its interruption is heeded: `Interrupted` is thrown.
   Deadline deadline = Deadline();
+  /// The same program with its exponentials kept in range, if there is one. Its finite values stand where the program
+  /// as written leaves even the range of float64, as the logarithm of a masked softmax does.
+  const Program* stable_form = nullptr;
 };
 
 /// A program's outputs on one set of inputs: whole if they are cheap, and otherwise some rows and columns.
