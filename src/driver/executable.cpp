@@ -36,11 +36,27 @@ bool needs_copy(const TensorView& tensor, const TensorType& type, const Bundle& 
   return (!is_aligned(tensor.data) && bundle.backend != "cpu") || !has_strides(tensor, type);
 }
 
-/// Tensors with gaps may interleave without sharing an element, so those overlap only if they start together.
+/// The bytes from the first element to the end of the last, if steps that are multiples of `pitch` count as none.
+i64 reach_within(const TensorType& type, i64 pitch) {
+  const i64 element = bytes_of(type.dtype);
+  i64 bytes = element;
+  for (std::size_t d = 0; d < type.shape.size(); ++d)
+    bytes += (type.shape[d] - 1) * (type.strides[d] * element % pitch);
+  return bytes;
+}
+
+/// Tensors with gaps may interleave. They count as apart if each keeps to its own part of some pitch, as ranges of
+/// columns do. One with other strides than its type's is copied first.
 bool overlap(const TensorView& a, const TensorType& a_type, const TensorView& b, const TensorType& b_type) {
   const i64 distance = address_of(b.data) - address_of(a.data);
-  return distance < a_type.span_bytes() && -distance < b_type.span_bytes() &&
-         ((is_dense(a_type) && is_dense(b_type)) || distance == 0) && has_strides(a, a_type) && has_strides(b, b_type);
+  if (distance >= a_type.span_bytes() || -distance >= b_type.span_bytes()) return false;
+  if (!has_strides(a, a_type) || !has_strides(b, b_type)) return false;
+  return std::ranges::none_of(a_type.strides, [&](i64 stride) {
+    const i64 pitch = stride * bytes_of(a_type.dtype);
+    if (pitch == 0) return false;
+    const i64 start = floor_mod(distance, pitch);
+    return start >= reach_within(a_type, pitch) && start + reach_within(b_type, pitch) <= pitch;
+  });
 }
 
 std::string place_text(Memory memory, int device_index) {

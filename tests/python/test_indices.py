@@ -92,6 +92,18 @@ def test_a_cache_is_written_in_place_after_a_round_trip_through_both_files(tmp_p
     assert torch.equal(keys.nan_to_num(), before)
 
 
+def test_an_updated_input_may_share_a_tensor_only_with_other_columns():
+    graph = fw.new_kernel_graph()
+    a, b = (graph.new_input((4, 4), (8, 1), fw.float32) for _ in range(2))
+    graph.mark_update(a, a + b)
+    kernel, whole = compiled(graph), torch.ones(5, 8)
+    kernel(whole[1:, :4], whole[:4, 4:])
+    assert whole.sum() == 40 + 16
+    for other in (whole[:4, :4], whole[1:, 2:6]):
+        with pytest.raises(ValueError, match="overlaps input 1"):
+            kernel(whole[1:, :4], other)
+
+
 def test_a_call_that_could_not_update_its_input_is_refused():
     graph = fw.new_kernel_graph()
     a, b = (graph.new_input((4, 4), dtype=fw.float32) for _ in range(2))
