@@ -47,12 +47,12 @@ class Padder {
 
   Mask both(const Mask& a, const Mask& b) { return a && b ? graph_.bitwise_and(*a, *b) : a ? a : b; }
 
-  /// Where a tensor of this shape is no padding along these axes. Empty if none of them is a dim.
+  /// Where a tensor of this shape is no padding along these axes. Empty if none of them can be padded.
   Mask inside(const Shape& shape, const Shape& axes) {
     Mask mask;
     for (const i64 axis : axes) {
       const int d = axis_number(axis, shape);
-      if (!is_dim(shape[d])) continue;
+      if (!is_dim(shape[d]) || fixed(shape)[d] == 1) continue;
       Shape line(shape.size() - d, 1);
       line[0] = shape[d];
       mask = both(mask, graph_.less(graph_.iota(fixed(line), 0), size_of(shape[d])));

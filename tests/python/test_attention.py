@@ -67,6 +67,20 @@ def test_losses_agree_with_eager():
     through_the_back_end(losses, torch.randn(6, 20) * 30, torch.randn(20, 300), torch.tensor([0, 299, 3, 7, 3, 100]))
 
 
+def test_logarithms_of_softmaxes_far_outside_the_range_of_exp():
+    def logarithms(x, mask):
+        return (
+            x.masked_fill(mask, -1e9).log_softmax(1),
+            (x / 0.001).log_softmax(1),
+            (x - x.amax()).logsumexp(1),
+            x[:, :1].expand(-1, 4).logsumexp(1),
+        )
+
+    torch.manual_seed(0)
+    x = torch.randn(2, 16) + torch.tensor([[-140], [60]])
+    through_the_back_end(logarithms, x, torch.randn(2, 16) > 0)
+
+
 @pytest.mark.parametrize(
     ("overload", "options"),
     [

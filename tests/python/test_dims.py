@@ -113,3 +113,11 @@ def test_graphs_with_their_dim_on_different_inputs_are_not_equivalent():
     rows = fw.Dim("rows", 8)
     assert fw.equivalent(doubling(8, rows), doubling(8, rows))
     assert not fw.equivalent(doubling(8, rows), doubling(rows, 8))
+
+
+def test_a_sum_of_exponentials_stays_in_range_at_size_one():
+    graph = fw.new_kernel_graph()
+    weights = graph.exp(graph.new_input(fw.Dim("count", 2), dtype=fw.float32))
+    graph.mark_output(graph.log(graph.reduction(weights, 0)))
+    graph.mark_output(weights / graph.reduction(weights, 0))
+    assert [each.tolist() for each in graph(np.full(1, 100, np.float32))] == [[100], [1]]

@@ -299,6 +299,7 @@ def _shift(name: str) -> Rule:
         emptied = shift(shift(t, 63), 1)
         if not isinstance(count, Tensor):
             return shift(t, count) if 0 <= count < width else emptied
+        count = c.converted(count)
         return c.graph.where((count >= 0) & (count < width), shift(t, count), emptied)
 
     return rule
@@ -482,9 +483,10 @@ def _log_softmax(c: Call, t: Tensor, dim: int, half_to_float: bool) -> Tensor:
 @_rule(aten.logsumexp.default)
 def _logsumexp(c: Call, t: Tensor, dims: Dims, _keepdim: bool = False) -> Tensor:
     g, axes, wide = c.graph, _axes(t, dims), c.graph.cast(t, fw.float32)
-    is_single = all(t.shape[axis] == 1 for axis in axes)
-    # The search subtracts the maximum.
-    return _reshape(c, wide if is_single else g.log(g.reduction(g.exp(wide), axes)))
+    # A finite peak, so that a row that is all -inf, or holds inf, keeps its value.
+    largest = torch.finfo(torch.float32).max
+    peak = g.maximum(g.minimum(g.reduce_max(wide, axes), largest), -largest)
+    return _reshape(c, peak + g.log(g.reduction(g.exp(wide - peak), axes)))
 
 
 def _pick(c: Call, t: Tensor, dim: int, index: Tensor) -> Tensor:

@@ -138,10 +138,11 @@ Peak peak_of(const Expr& total) {
   return peak;
 }
 
-/// A sum that is written out is shifted only against overflow, which a shifted one no longer risks.
+/// A sum that is written out is shifted only against overflow, which a shifted one no longer risks. A single term is
+/// what is left of a sum over one element, or over equal ones.
 bool needs_shift(const Expr& total, const Peak& peak) {
-  if (peak.has_reduction) return true;
-  return peak.exponent && total->op == Op::Add && range_of(peak.exponent).high > harmless_exponent;
+  if (!peak.exponent) return false;
+  return peak.has_reduction || total->op != Op::Add || range_of(peak.exponent).high > harmless_exponent;
 }
 
 Rewrites shift_logarithm(const Expr& total, const Chip& chip) {
