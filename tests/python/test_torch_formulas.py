@@ -65,3 +65,14 @@ def test_pooling_takes_any_small_window_and_passes_nan_on():
     x = torch.randn(2, 3, 9, 8) - 3
     x[0, 0, 4, 4], x[0, 1] = float("nan"), -float("inf")
     check(pools, x, rtol=0, atol=0)
+
+
+def test_a_long_chain_of_views_and_a_shift_count_that_wraps():
+    def function(x, count):
+        for _ in range(600):
+            x = x.t()
+        return x << count
+
+    x, count = torch.ones(2, 3, dtype=torch.int8), torch.tensor(259)
+    compiled = torch.compile(function, backend="fusewright", options={"max_search_time": 0, "strict": True})
+    assert torch.equal(compiled(x, count), function(x, count))

@@ -36,6 +36,9 @@ class Dataflow:
         self.foreign: dict[fx.Node, str | None] = {}
         self._sources: dict[fx.Node, dict[fx.Node, None]] = {}
         self._sort(repeats_work)
+        for node in graph.nodes:  # In order, so that a long chain of views needs no deep recursion.
+            if node in self.inlined:
+                self.sources_of(node)
         # For each write and each reader of its tensor, those of the other kind that come before it.
         self._hazards: dict[fx.Node, list[fx.Node]] = {}
         for write in (node for node in graph.nodes if _writes(node)):

@@ -32,8 +32,14 @@ class Importer:
 
     def value_of(self, node: fx.Node) -> Any:
         """A tensor, or a list of them for an operator with several results."""
-        if node not in self._values:
-            self._values[node] = self._apply(node) if node in self._inside else self._new_input(node)
+        pending = [node]  # A long chain would pass Python's limit on recursion.
+        while pending:
+            last = pending[-1]
+            needed = last.all_input_nodes if last in self._inside else []
+            if missing := [each for each in needed if each not in self._values]:
+                pending += reversed(missing)
+            elif pending.pop() not in self._values:
+                self._values[last] = self._apply(last) if last in self._inside else self._new_input(last)
         return self._values[node]
 
     def add_output(self, node: fx.Node, *, recorded_strides: bool = True) -> None:
