@@ -128,6 +128,21 @@ TEST(GpuChain, ProductsLagByAStepUnderMasksSplitsAndPersistentBlocks) {
   EXPECT_EQ(occurrences(grouped, "sync_threads<"), 0);
 }
 
+TEST(GpuChain, WarpGroupsWriteTheirOwnQueriesInPaddedTilesAndInSplits) {
+  const auto group_barriers = [](const Tiling& tiling, const GpuMapping& mapping) {
+    Chip chip = hopper();
+    chip.cores = 1;
+    return occurrences(expect_right(fused(attention(500, 100)), tiling, mapping, chip), "sync_group();");
+  };
+  GpuMapping mapping = groups;
+  mapping.warps = 8;
+  EXPECT_EQ(group_barriers({{128, 32, 32, 64}, 3}, mapping), 1);
+  mapping.persistent = true;
+  EXPECT_EQ(group_barriers({{104, 32, 32, 64}}, mapping), 2);
+  mapping.warps = 16;
+  EXPECT_EQ(group_barriers({{256, 32, 32, 64}}, mapping), 2);
+}
+
 TEST(GpuChain, OneRowAndColumnOfEachThreadShowAnOverflowInAnyQueryOrKey) {
   // The scores that overflow are -inf, which the maximum would not show.
   const Plan plan = fused(R"(
