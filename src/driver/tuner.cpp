@@ -161,8 +161,9 @@ class Tuner {
     const double seconds = std::min(round.share * tuning_seconds_, soft_end_ - monitor_->elapsed());
     const double each = (pool_->seconds_per_build() / cores) + seconds_per_trial();
     const auto count = static_cast<int>(std::clamp(std::round(seconds / each), 0.0, 1e4));
+    if (count == 0 || seconds_per_trial() * cores >= pool_->seconds_per_build()) return count;
     // A part of a wave of compilers takes as long as a whole one.
-    return seconds_per_trial() * cores < pool_->seconds_per_build() ? (count + (cores / 2)) / cores * cores : count;
+    return std::max((count + (cores / 2)) / cores, 1) * cores;
   }
 
   std::vector<Entry*> leaders(int count, double ratio) {
