@@ -6,6 +6,7 @@
 
 #include "arguments.h"
 #include "driver/superoptimize.h"
+#include "graph/json.h"
 #include "graph/state.h"
 #include "support/error.h"
 
@@ -138,6 +139,7 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("outputs", &Graph::outputs)
       .def("to_json", &Graph::to_json, "path"_a, "Writes the graph. The file appears whole or not at all.")
       .def("from_json", &Graph::from_json, "path"_a, "Replaces this graph. After an error it is as it was.")
+      .def("_from_json_text", read_graph_json, "text"_a)
       .def("to_dot", &Graph::to_dot, "The graph in Graphviz's language.")
       .def("__str__", &Graph::to_string)
       .def_prop_ro("_revision", revision_of)

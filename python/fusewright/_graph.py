@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright import _arrays, _core, _search
-from fusewright._files import read_as_file, write_whole
+from fusewright._files import write_whole
 
 
 class PackedType(str, enum.Enum):
@@ -133,7 +133,7 @@ def load_graph(path: str | os.PathLike[str]) -> Graph:
     try:
         if not (text := _core.saved_graph(path)):
             raise ValueError("it was saved without its graph; build that again with the code that made it")
-        read_as_file(text, graph.from_json)
+        graph._from_json_text(text)
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None
     return graph

@@ -12,7 +12,7 @@ from typing import Any
 
 from fusewright import _core
 from fusewright._backends import get_default_backend
-from fusewright._files import read_as_file, text_written_by
+from fusewright._files import text_written_by
 
 # How often a search starts again after its worker has died.
 _RETRIES = 3
@@ -104,7 +104,7 @@ def _search_here(version: str, graph_text: str, fields: dict[str, Any], objectiv
     if version != _core.__version__:
         raise RuntimeError(f"it has Fusewright {_core.__version__}, and the caller {version}")
     graph, options = _core.Graph(), _core.Options()
-    read_as_file(graph_text, graph.from_json)
+    graph._from_json_text(graph_text)
     for name, value in fields.items():
         setattr(options, name, value)
     options.set_objectives(*objectives)

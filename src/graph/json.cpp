@@ -315,18 +315,19 @@ Json parse(const std::string& text) {
   }
 }
 
-Graph read_graph(const Path& path) {
-  const std::string bytes = in_context([] { return "from_json"; }, [&] { return read_file(path, max_file_bytes); });
-  try {
-    return Reader().read(parse(decode_text(bytes)));
-  } catch (const ValueError& error) {
-    throw ValueError(format("from_json: {}: {}", path.string(), error.what()));
-  } catch (const TypeError& error) {
-    throw ValueError(format("from_json: {}: {}", path.string(), error.what()));
-  }
+}  // namespace
+
+void read_graph_json(Graph& graph, const std::string& bytes) try {
+  require(std::ssize(bytes) <= max_file_bytes, "the graph passes the limit of 32 MiB");
+  const Graph loaded = Reader().read(parse(decode_text(bytes)));
+  GraphState& state = GraphAccess::state(graph);
+  const std::scoped_lock lock(state.mutex);
+  std::swap(state.contents, GraphAccess::state(loaded).contents);
+  ++state.revision;
+} catch (const TypeError& error) {
+  throw ValueError(error.what());
 }
 
-}  // namespace
 }  // namespace fw
 
 namespace fusewright {
@@ -339,10 +340,9 @@ void Graph::to_json(const std::filesystem::path& path) const {
 }
 
 void Graph::from_json(const std::filesystem::path& path) {
-  const Graph loaded = fw::read_graph(path);
-  const std::scoped_lock lock(state_->mutex);
-  std::swap(state_->contents, loaded.state_->contents);
-  ++state_->revision;
+  const std::string bytes =
+      fw::in_context([] { return "from_json"; }, [&] { return fw::read_file(path, fw::max_file_bytes); });
+  fw::in_context([&] { return "from_json: " + path.string(); }, [&] { fw::read_graph_json(*this, bytes); });
 }
 
 }  // namespace fusewright
