@@ -70,7 +70,7 @@ Expr rewrite_node(const Expr& expr, const std::function<Expr(const Expr&)>& chan
 }  // namespace
 
 Expr position(const Index& index) {
-  if (index.is_constant()) return constant(static_cast<double>(index.constant()), Kind::Integer);
+  if (index.is_constant()) return integer(real(index.constant()));
   return intern(Node{.op = Op::Position, .kind = Kind::Integer, .indices = {index}});
 }
 

@@ -37,7 +37,7 @@ inline Expr negate(const Expr& a) { return mul({constant(-1, a->kind), a}); }
 inline Expr select(const Expr& condition, const Expr& a, const Expr& b) { return make(Op::Select, {condition, a, b}); }
 /// Whether `index < limit`. Folds to a constant where the index's range decides.
 inline Expr index_below(const Index& index, i64 limit) {
-  return make(Op::Less, {position(index), integer(static_cast<double>(limit))});
+  return make(Op::Less, {position(index), integer(real(limit))});
 }
 
 /// A real conversion. Among float16, bfloat16 and float32 there is none: such casts may move, so they are dropped.

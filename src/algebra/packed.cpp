@@ -64,7 +64,7 @@ Number evaluate(const Node& node, const std::unordered_map<const Node*, Number>&
 
 Expr expr_of(const BitField& field) {
   const Expr shifted = field.shift == 0 ? field.word : make(Op::ShiftRight, {field.word, position(field.shift)});
-  return make(Op::And, {constant((1 << field.bits) - 1, Kind::Integer), shifted});
+  return make(Op::And, {integer((1 << field.bits) - 1), shifted});
 }
 
 std::optional<BitField> as_bit_field(const Expr& expr) {

@@ -37,10 +37,10 @@ TensorValue boolean_scalar(bool value) {
 TensorValue integer_scalar(i64 value) {
   // A constant is a double, so a wider integer is the sum of two.
   constexpr i64 exact = i64{1} << 53;
-  const auto integer = [](i64 part) { return constant(static_cast<double>(part), Kind::Integer); };
   const i64 low = value & 0xffff;
-  const Expr expr =
-      (value >= -exact && value <= exact) || low == 0 ? integer(value) : add({integer(value - low), integer(low)});
+  const Expr expr = (value >= -exact && value <= exact) || low == 0
+                        ? integer(real(value))
+                        : add({integer(real(value - low)), integer(real(low))});
   return {DType::Int64, {}, expr, static_cast<double>(value)};
 }
 

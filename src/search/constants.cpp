@@ -168,7 +168,7 @@ class Splitter {
     const Axis last = own.back();
     const bool in_pairs = field && field->bits == 4 && last.extent % 2 == 0 && run_length(value, last) == 1;
     const auto code = [&](i64 which) { return substitute(value, {{last, (Index(last) / 2 * 2) + which}}); };
-    const Expr stored = in_pairs ? add({code(0), mul({constant(16, Kind::Integer), code(1)})}) : value;
+    const Expr stored = in_pairs ? add({code(0), mul({integer(16), code(1)})}) : value;
     const Kept kept = laid_out(stored, own, field ? DType::UInt8 : type.dtype);
     const Index shift = in_pairs ? Index(last) % 2 * 4 : 0;
     const bool lies_so =
