@@ -5,6 +5,7 @@
 #include "algebra/parse.h"
 #include "algebra/print.h"
 #include "support/error.h"
+#include "support/files.h"
 #include "support/hash.h"
 
 namespace fw {
@@ -119,6 +120,14 @@ TEST(CheckProgram, RefusesStrayAxesAndMismatchedLoads) {
     program.outputs[0].value = bad;
     EXPECT_THROW(check_program(program), ValueError) << to_string(bad);
   }
+}
+
+TEST(Text, TheManualsProgramReads) {
+  constexpr std::string_view opening = "```text\n";
+  const std::string page = read_file("docs/verification.md");
+  const std::size_t start = page.find(opening) + opening.size();
+  const Program program = parse_program(page.substr(start, page.find("```", start) - start));
+  EXPECT_EQ(program.outputs.at(0).type.shape, (Shape{8, 6144}));
 }
 
 }  // namespace

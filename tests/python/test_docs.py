@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,19 @@ def test_python(code, tmp_path, monkeypatch):
 def test_graph_files(text, tmp_path):
     (tmp_path / "graph.json").write_text(text)
     assert fw.load_graph(tmp_path / "graph.json").outputs
+
+
+# The C++ snippets are fragments of the core. These are their surroundings, by page.
+AROUND_CPP = {
+    "api": '#include "graph/elementwise.cpp"\nnamespace fw { const Operator rows[] = {%s}; }',
+    "moves": '#include "search/moves/moves.h"\n#include "search/moves/product.h"\nnamespace fw {%s}',
+}
+
+
+@pytest.mark.parametrize("code", snippets("cpp"))
+def test_cpp_compiles(code, request):
+    command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/src", f"-I{ROOT}/include", "-xc++", "-"]
+    subprocess.run(command, input=AROUND_CPP[request.node.callspec.id] % code, text=True, check=True)
 
 
 def command_lines():
