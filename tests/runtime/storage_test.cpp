@@ -94,13 +94,14 @@ TEST_F(Cache, AnEntryThatOthersMayWriteIsMissing) {
 TEST_F(Cache, WorksWhereItCannotWrite) {
   cache.store("key", "a value");
   fs::permissions(root / "things", fs::perms::owner_read | fs::perms::owner_exec);
+  constexpr int still_root = 2;
   const auto use_read_only = [&] {
     // Permissions do not bind root.
     constexpr uid_t nobody = 65534;
     if (::geteuid() == 0) {
       for (const fs::path& path : {folder.path(), root, root / "things", entry("key")})
         std::ignore = ::chown(path.c_str(), nobody, nobody);
-      if (::setuid(nobody) != 0) return 0;
+      if (::setuid(nobody) != 0) return still_root;
     }
     const DiskCache read_only(root, "things");
     read_only.store("other key", "a value");
@@ -110,12 +111,13 @@ TEST_F(Cache, WorksWhereItCannotWrite) {
   if (child == 0) ::_exit(use_read_only());
   int status = -1;
   ::waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
   fs::permissions(root / "things", fs::perms::owner_all);
 
   const DiskCache impossible(entry("key") / "under a file", "things");
   impossible.store("key", "a value");
   EXPECT_FALSE(impossible.find("key"));
+  if (WIFEXITED(status) && WEXITSTATUS(status) == still_root) GTEST_SKIP() << "root could not give up its privileges";
+  EXPECT_EQ(status, 0);
 }
 
 TEST_F(Cache, AWriteThatFindsNoRoomLeavesTheEntryAsItWas) {
